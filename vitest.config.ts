@@ -1,0 +1,39 @@
+import { fileURLToPath } from "node:url";
+import { defineConfig } from "vitest/config";
+
+const packages = fileURLToPath(new URL("packages", import.meta.url));
+const tests = "{packages,examples,tools}/*/test/**";
+
+export default defineConfig({
+  resolve: {
+    // Tests import packages by name and get their source. Processes that tests start use the built packages.
+    alias: [
+      { find: /^keelson$/, replacement: `${packages}/keelson/src/index.ts` },
+      { find: /^keelson\/testing$/, replacement: `${packages}/keelson/src/testing.ts` },
+      { find: /^@keelson\/([^/]+)$/, replacement: `${packages}/$1/src/index.ts` },
+    ],
+  },
+  test: {
+    // Most tests wait for a server or a deadline, so more workers than cores still pays.
+    maxWorkers: 4,
+    testTimeout: 120_000,
+    hookTimeout: 120_000,
+    expect: { poll: { timeout: 60_000, interval: 25 } },
+    // No test may reach the developer's own cluster through default credentials.
+    env: { KUBECONFIG: "/nonexistent/kubeconfig", KUBERNETES_SERVICE_HOST: "", KUBERNETES_SERVICE_PORT: "" },
+    projects: [
+      {
+        extends: true,
+        test: { name: "offline", include: [`${tests}/*.test.ts`], exclude: ["**/*.cluster.test.ts", "**/node_modules"] },
+      },
+      {
+        extends: true,
+        test: {
+          name: "cluster",
+          include: [`${tests}/*.cluster.test.ts`],
+          globalSetup: "tools/test-support/src/global-setup.ts",
+        },
+      },
+    ],
+  },
+});
