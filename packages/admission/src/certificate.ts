@@ -1,0 +1,61 @@
+import { createPrivateKey, X509Certificate } from "node:crypto";
+import { readFile } from "node:fs/promises";
+import { setTimeout as sleep } from "node:timers/promises";
+import { createSecureContext } from "node:tls";
+import type { Logger } from "./types.js";
+
+/** PEM text. `cert` may be a chain, leaf first. */
+export interface KeyPair {
+  cert: string;
+  key: string;
+}
+
+export interface KeyPairFiles {
+  certPath: string;
+  keyPath: string;
+}
+
+const pollMs = 1000;
+
+/** Throws unless the pair is whole and belongs together. TLS itself would take an empty one, and fail every client. */
+export function checkPair({ cert, key }: KeyPair): void {
+  try {
+    if (!new X509Certificate(cert).checkPrivateKey(createPrivateKey(key))) throw new Error("they do not match");
+    createSecureContext({ cert, key });
+  } catch (cause) {
+    throw new Error(`The TLS certificate and key must be a PEM pair: ${(cause as Error).message}`, { cause });
+  }
+}
+
+export async function readPair({ certPath, keyPath }: KeyPairFiles): Promise<KeyPair> {
+  const [cert, key] = await Promise.all([readFile(certPath, "utf8"), readFile(keyPath, "utf8")]);
+  return { cert, key };
+}
+
+/**
+ * Hands each new content of the files to `use`, until `signal` aborts. Reading by path on a timer sees every way of
+ * replacing them; file watchers miss kubelet's, which swaps a symbolic link above them.
+ */
+export async function followPair(
+  files: KeyPairFiles,
+  current: KeyPair,
+  options: { use(pair: KeyPair): void; signal: AbortSignal; logger: Logger | undefined },
+): Promise<void> {
+  const { signal, logger } = options;
+  let complaint: string | undefined;
+  while (await sleep(pollMs, true, { signal, ref: false }).catch(() => false)) {
+    try {
+      const pair = await readPair(files);
+      if (pair.cert !== current.cert || pair.key !== current.key) {
+        options.use(pair);
+        current = pair;
+        logger?.info({ ...files }, "Reloaded the TLS certificate");
+      }
+      complaint = undefined;
+    } catch (err) {
+      const { message } = err as Error;
+      if (message !== complaint) logger?.warn({ ...files, err }, "Keeping the current TLS certificate");
+      complaint = message;
+    }
+  }
+}

@@ -1,0 +1,92 @@
+import { Context, HandlerTimeoutError, isThenable } from "./deadline.js";
+import { isObject, type JsonObject } from "./json.js";
+import type { LargeIntegers } from "./large-integers.js";
+import { diff } from "./patch.js";
+import { MutateRequest } from "./requests.js";
+import { addWarning, type Review } from "./review.js";
+import { encodeSecret } from "./secrets.js";
+import type { AdmissionResponse, Mutation } from "./types.js";
+
+export async function runMutations(
+  review: Review,
+  mutations: readonly Mutation[],
+  integers: LargeIntegers | undefined,
+): Promise<AdmissionResponse> {
+  const { request } = review;
+  const response: AdmissionResponse = { uid: request.uid, allowed: true };
+  if (mutations.length === 0) return response;
+  const patchable = request.operation === "CREATE" || request.operation === "UPDATE";
+  let draft = review.open(new MutateRequest(request));
+
+  for (const mutation of mutations) {
+    const annotation = patchable ? mutation.annotation : undefined;
+    const context = new Context();
+    const startedAt = performance.now();
+    try {
+      if (annotation) draft.SetAnnotation(annotation, "started");
+      const result = mutation.run(draft, context);
+      if (isThenable(result)) await review.deadline.race(result, mutation.name, context);
+      if (!isObject(draft.Raw)) throw new TypeError(`${mutation.name} replaced Raw with something that is no object`);
+      if (annotation) draft.SetAnnotation(annotation, "succeeded");
+    } catch (thrown) {
+      recordFailure(review, response, review.failed(mutation.name, thrown, startedAt));
+      if (!response.allowed) return response;
+      try {
+        if (thrown instanceof HandlerTimeoutError) draft = detach(review, draft);
+        if (annotation) draft.SetAnnotation(annotation, "warning");
+      } catch (cause) {
+        return unusable(review, response, cause);
+      }
+      continue;
+    }
+    review.handled(mutation.name, "mutated", startedAt);
+  }
+
+  try {
+    if (patchable) addPatch(review, response, draft.Raw as JsonObject, integers);
+    return response;
+  } catch (cause) {
+    return unusable(review, response, cause);
+  }
+}
+
+/** A draft with the edits so far, out of the reach of a hung handler that still holds the old one. */
+function detach(review: Review, draft: MutateRequest): MutateRequest {
+  const detached = review.open(new MutateRequest(review.request));
+  detached.Raw = {};
+  detached.Merge(draft.Raw);
+  return detached;
+}
+
+function addPatch(review: Review, response: AdmissionResponse, edited: JsonObject, integers?: LargeIntegers): void {
+  if (!isObject(edited)) throw new TypeError("Raw is no object");
+  const original = review.request.object as JsonObject;
+  const operations = diff(original, review.secret ? encodeSecret(edited, original) : edited);
+  if (operations.length === 0) return;
+  const json = JSON.stringify(operations);
+  response.patchType = "JSONPatch";
+  response.patch = Buffer.from(integers?.restore(json) ?? json).toString("base64");
+}
+
+/** The handlers left something that JSON cannot hold, such as a cycle, so no patch can be made. */
+function unusable(review: Review, response: AdmissionResponse, cause: unknown): AdmissionResponse {
+  const err = review.safeError(cause);
+  review.log("error", { err }, "Cannot make a patch");
+  recordFailure(review, response, `the mutated object cannot be written as JSON: ${err.message}`);
+  return response;
+}
+
+function recordFailure(review: Review, response: AdmissionResponse, reason: string): void {
+  const message = `Action failed: ${reason}`;
+  addWarning(response, message);
+  const onError = review.options.onError ?? "reject";
+  if (onError === "reject") {
+    response.allowed = false;
+    response.status = { code: 500, message };
+  } else if (onError === "audit") {
+    const annotations = (response.auditAnnotations ??= {});
+    let key = Date.now();
+    while (key in annotations) key++;
+    annotations[key] = message;
+  }
+}

@@ -1,0 +1,117 @@
+import { inspect } from "node:util";
+import { Deadline, HandlerTimeoutError, isThenable } from "./deadline.js";
+import { isObject } from "./json.js";
+import { decodePatch } from "./patch.js";
+import { mask, redactor, trackDraft } from "./redact.js";
+import { decodeSecret, isSecret } from "./secrets.js";
+import type { AdmissionOptions, AdmissionRequest, AdmissionResponse, HandlerReport, Phase } from "./types.js";
+
+type Level = "debug" | "info" | "warn" | "error";
+
+/** One review under way. Everything that is said about it passes through here, to get its uid and lose its Secret. */
+export class Review {
+  readonly deadline: Deadline;
+  readonly secret: boolean;
+  readonly redact: (text: string) => string;
+
+  constructor(
+    readonly phase: Phase,
+    readonly request: AdmissionRequest,
+    readonly options: AdmissionOptions,
+    timeoutMs: number,
+  ) {
+    this.deadline = new Deadline(timeoutMs);
+    this.secret = isSecret(request);
+    this.redact = redactor(request) ?? String;
+  }
+
+  /** Readies the handlers' copy of the object. */
+  open<T extends { Raw: object }>(draft: T): T {
+    if (this.secret) {
+      decodeSecret(draft.Raw);
+      trackDraft(this.request, draft);
+    }
+    return draft;
+  }
+
+  logs(level: Level): boolean {
+    const { logger } = this.options;
+    return logger !== undefined && (logger.isLevelEnabled?.(level) ?? true);
+  }
+
+  log(level: Level, fields: object, message: string): void {
+    const { uid, namespace, name, kind, subResource, operation } = this.request;
+    const { phase } = this;
+    this.options.logger?.[level](
+      { uid, namespace, name: name ? `/${name}` : "", kind: kind.kind, subResource, operation, phase, ...fields },
+      message,
+    );
+  }
+
+  handled(name: string, outcome: HandlerReport["outcome"], startedAt: number): void {
+    const durationMs = performance.now() - startedAt;
+    this.options.onHandled?.({ phase: this.phase, name, outcome, durationMs });
+    if (this.logs("debug")) this.log("debug", { binding: name, outcome, durationMs }, "Handler finished");
+  }
+
+  /** Logs and reports a handler's throw or timeout, and returns a message that is safe to send. */
+  failed(name: string, thrown: unknown, startedAt: number): string {
+    const timedOut = thrown instanceof HandlerTimeoutError;
+    const error = timedOut ? thrown : this.safeError(thrown);
+    if (this.logs("error"))
+      this.log("error", { binding: name, err: error }, `Handler ${timedOut ? "timed out" : "failed"}`);
+    this.handled(name, timedOut ? "timeout" : "error", startedAt);
+    return error.message;
+  }
+
+  /** What was thrown, as an Error. For a Secret only the masked message and stack remain: any property may hold it. */
+  safeError(thrown: unknown): Error {
+    if (thrown instanceof Error && !this.secret) return thrown;
+    const error = new Error(this.redact(messageOf(thrown)));
+    error.stack = thrown instanceof Error ? this.redact(thrown.stack ?? "") : undefined;
+    return error;
+  }
+
+  /** Hooks are not awaited, but a rejected one must not end the process. */
+  callHook<T>(hook: ((argument: T) => unknown) | undefined, argument: T): void {
+    const result = hook?.(argument);
+    if (!isThenable(result)) return;
+    result.then(undefined, (thrown: unknown) => this.log("error", { err: this.safeError(thrown) }, "Hook failed"));
+  }
+
+  answered(response: AdmissionResponse): void {
+    const { phase, deadline } = this;
+    const durationMs = performance.now() - deadline.startedAt;
+    this.options.onReviewed?.({ phase, allowed: response.allowed, timedOut: deadline.expired, durationMs });
+    if (!this.logs("info")) return;
+    const { uid, allowed, patchType, patch, status } = response;
+    const warnings = response.warnings?.map(this.redact);
+    // Pepr's monitor takes any `res` with warnings for a mutation, so a validation's go beside it.
+    const res = {
+      uid,
+      allowed,
+      patchType,
+      patch: patch && this.secret ? withoutValues(patch) : patch,
+      status: status?.message ? { code: status.code, message: this.redact(status.message) } : status,
+      warnings: phase === "mutate" ? warnings : undefined,
+    };
+    this.log("info", { res, warnings: phase === "validate" ? warnings : undefined }, "Check response");
+  }
+}
+
+function messageOf(thrown: unknown): string {
+  if (typeof thrown === "string") return thrown;
+  // Kubernetes clients reject with plain objects that hold the server's Status in `data`.
+  const message = isObject(thrown) && (thrown.message ?? (isObject(thrown.data) && thrown.data.message));
+  return typeof message === "string" ? message : inspect(thrown, { breakLength: Infinity });
+}
+
+function withoutValues(patch: string): string {
+  const operations = decodePatch(patch).map(step => (step.op === "remove" ? step : { ...step, value: mask }));
+  return Buffer.from(JSON.stringify(operations)).toString("base64");
+}
+
+/** Warnings travel in HTTP headers, and the API server drops any that holds a control character. */
+export function addWarning(response: AdmissionResponse, text: string): void {
+  (response.warnings ??= []).push(String(text).replace(/\p{Cc}+/gu, " "));
+}

@@ -1,0 +1,171 @@
+/* eslint-disable @typescript-eslint/no-explicit-any -- one list holds the handlers of many kinds */
+import type { MutateRequest, ValidateRequest } from "./requests.js";
+
+export interface KubernetesObject {
+  apiVersion?: string;
+  kind?: string;
+  metadata?: {
+    name?: string;
+    generateName?: string;
+    namespace?: string;
+    uid?: string;
+    resourceVersion?: string;
+    generation?: number;
+    selfLink?: string;
+    /** Typed as the Kubernetes client types it. Timestamps arrive as strings. */
+    creationTimestamp?: Date;
+    deletionTimestamp?: Date;
+    deletionGracePeriodSeconds?: number;
+    labels?: Record<string, string>;
+    annotations?: Record<string, string>;
+    finalizers?: string[];
+    ownerReferences?: {
+      apiVersion: string;
+      kind: string;
+      name: string;
+      uid: string;
+      controller?: boolean;
+      blockOwnerDeletion?: boolean;
+    }[];
+    managedFields?: {
+      apiVersion?: string;
+      fieldsType?: string;
+      fieldsV1?: object;
+      manager?: string;
+      operation?: string;
+      subresource?: string;
+      time?: Date;
+    }[];
+  };
+}
+
+interface GroupVersionKind {
+  readonly group: string;
+  readonly version?: string;
+  readonly kind: string;
+  readonly plural?: string;
+}
+
+interface GroupVersionResource {
+  readonly group: string;
+  readonly version: string;
+  readonly resource: string;
+}
+
+/** The `request` of an AdmissionReview. */
+export interface AdmissionRequest<T = KubernetesObject> {
+  readonly uid: string;
+  readonly kind: GroupVersionKind;
+  readonly resource: GroupVersionResource;
+  readonly subResource?: string;
+  readonly requestKind?: GroupVersionKind;
+  readonly requestResource?: GroupVersionResource;
+  readonly requestSubResource?: string;
+  /** Absent when a mutation sees an object that has only `generateName`. */
+  readonly name: string;
+  readonly namespace?: string;
+  readonly operation: "CREATE" | "UPDATE" | "DELETE" | "CONNECT";
+  readonly userInfo: { username?: string; uid?: string; groups?: string[]; extra?: Record<string, string[]> };
+  /** Null for DELETE. For CONNECT, the options, such as a PodExecOptions. */
+  readonly object: T;
+  /** Null for CREATE and CONNECT. */
+  readonly oldObject?: T;
+  readonly dryRun?: boolean;
+  readonly options?: any;
+}
+
+/** The `response` of an AdmissionReview. */
+export interface AdmissionResponse {
+  uid: string;
+  allowed: boolean;
+  status?: { code: number; message: string };
+  /** A JSON Patch, in base64. */
+  patch?: string;
+  patchType?: "JSONPatch";
+  warnings?: string[];
+  auditAnnotations?: Record<string, string>;
+}
+
+export interface MutateResponse extends AdmissionResponse {
+  /** Declared so that hooks written for Pepr compile. A rejection's reason is in `status`. */
+  result?: string;
+}
+export type ValidateResponse = MutateResponse;
+
+export interface Verdict {
+  allowed: boolean;
+  statusCode?: number;
+  statusMessage?: string;
+  warnings?: string[];
+}
+
+export type Phase = "mutate" | "validate";
+export type Mode = "enforce" | "warn" | "audit";
+export type OnError = "reject" | "audit" | "ignore";
+
+export interface HandlerContext {
+  /** Aborted when the review is answered without this handler, because time ran out. */
+  readonly signal: AbortSignal;
+}
+
+export interface Mutation {
+  name: string;
+  /** An annotation to set on the object: `started` while `run` runs, then `succeeded`, or `warning` if it fails. */
+  annotation?: string;
+  run(request: MutateRequest<any>, context: HandlerContext): unknown;
+}
+
+export interface Validation {
+  name: string;
+  /** What a denial, a throw or a timeout does. Default `enforce`. */
+  mode?: Mode;
+  run(request: ValidateRequest<any>, context: HandlerContext): Verdict | Promise<Verdict>;
+}
+
+export interface HandlerReport {
+  phase: Phase;
+  name: string;
+  /** A throw is `error` and a hang is `timeout`, in every mode. */
+  outcome: "mutated" | "allowed" | "denied" | "warned" | "audited" | "error" | "timeout";
+  durationMs: number;
+}
+
+export interface ReviewReport {
+  phase: Phase;
+  allowed: boolean;
+  timedOut: boolean;
+  durationMs: number;
+}
+
+/** pino satisfies it. Errors are passed as `err`. */
+export interface Logger {
+  debug(fields: object, message: string): void;
+  info(fields: object, message: string): void;
+  warn(fields: object, message: string): void;
+  error(fields: object, message: string): void;
+  /** When present, lines of a disabled level are not even built. */
+  isLevelEnabled?(level: string): boolean;
+}
+
+export interface AdmissionOptions {
+  /** Run in order on one shared copy of the object. A function picks those that match a request. */
+  mutations?: readonly Mutation[] | ((request: AdmissionRequest) => readonly Mutation[]);
+  /** All run, in order, even after a denial. A function picks those that match a request. */
+  validations?: readonly Validation[] | ((request: AdmissionRequest) => readonly Validation[]);
+  /** What a mutation's throw or timeout does. Default `reject`. */
+  onError?: OnError;
+  /** Called once per review, before matching. Not awaited; a throw fails the review. */
+  beforeHook?(request: AdmissionRequest): unknown;
+  /** Called once per mutating review, and once per validation that ran. Not awaited; a throw fails the review. */
+  afterHook?(response: MutateResponse): unknown;
+  /** How long the API server waits, for reviews that do not say. Default 10,000. */
+  timeoutMs?: number;
+  logger?: Logger;
+  onHandled?(report: HandlerReport): void;
+  onReviewed?(report: ReviewReport): void;
+}
+
+export interface ReviewOptions {
+  /** How long the API server waits for this review. The answer comes a quarter of that earlier, at most a second. */
+  timeoutMs?: number;
+}
