@@ -1,0 +1,165 @@
+import { Heap, type Ranked } from "./heap.js";
+import type { JobState, QueueStats } from "./types.js";
+
+/** While both lines have keys, one start in this many goes to the background line. */
+const backgroundEvery = 4;
+
+/** What `Order` keeps for each job. Only `Order` writes to these fields. */
+export class Place<J extends Place<J>> implements Ranked {
+  state: JobState = "done";
+  background = false;
+  rank = 0;
+  slot = -1;
+  lane!: Lane<J>;
+  before: J | undefined = undefined;
+  after: J | undefined = undefined;
+}
+
+interface Lane<J extends Place<J>> {
+  readonly name: string;
+  readonly key: Key<J>;
+  /** A list, in order, of the jobs that are not delayed. Only the first can be running or retrying. */
+  first: J | undefined;
+  last: J | undefined;
+  /** The job last added, until it is done. */
+  newest: J | undefined;
+  /** Counts delayed jobs too. The lane exists while this is above zero, and the key while it has a lane. */
+  size: number;
+}
+
+interface Key<J extends Place<J>> extends Ranked {
+  readonly name: string;
+  readonly lanes: Map<string, Lane<J>>;
+  /** Each lane's first job, if that is ready. */
+  readonly startable: Heap<J>;
+  /** How many of its ready jobs are not background work. */
+  urgent: number;
+  running: boolean;
+  /** Set exactly while the key has a startable job and none running. */
+  line: Heap<Key<J>> | undefined;
+}
+
+/** Decides which job starts next. It knows nothing of time or of running anything. */
+export class Order<J extends Place<J>> {
+  readonly #keys = new Map<string, Key<J>>();
+  readonly #urgent = new Heap<Key<J>>();
+  readonly #background = new Heap<Key<J>>();
+  readonly #counts = { delayed: 0, ready: 0, running: 0, retrying: 0 };
+  #ranks = 0;
+  #overtakes = 0;
+
+  get stats(): QueueStats {
+    return { ...this.#counts, keys: this.#keys.size };
+  }
+
+  get canStart(): boolean {
+    return this.#urgent.first !== undefined || this.#background.first !== undefined;
+  }
+
+  newest(key: string, lane: string): J | undefined {
+    return this.#keys.get(key)?.lanes.get(lane)?.newest;
+  }
+
+  /** Gives a new job its lane. `move` must follow. */
+  enter(job: J, keyName: string, laneName: string): void {
+    let key = this.#keys.get(keyName);
+    if (!key) {
+      key = {
+        name: keyName,
+        lanes: new Map(),
+        startable: new Heap(),
+        urgent: 0,
+        running: false,
+        line: undefined,
+        rank: 0,
+        slot: -1,
+      };
+      this.#keys.set(keyName, key);
+    }
+    let lane = key.lanes.get(laneName);
+    if (!lane) {
+      lane = { name: laneName, key, first: undefined, last: undefined, newest: undefined, size: 0 };
+      key.lanes.set(laneName, lane);
+    }
+    job.lane = lane;
+    lane.newest = job;
+    lane.size++;
+  }
+
+  /** Marks the job whose turn it is as running. `canStart` must be true. */
+  start(): J {
+    const overtake = this.#urgent.first && (!this.#background.first || this.#overtakes < backgroundEvery - 1);
+    this.#overtakes = overtake && this.#background.first ? this.#overtakes + 1 : 0;
+    const job = (overtake ? this.#urgent : this.#background).first!.startable.first!;
+    this.move(job, "running");
+    return job;
+  }
+
+  /** Every change of state goes through here, which keeps the lanes, lines and counts true. */
+  move(job: J, state: JobState, background = job.background): void {
+    const { lane, state: was } = job;
+    const { key } = lane;
+    this.#count(job, -1);
+    job.state = state;
+    job.background = background;
+    this.#count(job, 1);
+
+    if (job.slot >= 0) key.startable.remove(job);
+    if (isListed(state) && !isListed(was)) this.#append(job);
+    if (isListed(was) && !isListed(state)) this.#unlink(job);
+    if (lane.first?.state === "ready" && lane.first.slot < 0) key.startable.add(lane.first);
+
+    // A call that was interrupted has not had its turn, so its key keeps its place.
+    this.#lineUp(key, was === "running" && state === "ready");
+    if (state !== "done") return;
+    if (lane.newest === job) lane.newest = undefined;
+    if (--lane.size === 0) key.lanes.delete(lane.name);
+    if (key.lanes.size === 0) this.#keys.delete(key.name);
+  }
+
+  /** Every job but the delayed ones. */
+  listed(): J[] {
+    const jobs: J[] = [];
+    for (const key of this.#keys.values()) {
+      for (const lane of key.lanes.values()) for (let job = lane.first; job; job = job.after) jobs.push(job);
+    }
+    return jobs;
+  }
+
+  #count(job: J, by: 1 | -1): void {
+    if (job.state !== "done") this.#counts[job.state] += by;
+    if (job.state === "ready" && !job.background) job.lane.key.urgent += by;
+    if (job.state === "running") job.lane.key.running = by === 1;
+  }
+
+  #append(job: J): void {
+    const { lane } = job;
+    job.rank = ++this.#ranks;
+    job.before = lane.last;
+    if (lane.last) lane.last.after = job;
+    else lane.first = job;
+    lane.last = job;
+  }
+
+  #unlink(job: J): void {
+    const { lane, before, after } = job;
+    if (before) before.after = after;
+    else lane.first = after;
+    if (after) after.before = before;
+    else lane.last = before;
+    job.before = job.after = undefined;
+  }
+
+  #lineUp(key: Key<J>, keepRank: boolean): void {
+    const line = key.running || !key.startable.first ? undefined : key.urgent > 0 ? this.#urgent : this.#background;
+    if (line === key.line) return;
+    key.line?.remove(key);
+    key.line = line;
+    if (line && !keepRank) key.rank = ++this.#ranks;
+    line?.add(key);
+  }
+}
+
+function isListed(state: JobState): boolean {
+  return state !== "delayed" && state !== "done";
+}

@@ -1,0 +1,217 @@
+import { RunningCall } from "./call.js";
+import { systemClock, type Clock } from "./clock.js";
+import { checkNumber, PermanentError, TimeoutError } from "./errors.js";
+import { Order, Place } from "./order.js";
+import type { AddOptions, CallReport, Job, Outcome, QueueOptions, QueueStats } from "./types.js";
+
+/** Calls started in one turn of the event loop, so that a long queue never starves I/O. */
+const startsPerTurn = 256;
+
+class Entry<T> extends Place<Entry<T>> implements Job {
+  failures = 0;
+  dueAt = 0;
+  /** Set on a running job that must get no further call. */
+  final = false;
+
+  constructor(
+    public item: T,
+    public timeoutMs: number | undefined,
+    private readonly drop: (entry: Entry<T>) => void,
+  ) {
+    super();
+  }
+
+  cancel(): void {
+    this.drop(this);
+  }
+}
+
+/** Runs work per key: in order and one at a time within a key, concurrently and fairly across keys. */
+export class Queue<T> {
+  readonly #options: QueueOptions<T>;
+  readonly #clock: Clock;
+  readonly #order = new Order<Entry<T>>();
+  readonly #calls = new Set<RunningCall>();
+  /** Cancels the timer of each job that is delayed or retrying. */
+  readonly #timers = new Map<Entry<T>, () => void>();
+  readonly #waiters = new Map<() => void, () => boolean>();
+  #paused = false;
+  #closed = false;
+  #turnScheduled = false;
+
+  constructor(options: QueueOptions<T>) {
+    if (typeof options?.run !== "function") throw new TypeError(`run must be a function; received ${options?.run}`);
+    const isCount = (n: number): boolean => n >= 1 && Math.floor(n) === n;
+    checkNumber("concurrency", options.concurrency, "a whole number of at least 1, or Infinity", isCount);
+    for (const name of ["timeoutMs", "firstRetryMs", "maxRetryMs"] as const) checkDuration(name, options[name]);
+    this.#options = options;
+    this.#clock = options.clock ?? systemClock;
+  }
+
+  get stats(): QueueStats {
+    return this.#order.stats;
+  }
+
+  /** Adds a job behind its key's others. The handler is never called before `add` has returned. */
+  add(key: string, item: T, options: AddOptions = {}): Job {
+    const { lane = "", delayMs = 0, background = false, timeoutMs = this.#options.timeoutMs } = options;
+    if (this.#closed) throw new Error(`cannot add work for ${JSON.stringify(key)}: the queue is closed`);
+    checkNumber("delayMs", delayMs, "a finite number of at least 0", n => n >= 0 && n < Infinity);
+    checkDuration("timeoutMs", timeoutMs);
+
+    const dueAt = this.#clock.monotonic() + delayMs;
+    const newest = options.coalesce ? this.#order.newest(key, lane) : undefined;
+    if (newest && newest.state !== "running") {
+      Object.assign(newest, { item, timeoutMs, failures: 0 });
+      const stillBackground = background && newest.background;
+      if (newest.state === "ready" || newest.dueAt < dueAt) this.#order.move(newest, newest.state, stillBackground);
+      else this.#schedule(newest, delayMs, newest.state, stillBackground);
+      return newest;
+    }
+    newest?.cancel();
+    const entry = new Entry(item, timeoutMs, this.#drop);
+    this.#order.enter(entry, key, lane);
+    this.#schedule(entry, delayMs, "delayed", background);
+    return entry;
+  }
+
+  /** Starts no call until `resume()`. Resolves when none is running. */
+  pause(): Promise<void> {
+    this.#paused = true;
+    return this.#until(() => this.#calls.size === 0);
+  }
+
+  resume(): void {
+    this.#paused = false;
+    this.#changed();
+  }
+
+  /** Aborts the running calls' signals. However those calls end, their jobs run again, with no failure counted. */
+  interrupt(reason: unknown = new DOMException("the queue was interrupted", "AbortError")): void {
+    for (const call of this.#calls) call.abort("interrupt", reason);
+  }
+
+  /** Resolves when no job is ready, running or waiting for a retry. Delayed jobs count only once they are due. */
+  drain(): Promise<void> {
+    return this.#until(() => {
+      const { ready, running, retrying } = this.stats;
+      return ready + running + retrying === 0;
+    });
+  }
+
+  /** Cancels every job. */
+  clear(): void {
+    for (const entry of [...this.#timers.keys(), ...this.#order.listed()]) entry.cancel();
+  }
+
+  /** Cancels every job, aborts the running calls and refuses more work. Resolves when those calls have returned. */
+  close(): Promise<void> {
+    this.#closed = true;
+    this.clear();
+    this.interrupt();
+    return this.pause();
+  }
+
+  readonly #drop = (entry: Entry<T>): void => {
+    entry.final = true;
+    if (entry.state === "running" || entry.state === "done") return;
+    this.#stopTimer(entry);
+    this.#order.move(entry, "done");
+    this.#changed();
+  };
+
+  #stopTimer(entry: Entry<T>): void {
+    this.#timers.get(entry)?.();
+    this.#timers.delete(entry);
+  }
+
+  /** Makes the job ready after `delayMs`, holding it in the state `meanwhile` until then. */
+  #schedule(entry: Entry<T>, delayMs: number, meanwhile: Job["state"], background = entry.background): void {
+    this.#stopTimer(entry);
+    entry.dueAt = this.#clock.monotonic() + delayMs;
+    this.#order.move(entry, delayMs > 0 ? meanwhile : "ready", background);
+    if (delayMs > 0) {
+      const cancel = this.#clock.setTimeout(() => this.#schedule(entry, 0, "ready"), delayMs);
+      this.#timers.set(entry, cancel);
+    }
+    this.#changed();
+  }
+
+  #until(condition: () => boolean): Promise<void> {
+    return condition() ? Promise.resolve() : new Promise(resolve => this.#waiters.set(resolve, condition));
+  }
+
+  #canStart(): boolean {
+    return !this.#paused && this.#calls.size < (this.#options.concurrency ?? 64) && this.#order.canStart;
+  }
+
+  #changed(): void {
+    for (const [resolve, condition] of this.#waiters) {
+      if (!condition()) continue;
+      this.#waiters.delete(resolve);
+      resolve();
+    }
+    if (this.#turnScheduled || !this.#canStart()) return;
+    this.#turnScheduled = true;
+    setImmediate(() => {
+      for (let n = 0; n < startsPerTurn && this.#canStart(); n++) void this.#call(this.#order.start());
+      this.#turnScheduled = false;
+      this.#changed();
+    });
+  }
+
+  async #call(entry: Entry<T>): Promise<void> {
+    const { item, timeoutMs } = entry;
+    const call = new RunningCall(entry.lane.key.name, entry.failures + 1);
+    const startedAt = this.#clock.monotonic();
+    const waitMs = startedAt - entry.dueAt;
+    const report = (error: unknown): CallReport<T> => {
+      const durationMs = this.#clock.monotonic() - startedAt;
+      const timedOut = call.aborted?.by === "timeout";
+      return { key: call.key, item, attempt: call.attempt, waitMs, durationMs, error, timedOut };
+    };
+    const stopTimeout =
+      timeoutMs === undefined
+        ? undefined
+        : this.#clock.setTimeout(() => {
+            if (call.aborted) return;
+            const error = new TimeoutError(timeoutMs);
+            call.abort("timeout", error);
+            this.#options.onTimeout?.(report(error));
+          }, timeoutMs);
+
+    this.#calls.add(call);
+    let thrown: { reason: unknown } | undefined;
+    try {
+      await this.#options.run(item, call);
+    } catch (reason) {
+      thrown = { reason };
+    }
+    stopTimeout?.();
+    this.#calls.delete(call);
+
+    // A handler may answer an abort by returning early, so an aborted call never counts as a success.
+    const failure = call.aborted ?? thrown;
+    let outcome: Outcome = "succeeded";
+    if (call.aborted?.by === "interrupt") outcome = "interrupted";
+    else if (failure) outcome = entry.final || thrown?.reason instanceof PermanentError ? "failed" : "retrying";
+
+    if (outcome === "retrying") this.#schedule(entry, this.#backoffMs(++entry.failures), "retrying");
+    else if (outcome === "interrupted" && !entry.final) this.#schedule(entry, 0, "ready");
+    else this.#order.move(entry, "done");
+    try {
+      this.#options.onSettled?.(Object.assign(report(failure?.reason), { outcome }));
+    } finally {
+      this.#changed();
+    }
+  }
+
+  #backoffMs(failures: number): number {
+    const { firstRetryMs = 500, maxRetryMs = 60_000 } = this.#options;
+    return Math.min(maxRetryMs, firstRetryMs * 2 ** (failures - 1)) * (1 - Math.random() / 2);
+  }
+}
+
+function checkDuration(name: string, value: unknown): void {
+  checkNumber(name, value, "a finite number above 0", n => n > 0 && n < Infinity);
+}

@@ -1,0 +1,68 @@
+import type { Clock } from "./clock.js";
+
+export interface QueueOptions<T> {
+  /** Does the work. A throw or a rejection is retried, unless it is a `PermanentError`. */
+  run(item: T, call: Call): unknown;
+  /** How many calls may run at once, across keys. Default: 64. */
+  concurrency?: number;
+  /** Aborts a call's signal this long after the call starts, and counts the call as failed. Default: none. */
+  timeoutMs?: number;
+  /** The longest wait before a first retry. It doubles with each failure, less up to half as jitter. Default: 500. */
+  firstRetryMs?: number;
+  /** The longest wait before any retry. Default: 60,000. */
+  maxRetryMs?: number;
+  /** Called when a call has returned, before its key's next call starts. It must not throw. */
+  onSettled?(report: CallReport<T> & { outcome: Outcome }): void;
+  /** Called the moment a call times out, since the call may never return. It must not throw. */
+  onTimeout?(report: CallReport<T>): void;
+  clock?: Clock;
+}
+
+export interface AddOptions {
+  /** Lanes share their key's order, but a job that waits for a retry holds up only its own lane. Default: "". */
+  lane?: string;
+  /**
+   * Supersedes the job last added to the lane. If that one is waiting, it takes this item and forgets its failures, and
+   * the earlier of the two times wins. If it is running, it is not retried, and this one follows it.
+   */
+  coalesce?: boolean;
+  /** The job joins its key's order only after this long. Default: 0. */
+  delayMs?: number;
+  /** Lets other keys overtake: while both kinds wait, background work gets one start in four. */
+  background?: boolean;
+  /** Overrides the queue's timeout for this job. */
+  timeoutMs?: number;
+}
+
+export interface Call {
+  readonly key: string;
+  /** From 1. */
+  readonly attempt: number;
+  /** Aborted by a timeout, by `interrupt()` and by `close()`. */
+  readonly signal: AbortSignal;
+}
+
+/** "failed" is final: the error was permanent, or the job was cancelled or superseded. */
+export type Outcome = "succeeded" | "retrying" | "failed" | "interrupted";
+
+export interface CallReport<T> {
+  key: string;
+  item: T;
+  attempt: number;
+  /** From when the job was due until the call started. */
+  waitMs: number;
+  durationMs: number;
+  error: unknown;
+  timedOut: boolean;
+}
+
+export type JobState = "delayed" | "ready" | "running" | "retrying" | "done";
+
+export interface Job {
+  readonly state: JobState;
+  /** The job gets no further call. One that is running is left to finish. */
+  cancel(): void;
+}
+
+/** Jobs by state, and the keys that have any. */
+export type QueueStats = Record<Exclude<JobState, "done"> | "keys", number>;
