@@ -1,0 +1,146 @@
+import { tmpdir } from "node:os";
+import { join, resolve } from "node:path";
+import { inspect } from "node:util";
+import { type Access, writeKubeconfig } from "./access.js";
+import { call } from "./call.js";
+import { createCredentials } from "./credentials.js";
+import { apiServerFlags, controllerManagerFlags, etcdFlags } from "./flags.js";
+import { findPrograms, type Programs } from "./programs/find.js";
+import type { LookupOptions } from "./programs/lookup.js";
+import { onFreePort, untilReady } from "./readiness.js";
+import { type Child, supervise, type Supervisor } from "./supervisor.js";
+
+export interface ControlPlaneOptions extends LookupOptions {
+  /** Also runs the garbage collector and the namespace controller. */
+  garbageCollector?: boolean;
+  /** Passed after the default flags. */
+  apiServerArgs?: readonly string[];
+  /** How long each server may take to become ready. Default: 3 minutes. A server that exits is reported at once. */
+  startTimeoutMs?: number;
+  /** Abandons the start, or stops the control plane once it runs. */
+  signal?: AbortSignal;
+}
+
+/** Calls that stop or start the API server take effect one at a time, in the order made. */
+export interface ControlPlane extends Access {
+  readonly access: Access;
+  /** Kills the API server, as a crash would. etcd keeps running. */
+  stopApiServer(): Promise<void>;
+  /** On the same port and data. Does nothing if it is running. */
+  startApiServer(): Promise<void>;
+  restartApiServer(): Promise<void>;
+  /** Compacts etcd and restarts the API server: afterwards a watch from any earlier resourceVersion gets 410. */
+  loseHistory(): Promise<void>;
+  /** Resolves once every process and file is gone. May be called again. */
+  stop(): Promise<void>;
+}
+
+/** Starts etcd and kube-apiserver on loopback. They and their files go when this process does, however it ends. */
+export async function startControlPlane(options: ControlPlaneOptions = {}): Promise<ControlPlane> {
+  const { signal, startTimeoutMs = 180_000, apiServerArgs = [] } = options;
+  if (!(startTimeoutMs > 0 && startTimeoutMs < 2 ** 31)) {
+    throw new RangeError(`startTimeoutMs must be above 0 and below 2^31; received ${inspect(startTimeoutMs)}`);
+  }
+  if (!Array.isArray(apiServerArgs)) {
+    throw new TypeError(`apiServerArgs must be an array of strings; received ${inspect(apiServerArgs)}`);
+  }
+  const programs = await findPrograms(options);
+  const supervisor = await supervise(resolve(tmpdir(), "keelson-control-plane-"));
+  const onAbort = (): void => void stop().catch(() => {});
+  const stop = (): Promise<void> => {
+    signal?.removeEventListener("abort", onAbort);
+    return supervisor.stop();
+  };
+  signal?.addEventListener("abort", onAbort);
+  try {
+    signal?.throwIfAborted();
+    return { ...(await startServers(supervisor, programs, apiServerArgs, startTimeoutMs)), stop };
+  } catch (error) {
+    await stop();
+    signal?.throwIfAborted();
+    throw error;
+  }
+}
+
+async function startServers(
+  supervisor: Supervisor,
+  programs: Programs,
+  apiServerArgs: readonly string[],
+  timeoutMs: number,
+): Promise<Omit<ControlPlane, "stop">> {
+  const { token, tls } = await createCredentials(supervisor.directory);
+  const start = async (program: string, args: string[], probe: () => Promise<unknown>): Promise<Child> => {
+    // ETCD_*, proxy and in-cluster variables would redirect the servers, so they inherit none.
+    const child = supervisor.run(program, args, { PATH: process.env.PATH, TMPDIR: supervisor.directory });
+    await untilReady(child, probe, timeoutMs);
+    return child;
+  };
+
+  const etcd = await onFreePort(async port => {
+    const server = { url: `https://127.0.0.1:${port}`, tls };
+    await start(programs.etcd, etcdFlags(port), () => call(server, "/health"));
+    return server;
+  });
+
+  const startApiServerOn = (port: number): Promise<Child> =>
+    start(programs.apiServer, [...apiServerFlags(port, etcd.url), ...apiServerArgs], async () => {
+      const server = { url: `https://127.0.0.1:${port}`, token, tls };
+      await call(server, "/readyz");
+      // It is created in the background, and /readyz does not wait for it.
+      await call(server, "/api/v1/namespaces/default");
+    });
+  let apiServer: Child;
+  const port = await onFreePort(async candidate => {
+    apiServer = await startApiServerOn(candidate);
+    return candidate;
+  });
+
+  const kubeconfig = join(supervisor.directory, "kubeconfig");
+  const access: Access = { url: `https://127.0.0.1:${port}`, token, kubeconfig, kubectl: programs.kubectl, tls };
+  await writeKubeconfig(kubeconfig, access);
+
+  if (programs.controllerManager) {
+    await start(programs.controllerManager, controllerManagerFlags(kubeconfig), await plantOrphan(access));
+  }
+
+  const down = async (): Promise<void> => void (await apiServer.kill());
+  const up = async (): Promise<void> => {
+    if (!apiServer.running) apiServer = await startApiServerOn(port);
+  };
+  let previous = Promise.resolve();
+  const inTurn = (...steps: (() => Promise<void>)[]): Promise<void> => {
+    const done = previous.then(async () => {
+      for (const step of steps) await step();
+    });
+    previous = done.catch(() => {});
+    return done;
+  };
+  return {
+    ...access,
+    access,
+    stopApiServer: () => inTurn(down),
+    startApiServer: () => inTurn(up),
+    restartApiServer: () => inTurn(down, up),
+    loseHistory: () => inTurn(down, () => compact(etcd), up),
+  };
+}
+
+/** Creates an object whose owner does not exist. The probe that it returns passes once that has been collected. */
+async function plantOrphan(access: Access): Promise<() => Promise<void>> {
+  const path = "/api/v1/namespaces/default/configmaps";
+  const name = "garbage-collector-probe";
+  const ownerReferences = [{ apiVersion: "v1", kind: "ConfigMap", name: "absent", uid: "absent" }];
+  await call(access, path, { metadata: { name, ownerReferences } });
+  return async () => {
+    const { items } = JSON.parse(await call(access, `${path}?fieldSelector=metadata.name=${name}`));
+    if (items.length > 0) throw new Error("it has collected nothing yet");
+  };
+}
+
+async function compact(etcd: Pick<Access, "url" | "tls">): Promise<void> {
+  const advance = (): Promise<string> => call(etcd, "/v3/kv/put", { key: btoa("/keelson/history") });
+  // A watch from the newest version starts at the next one, so that one has to be compacted away too.
+  await advance();
+  const { header } = JSON.parse(await advance());
+  await call(etcd, "/v3/kv/compaction", { revision: header.revision, physical: true });
+}

@@ -1,0 +1,6 @@
+export { type Access, writeKubeconfig } from "./access.js";
+export { type ControlPlane, type ControlPlaneOptions, startControlPlane } from "./control-plane.js";
+export type { LinkRequest, Match } from "./link/faults.js";
+export { createLink, type Link } from "./link/link.js";
+export { findOrInstall, findPrograms, type Programs } from "./programs/find.js";
+export type { LookupOptions } from "./programs/lookup.js";

@@ -1,0 +1,5 @@
+export { type Api, apiFor } from "./api.js";
+export { test } from "./fixtures.js";
+export { ManualClock } from "./manual-clock.js";
+export { defineKind, type PolicyRule, serviceAccount, uniqueName } from "./objects.js";
+export { condaProgram } from "./programs.js";
