@@ -1,0 +1,22 @@
+const waiting = new WeakMap<AbortSignal, Set<(reason: unknown) => void>>();
+
+function notify(this: AbortSignal): void {
+  for (const listener of waiting.get(this) ?? []) listener(this.reason);
+}
+
+/**
+ * Calls `listener` if `signal` aborts from now on, and returns the way to stop listening.
+ * Any number of calls put one listener on the signal: Node warns above ten, and adds each in linear time.
+ */
+export function onAbort(signal: AbortSignal | undefined, listener: (reason: unknown) => void): () => void {
+  if (!signal) return () => {};
+  const listeners = waiting.get(signal) ?? new Set();
+  if (listeners.size === 0) {
+    waiting.set(signal, listeners);
+    signal.addEventListener("abort", notify);
+  }
+  listeners.add(listener);
+  return () => {
+    if (listeners.delete(listener) && listeners.size === 0) signal.removeEventListener("abort", notify);
+  };
+}

@@ -1,0 +1,277 @@
+import { inspect } from "node:util";
+import type { GenericKind, Operation, PartialDeep } from "kubernetes-fluent-client";
+import { systemClock } from "./clock.js";
+import { Credentials } from "./credentials/credentials.js";
+import { Discovery, type DiscoveryCache } from "./discovery.js";
+import { ApiError, hasStatus, NAMESPACE_REQUIRED, unlessMissing } from "./errors.js";
+import { createK8s } from "./fluent/k8s.js";
+import type { K8sFunction } from "./fluent/types.js";
+import { checkTimeout } from "./http/call.js";
+import { openConnection, type Connection } from "./http/stream.js";
+import { Transport, type TransportOptions } from "./http/transport.js";
+import { kindOf, type KindRef } from "./kinds.js";
+import { silentLogger } from "./logger.js";
+import type {
+  CallOptions,
+  ClientOptions,
+  DeleteOptions,
+  ForkOptions,
+  ListOptions,
+  ObjectRef,
+  Page,
+  RawRequest,
+  Target,
+  WriteOptions,
+} from "./options.js";
+import * as requests from "./requests.js";
+import { resourcePath, segment, type Place, type Resource } from "./resource.js";
+
+const LIST_ATTEMPTS = 3;
+
+/** Talks to one API server. It does no I/O before the first call, and idle connections never keep a process alive. */
+export class Client {
+  /** Set only while `fork()` runs the constructor. */
+  static #parent: Client | undefined;
+
+  readonly fieldManager: string;
+  /** The fluent API on this client. */
+  readonly K8s: K8sFunction = createK8s(() => this);
+  readonly #closing = new AbortController();
+  readonly #settings: TransportOptions;
+  readonly #transport: Transport;
+  readonly #kinds: DiscoveryCache;
+  readonly #discovery: Discovery;
+
+  constructor(options: ClientOptions = {}) {
+    const parent = Client.#parent;
+    Client.#parent = undefined;
+    const { fieldManager = "keelson", timeoutMs = 30_000, clock = systemClock, logger = silentLogger } = options;
+    if (typeof fieldManager !== "string" || fieldManager.length < 1 || fieldManager.length > 128) {
+      throw new RangeError(`fieldManager must be a string of 1 to 128 characters; received ${inspect(fieldManager)}`);
+    }
+    this.fieldManager = fieldManager;
+    this.#settings = {
+      credentials: parent ? parent.#settings.credentials : new Credentials({ ...options }, clock, logger),
+      timeoutMs: checkTimeout(timeoutMs),
+      connections: requests.checkCount("connections", options.connections ?? 32),
+      clock,
+      logger,
+      closed: this.#closing.signal,
+    };
+    this.#kinds = parent ? parent.#kinds : new Map();
+    this.#transport = new Transport(this.#settings);
+    this.#discovery = new Discovery(this.#transport, this.#kinds);
+  }
+
+  /** Where calls go. It loads the credentials, and asks the server nothing. */
+  target(): Promise<Target> {
+    return this.#transport.call("find the cluster", {}, async call => ({
+      ...(await this.#transport.session(call)).target,
+    }));
+  }
+
+  /** The plural and scope of a kind, cached. A missing CRD is a 404, and is asked for again next time. */
+  async resolve(kind: KindRef<unknown>, options: CallOptions = {}): Promise<Resource> {
+    const gvk = kindOf(kind);
+    return (
+      this.#discovery.known(gvk) ??
+      this.#transport.call(`look up ${gvk.kind}`, options, call => this.#discovery.resolve(call, gvk))
+    );
+  }
+
+  async get<T = GenericKind>(
+    kind: KindRef<T>,
+    at: ObjectRef,
+    options: CallOptions & { subresource?: string; text?: boolean } = {},
+  ): Promise<T> {
+    return this.#send("get", kind, named(at, options.subresource), options, () => ({
+      method: "GET",
+      text: options.text,
+    }));
+  }
+
+  /** Like `get`, but gives undefined on 404. */
+  find<T = GenericKind>(kind: KindRef<T>, at: ObjectRef, options?: CallOptions): Promise<T | undefined> {
+    return unlessMissing(this.get(kind, at, options));
+  }
+
+  /** One consistent snapshot, a page at a time, with `kind` and `apiVersion` filled in. Throws 410 if it expires. */
+  async *pages<T = GenericKind>(kind: KindRef<T>, options: ListOptions = {}): AsyncIterable<Page<T>> {
+    let token: string | undefined;
+    do {
+      let type!: Resource;
+      const { items, metadata } = await this.#send<requests.List>(
+        "list",
+        kind,
+        { namespace: options.namespace },
+        options,
+        resource => {
+          type = resource;
+          return requests.page(options, token);
+        },
+      );
+      for (const item of items ?? []) {
+        item.apiVersion = type.apiVersion;
+        item.kind = type.kind;
+      }
+      token = metadata.continue;
+      yield { items: (items ?? []) as T[], resourceVersion: metadata.resourceVersion ?? "" };
+    } while (token);
+  }
+
+  /** All pages. It starts again if the snapshot expires. */
+  async list<T = GenericKind>(kind: KindRef<T>, options: ListOptions = {}): Promise<Page<T>> {
+    for (let attempt = 1; ; attempt++) {
+      const all: Page<T> = { items: [], resourceVersion: "" };
+      try {
+        for await (const page of this.pages(kind, options)) {
+          for (const item of page.items) all.items.push(item);
+          all.resourceVersion = page.resourceVersion;
+        }
+        return all;
+      } catch (error) {
+        if (!hasStatus(error, 410) || options.retry === false || attempt === LIST_ATTEMPTS) throw error;
+      }
+    }
+  }
+
+  /** Never repeated after a lost reply. With `subresource`, `object` is posted to that of the object that it names. */
+  async create<T = GenericKind>(kind: KindRef<T>, object: PartialDeep<T>, options: WriteOptions = {}): Promise<T> {
+    const { name, namespace } = requests.metadataOf(object);
+    const at = options.subresource ? named({ name, namespace }, options.subresource) : { namespace, label: name };
+    return this.#send("create", kind, at, options, resource =>
+      requests.whole("POST", resource, object, this.#query(options)),
+    );
+  }
+
+  /** Never repeated after a lost reply. */
+  async replace<T = GenericKind>(kind: KindRef<T>, object: T, options: WriteOptions = {}): Promise<T> {
+    const at = named(requests.metadataOf(object), options.subresource);
+    return this.#send("replace", kind, at, options, resource =>
+      requests.whole("PUT", resource, object, this.#query(options)),
+    );
+  }
+
+  /** Server-side apply, refusing unknown fields. Repeated after a lost reply, unless it holds a `resourceVersion`. */
+  async apply<T = GenericKind>(
+    kind: KindRef<T>,
+    object: PartialDeep<T>,
+    options: WriteOptions & { force?: boolean } = {},
+  ): Promise<T> {
+    const at = named(requests.metadataOf(object), options.subresource);
+    return this.#send("apply", kind, at, options, resource =>
+      requests.apply(resource, object, this.#query(options), options.force),
+    );
+  }
+
+  /** An array is a JSON Patch, an object a merge patch. Only a merge patch with no `resourceVersion` is ever repeated. */
+  async patch<T = GenericKind>(
+    kind: KindRef<T>,
+    at: ObjectRef,
+    patch: Operation[] | object,
+    options: WriteOptions = {},
+  ): Promise<T> {
+    return this.#send("patch", kind, named(at, options.subresource), options, () =>
+      requests.patch(patch, this.#query(options)),
+    );
+  }
+
+  /** False when the object was not there. Repeated after a lost reply only with a `uid` precondition. */
+  async delete(kind: KindRef<unknown>, at: ObjectRef, options: DeleteOptions = {}): Promise<boolean> {
+    return (
+      (await unlessMissing(this.#send("delete", kind, named(at), options, () => requests.remove(options)))) !==
+      undefined
+    );
+  }
+
+  /** Deletes what the selectors match. It refuses to run with neither. */
+  async deleteMatching(
+    kind: KindRef<unknown>,
+    options: CallOptions & Pick<ListOptions, "namespace" | "labelSelector" | "fieldSelector">,
+  ): Promise<void> {
+    const { namespace, labelSelector, fieldSelector } = options;
+    if (!labelSelector?.trim() && !fieldSelector?.trim()) {
+      throw new TypeError(`Refusing to delete every ${kindOf(kind).kind}: give a name, or a label or field selector`);
+    }
+    const query = { labelSelector, fieldSelector };
+    await unlessMissing(this.#send("delete", kind, { namespace }, options, () => ({ method: "DELETE", query })));
+  }
+
+  /** Any API path. Gives parsed JSON, or text when the reply is not JSON. */
+  request<T = unknown>(request: RawRequest): Promise<T> {
+    return this.#transport.call(`${request.method} ${request.path}`, request, call =>
+      this.#transport.send(call, request),
+    );
+  }
+
+  connection(): Connection {
+    return openConnection(this.#transport, this.#settings);
+  }
+
+  /** A client with the same credentials and discovery, and a pool of its own. Each is closed separately. */
+  fork(options: ForkOptions = {}): Client {
+    const { clock, logger } = this.#settings;
+    const {
+      timeoutMs = this.#settings.timeoutMs,
+      connections = this.#settings.connections,
+      fieldManager = this.fieldManager,
+    } = options;
+    Client.#parent = this;
+    return new Client({ timeoutMs, connections, fieldManager, clock, logger });
+  }
+
+  /** Ends calls and streams in flight, and refuses later ones. */
+  async close(): Promise<void> {
+    this.#closing.abort();
+    this.#transport.close();
+  }
+
+  #query(options: WriteOptions): requests.Query {
+    return { fieldManager: options.fieldManager ?? this.fieldManager, dryRun: options.dryRun ? "All" : undefined };
+  }
+
+  #send<T>(
+    verb: string,
+    kind: KindRef<unknown>,
+    at: Place & { label?: string },
+    options: CallOptions,
+    build: (resource: Resource) => requests.Request,
+  ): Promise<T> {
+    const gvk = kindOf(kind);
+    const name = at.name ?? at.label;
+    const object = name
+      ? ` ${at.namespace ? `${at.namespace}/` : ""}${name}`
+      : at.namespace
+        ? ` in ${at.namespace}`
+        : "";
+    const action = `${verb} ${at.subresource ? `the ${at.subresource} of ` : ""}${gvk.kind}${object}`;
+    return this.#transport.call(action, options, async call => {
+      const resource = this.#discovery.known(gvk) ?? (await this.#discovery.resolve(call, gvk));
+      if (resource.namespaced && !at.namespace && verb !== "list") {
+        const message = `${resource.kind} is namespaced, and no namespace was given`;
+        throw new ApiError(`Could not ${action}: ${message}`, {
+          status: 404,
+          reason: NAMESPACE_REQUIRED,
+          data: { message },
+        });
+      }
+      try {
+        return await this.#transport.send<T>(call, {
+          ...build(resource),
+          path: resourcePath(resource, at),
+          sensitive: options.sensitive,
+        });
+      } catch (error) {
+        // A missing object is reported as a Status, and a missing resource as plain text.
+        if (hasStatus(error, 404) && typeof error.data === "string") this.#discovery.forget(gvk);
+        throw error;
+      }
+    });
+  }
+}
+
+/** Refuses a missing name, which would otherwise address the whole collection. */
+function named(at: Partial<ObjectRef>, subresource?: string): Place {
+  segment("name", at?.name);
+  return { name: at.name, namespace: at.namespace, subresource };
+}

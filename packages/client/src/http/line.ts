@@ -1,0 +1,53 @@
+import type { Dispatcher } from "undici";
+import type { Route } from "../credentials/credentials.js";
+import type { Outgoing, Reply } from "./messages.js";
+
+/** One HTTP/1.1 connection, opened when first used and again after the server closes it. */
+export class Line {
+  readonly route: Route;
+  readonly dispatcher: Dispatcher;
+  /** Whether any of the latest request may have left this process. */
+  sent = false;
+  readonly #closing = new AbortController();
+
+  constructor(route: Route) {
+    this.route = route;
+    this.dispatcher = route.dial(this.#closing.signal);
+  }
+
+  /** Sends a request and reads the whole reply. `silenceMs` is the longest pause allowed in it; 0 allows any. */
+  exchange(request: Outgoing, silenceMs: number): Promise<Reply> {
+    this.sent = false;
+    return new Promise((resolve, reject) => {
+      const reply: Reply = { status: 0, headers: {}, text: "" };
+      const chunks: Buffer[] = [];
+      this.dispatcher.dispatch(
+        { ...request, headersTimeout: silenceMs, bodyTimeout: silenceMs },
+        {
+          onRequestStart: () => {
+            this.sent = true;
+          },
+          onResponseStart(_controller, status, headers) {
+            reply.status = status;
+            reply.headers = headers;
+          },
+          onResponseData(_controller, chunk) {
+            chunks.push(chunk);
+          },
+          onResponseEnd() {
+            const bytes = Buffer.concat(chunks.splice(0));
+            resolve({ ...reply, text: bytes.toString() });
+          },
+          onResponseError: (_controller, error) => reject(error),
+        },
+      );
+    });
+  }
+
+  /** Fails what is in flight. */
+  destroy(): void {
+    this.dispatcher.destroy().catch(() => {});
+    // undici leaves a socket that is still connecting, which would keep the process alive.
+    this.#closing.abort();
+  }
+}

@@ -1,0 +1,134 @@
+import { backoffMs, type Clock } from "../clock.js";
+import type { Credentials, Session } from "../credentials/credentials.js";
+import type { ApiError } from "../errors.js";
+import type { Logger } from "../logger.js";
+import type { CallOptions, RawRequest } from "../options.js";
+import { Call } from "./call.js";
+import type { Line } from "./line.js";
+import { decode, outgoing, refusal, unanswered, type Reply } from "./messages.js";
+import { Pool } from "./pool.js";
+
+export interface TransportOptions {
+  credentials: Credentials;
+  timeoutMs: number;
+  connections: number;
+  clock: Clock;
+  logger: Logger;
+  closed: AbortSignal;
+}
+
+type Outcome = { reply: Reply } | { error: ApiError; sent: boolean; code: string };
+
+const MAX_RETRIES = 10;
+const BACKOFF = { firstMs: 100, maxMs: 3000 };
+/** How long a read may hear nothing before its connection counts as dead. */
+const READ_SILENCE_MS = 3000;
+/** Admission webhooks can rightly hold a write for many seconds. */
+const WRITE_SILENCE_MS = 15_000;
+/** Failures that waiting cannot mend: an untrusted certificate, a malformed request. */
+const HOPELESS = /CERT|SIGNATURE|^ERR_SSL|^UND_ERR_(INVALID_ARG|NOT_SUPPORTED|PRX_TLS)$/;
+
+/** Sends requests over pooled connections, and repeats those that are safe to repeat. */
+export class Transport {
+  readonly #options: TransportOptions;
+  readonly #pool: Pool;
+  /** Follows the latency of reads, so that a slow server is not mistaken for a dead connection time after time. */
+  #readSilenceMs = READ_SILENCE_MS;
+
+  constructor(options: TransportOptions) {
+    this.#options = options;
+    this.#pool = new Pool(options.connections);
+  }
+
+  /** Runs `work` under one deadline. */
+  async call<T>(action: string, options: CallOptions, work: (call: Call) => Promise<T>): Promise<T> {
+    await this.#options.credentials.loadLibraries();
+    const call = new Call(action, options, this.#options);
+    try {
+      return await work(call);
+    } finally {
+      call.end();
+    }
+  }
+
+  session(call: Call): Session | Promise<Session> {
+    const session = this.#options.credentials.session();
+    if (!(session instanceof Promise)) return session;
+    call.progress = " while loading credentials";
+    return call.until(session);
+  }
+
+  async send<T>(call: Call, request: RawRequest): Promise<T> {
+    const { credentials, clock, logger } = this.#options;
+    const idempotent = request.idempotent ?? request.method === "GET";
+    let silenceMs = call.retry && idempotent ? this.#silenceMs(call, request) : 0;
+    let renewed = false;
+
+    for (let attempt = 1; ; attempt++) {
+      const session = await this.session(call);
+      const outcome = await this.#attempt(call, session, request, silenceMs);
+      let error: ApiError;
+      let repeatable: boolean;
+      if ("reply" in outcome) {
+        const { status } = outcome.reply;
+        if (status >= 200 && status < 300) return decode(call.action, request, outcome.reply) as T;
+        error = refusal(call.action, request, outcome.reply, clock.now());
+        repeatable = status === 429 || (status >= 500 && error.retryAfterMs !== undefined);
+        if (status === 401) {
+          credentials.reject(session);
+          if (call.retry && !renewed) repeatable = renewed = !credentials.same(session, await this.session(call));
+        }
+      } else {
+        error = outcome.error;
+        repeatable = (idempotent || !outcome.sent) && !HOPELESS.test(outcome.code);
+        // The next attempt is on a new connection, so silence there means a slow server: it gets all the time left.
+        if (outcome.code.endsWith("_TIMEOUT")) silenceMs = 0;
+      }
+
+      const waitMs = error.retryAfterMs || backoffMs(attempt, BACKOFF);
+      if (!repeatable || !call.retry || attempt > MAX_RETRIES || waitMs >= call.remainingMs) throw error;
+      logger.debug({ err: error, attempt, waitMs }, "Retrying a request");
+      await call.step<void>(resolve => clock.setTimeout(resolve, waitMs));
+    }
+  }
+
+  /** Closes idle connections. The `closed` signal ends the calls. */
+  close(): void {
+    this.#pool.retire();
+  }
+
+  /** 0 when giving up early would leave the next attempt less time than this one had. */
+  #silenceMs(call: Call, request: RawRequest): number {
+    const silenceMs = request.method === "GET" ? Math.ceil(this.#readSilenceMs) : WRITE_SILENCE_MS;
+    return silenceMs * 1.5 <= call.remainingMs ? silenceMs : 0;
+  }
+
+  async #attempt(call: Call, session: Session, request: RawRequest, silenceMs: number): Promise<Outcome> {
+    const { clock } = this.#options;
+    const message = outgoing(session, request);
+    const writes = request.method !== "GET";
+    call.progress = " while waiting for a free connection";
+    const line = this.#pool.take(session.route) ?? (await call.step<Line>(resolve => this.#pool.wait(resolve)));
+    call.progress = ` with no answer from ${message.origin}${writes ? "; the write may have been made" : ""}`;
+    const startedAt = clock.monotonic();
+    try {
+      const reply = await call.step<Reply>(
+        (resolve, reject) => void line.exchange(message, silenceMs).then(resolve, reject),
+      );
+      this.#pool.release(line, call.stopped ? "spent" : "reusable");
+      if (!writes) {
+        this.#readSilenceMs = Math.max(
+          READ_SILENCE_MS,
+          this.#readSilenceMs * 0.75,
+          (clock.monotonic() - startedAt) * 2,
+        );
+      }
+      return { reply };
+    } catch (cause) {
+      this.#pool.release(line, call.stopped?.timedOut === false ? "spent" : "dead");
+      if (call.stopped) throw call.stopped.reason;
+      const error = unanswered(call.action, message.origin, cause, writes && line.sent);
+      return { error, sent: line.sent, code: String((cause as NodeJS.ErrnoException).code) };
+    }
+  }
+}

@@ -1,0 +1,28 @@
+import * as kind from "./built-in-kinds.js";
+
+export { kind, kind as a };
+export { WatchPhase } from "kubernetes-fluent-client/dist/fluent/shared-types.js";
+export { RegisterKind } from "kubernetes-fluent-client/dist/kinds.js";
+export { GenericKind } from "kubernetes-fluent-client/dist/types.js";
+export type {
+  GenericClass,
+  GroupVersionKind,
+  KubernetesListObject,
+  KubernetesObject,
+  Operation,
+  PartialDeep,
+} from "kubernetes-fluent-client";
+export type { Filters } from "kubernetes-fluent-client/dist/fluent/shared-types.js";
+
+export { Client } from "./client.js";
+export { backoffMs, sleep, systemClock, type Clock } from "./clock.js";
+export { copy } from "./copy.js";
+export { defaultClient, K8s, setDefaultClient } from "./default-client.js";
+export { ApiError } from "./errors.js";
+export { createK8s } from "./fluent/k8s.js";
+export type { K8sFunction, K8sInit, K8sWithFilters } from "./fluent/types.js";
+export type { Connection, StreamRequest } from "./http/stream.js";
+export { kindOf, modelToGroupVersionKind, type KindRef } from "./kinds.js";
+export { silentLogger, type Logger } from "./logger.js";
+export type * from "./options.js";
+export { compareResourceVersions, resourcePath, type Resource } from "./resource.js";

@@ -1,0 +1,85 @@
+import type { Clock } from "./clock.js";
+import type { Logger } from "./logger.js";
+
+export interface ClientOptions extends ForkOptions {
+  /** One path, or several as in KUBECONFIG. Default: $KUBECONFIG, else ~/.kube/config, else the pod's service account. */
+  kubeconfig?: string;
+  /** Default: the context that is current at the first call. */
+  context?: string;
+  /** Where a pod's `token`, `ca.crt` and `namespace` are. Default: where Kubernetes mounts them. */
+  serviceAccountDir?: string;
+  logger?: Logger;
+  clock?: Clock;
+}
+
+export interface ForkOptions {
+  /** Default "keelson". */
+  fieldManager?: string;
+  /** The deadline of a call, with its waiting and retries; of each page, for a list. Default 30,000. */
+  timeoutMs?: number;
+  /** How many requests are in flight at once; others wait their turn. Default 32. */
+  connections?: number;
+}
+
+export interface CallOptions {
+  /** The call rejects with the signal's reason. A write that was already sent may still commit. */
+  signal?: AbortSignal;
+  timeoutMs?: number;
+  /** False: exactly one attempt. */
+  retry?: boolean;
+  /** Keeps the values that the server may echo out of errors, as is always done for Secrets. */
+  sensitive?: boolean;
+}
+
+export interface WriteOptions extends CallOptions {
+  fieldManager?: string;
+  dryRun?: boolean;
+  subresource?: string;
+}
+
+export interface DeleteOptions extends CallOptions {
+  preconditions?: { uid?: string; resourceVersion?: string };
+  propagationPolicy?: "Background" | "Foreground" | "Orphan";
+}
+
+export interface ListOptions extends CallOptions {
+  /** Default: all namespaces. Ignored for cluster-scoped kinds. */
+  namespace?: string;
+  labelSelector?: string;
+  fieldSelector?: string;
+  metadataOnly?: boolean;
+  /** Default 500. */
+  pageSize?: number;
+}
+
+export interface RawRequest extends CallOptions {
+  method: string;
+  /** From the API's root, already escaped. */
+  path: string;
+  query?: Record<string, string | undefined>;
+  headers?: Record<string, string>;
+  /** Sent as `application/json` unless `headers` says otherwise. */
+  body?: string;
+  /** Safe to repeat after a lost reply. Default: only GET is. */
+  idempotent?: boolean;
+  /** Gives the reply as text even when it is JSON. */
+  text?: boolean;
+}
+
+export interface ObjectRef {
+  name: string;
+  /** Required for namespaced kinds, ignored for others. */
+  namespace?: string;
+}
+
+export interface Page<T> {
+  items: T[];
+  resourceVersion: string;
+}
+
+export interface Target {
+  server: string;
+  context: string;
+  /** The context's or the pod's. No call falls back to it. */
+  namespace: string | undefined;
+}

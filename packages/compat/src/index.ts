@@ -1,0 +1,7 @@
+export { StatusCodes as fetchStatus } from "http-status-codes";
+export * as R from "ramda";
+export { fetch, type FetchResponse } from "./fetch.js";
+export { MetricsCollector, metricsCollector } from "./metrics.js";
+export * as PeprUtils from "./pepr-utils.js";
+export { getOwnerRefFrom, sanitizeResourceName, writeEvent } from "./sdk.js";
+export { readVariable } from "./variables.js";
