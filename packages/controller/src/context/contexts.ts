@@ -1,0 +1,138 @@
+import { hash } from "node:crypto";
+import {
+  kindOf,
+  silentLogger,
+  systemClock,
+  type Client,
+  type Clock,
+  type KindRef,
+  type KubernetesObject,
+  type Logger,
+  type PartialDeep,
+} from "@keelson/client";
+import { PermanentError } from "@keelson/queue";
+import type { Feed } from "@keelson/watch";
+import { Children } from "./children.js";
+import type { EventRecorder, EventReport } from "./events.js";
+import type { Run } from "./objects.js";
+import { StatusWriter, type StatusUpdate } from "./status.js";
+
+/** What one run of a handler can do for its object. Once `signal` aborts, it starts no write. Members can be destructured. */
+export interface ReconcileContext<T = KubernetesObject> {
+  readonly signal: AbortSignal;
+  /**
+   * Makes a child match `object`, taking over the fields that it names, and resolves to the stored child.
+   * The kind must be declared as owned. The namespace defaults to the parent's.
+   */
+  apply<C>(kind: KindRef<C>, object: PartialDeep<C>): Promise<C>;
+  /**
+   * Deletes the children that this binding applied for this parent earlier, and not in this run.
+   * Rejects, deleting nothing, if an apply of this run has failed or is still pending.
+   */
+  prune(): Promise<void>;
+  /**
+   * Replaces the given top-level fields (`undefined` removes one), sets the given conditions by type, and sets
+   * `observedGeneration`. Resolves to the stored parent; if that is gone, to its last known state.
+   */
+  status(status: StatusUpdate<T>): Promise<T>;
+  /** Records a Kubernetes Event about the parent, in the background. Never throws. */
+  event(event: EventReport): void;
+}
+
+interface ContextsOptions<T> {
+  client: Client;
+  /** The binding's lasting identity: children applied under another are not pruned. */
+  routeId: string;
+  kind: KindRef<T>;
+  owned: readonly { kind: KindRef<unknown>; feed: Feed<KubernetesObject> }[];
+  events: EventRecorder;
+  logger?: Logger;
+  clock?: Clock;
+}
+
+/** Makes the context for each run of one binding, and holds what its runs have in common. */
+export class Contexts<T> {
+  readonly #children: readonly Children[];
+  readonly #status: StatusWriter;
+  readonly #events: EventRecorder;
+
+  constructor(options: ContextsOptions<T>) {
+    const { client, routeId, logger = silentLogger, clock = systemClock } = options;
+    const mark = hash("sha256", JSON.stringify([client.fieldManager, routeId])).slice(0, 20);
+    this.#children = options.owned.map(
+      ({ kind, feed }) => new Children({ client, kind: kind as KindRef, feed, mark, clock }),
+    );
+    this.#status = new StatusWriter({ client, kind: options.kind as KindRef, logger, clock });
+    this.#events = options.events;
+  }
+
+  open(typedRun: Run<T>): ReconcileContext<T> {
+    const run = typedRun as Run;
+    let kept: Map<Children, Set<string>> | undefined;
+    let pending = 0;
+    let failure: { cause: unknown } | undefined;
+    let lastStatus: Promise<unknown> | undefined;
+
+    const keptOf = (children: Children): Set<string> => {
+      const keys = (kept ??= new Map()).get(children) ?? new Set<string>();
+      kept.set(children, keys);
+      return keys;
+    };
+
+    return {
+      signal: run.signal,
+      apply: async <C>(kind: KindRef<C>, object: PartialDeep<C>): Promise<C> => {
+        pending++;
+        try {
+          run.signal.throwIfAborted();
+          const children = this.#childrenOf(kind);
+          return (await children.apply(object as KubernetesObject, run, keptOf(children))) as C;
+        } catch (error) {
+          failure ??= { cause: error };
+          throw error;
+        } finally {
+          pending--;
+        }
+      },
+      prune: async () => {
+        run.signal.throwIfAborted();
+        if (failure) throw new Error("Cannot prune: an apply of this run failed", failure);
+        if (pending > 0)
+          throw new Error("Cannot prune: an apply of this run is still pending. Await every apply first");
+        const outcomes = await Promise.allSettled(this.#children.map(each => each.prune(run, keptOf(each))));
+        for (const outcome of outcomes) if (outcome.status === "rejected") throw outcome.reason;
+      },
+      status: async status => {
+        const written = this.#status.write(status, run, lastStatus);
+        lastStatus = Promise.allSettled([lastStatus, written]);
+        return (await written) as T;
+      },
+      event: event => {
+        if (!run.signal.aborted) this.#events.record(run.parent, event);
+      },
+    };
+  }
+
+  /** Frees what is remembered about a parent that is gone. */
+  forget(parentUid: string): void {
+    this.#status.forget(parentUid);
+    for (const children of this.#children) children.forget(parentUid);
+  }
+
+  #childrenOf(kind: KindRef<unknown>): Children {
+    const children =
+      this.#children.find(each => each.kind === kind) ??
+      this.#children.find(each => nameOf(each.kind) === nameOf(kind));
+    if (children) return children;
+    const declared = this.#children.map(each => nameOf(each.kind)).join(", ") || "none";
+    throw new PermanentError(
+      `Cannot apply ${nameOf(kind)}: declare it with .Owns(${kindOf(kind).kind}), or in the route's owns. ` +
+        `Declared: ${declared}`,
+    );
+  }
+}
+
+function nameOf(ref: KindRef<unknown>): string {
+  const { group, version = "v1", kind } = kindOf(ref);
+  return `${kind} (${group ? `${group}/` : ""}${version})`;
+}

@@ -1,0 +1,157 @@
+import { inspect, isDeepStrictEqual } from "node:util";
+import {
+  ApiError,
+  copy,
+  type Client,
+  type Clock,
+  type KindRef,
+  type KubernetesObject,
+  type Logger,
+  type Operation,
+  type PartialDeep,
+} from "@keelson/client";
+import { PermanentError } from "@keelson/queue";
+import { requestedConditions, withCondition, withoutTime, type Condition } from "./conditions.js";
+import { describe, isNewer, refOf, uidOf, type Run } from "./objects.js";
+
+const ATTEMPTS = 10;
+
+/** Any of the status's top-level fields. Conditions need only `type`, `status`, `reason` and `message`. */
+export type StatusUpdate<T> = "status" extends keyof T
+  ? unknown extends T["status"]
+    ? Status
+    : PartialDeep<NonNullable<T["status"]>>
+  : Status;
+
+type Status = { conditions?: Condition[]; [field: string]: unknown };
+type Parent = KubernetesObject & { status?: Status };
+
+/** One top-level field or one condition that a run sets. */
+interface Part {
+  key: string;
+  value: unknown;
+  read(status: Status): unknown;
+  write(status: Status, now: number): Status;
+}
+
+interface Memory {
+  /** The newest version that a request returned, until a run is given one as new. */
+  latest?: Parent;
+  /** Parts that the server stored otherwise than they were sent, because its schema prunes or defaults them. */
+  altered: Map<string, { sent: unknown; stored: unknown }>;
+}
+
+interface StatusOptions {
+  client: Client;
+  kind: KindRef;
+  logger: Logger;
+  clock: Clock;
+}
+
+/** Writes the status of one binding's parents. */
+export class StatusWriter {
+  readonly #options: StatusOptions;
+  readonly #memories = new Map<string, Memory>();
+
+  constructor(options: StatusOptions) {
+    this.#options = options;
+  }
+
+  /** Reads `update` at once, and writes it once `after` has settled. */
+  async write(update: unknown, run: Run, after: Promise<unknown> | undefined): Promise<KubernetesObject> {
+    const { client, kind, logger, clock } = this.#options;
+    const { parent, signal } = run;
+    const parts = partsOf(update, parent.metadata?.generation);
+    await after;
+    const memory: Memory = this.#memories.get(uidOf(parent)) ?? { altered: new Map() };
+    if (memory.latest && !isNewer(memory.latest, parent)) memory.latest = undefined;
+    let current: Parent = memory.latest ?? parent;
+
+    for (let attempt = 1; ; attempt++) {
+      signal.throwIfAborted();
+      const status = current.status ?? {};
+      const changes = parts.filter(part => !isSettled(part, status, memory));
+      if (changes.length === 0) return copy(current);
+
+      // The version keeps the write off a namesake, and off conditions that others have set meanwhile.
+      const patch: Operation[] = [
+        { op: "replace", path: "/metadata/resourceVersion", value: current.metadata?.resourceVersion },
+        { op: "add", path: "/status", value: changes.reduce((next, part) => part.write(next, clock.now()), status) },
+      ];
+      try {
+        const written: Parent = await client.patch(kind, refOf(parent), patch, { subresource: "status", signal });
+        this.#remember(written, parts, memory);
+        run.onWrite(written, "status");
+        return copy(written);
+      } catch (error) {
+        if (!(error instanceof ApiError) || ![404, 409].includes(error.status) || attempt === ATTEMPTS) throw error;
+        const found = await client.find(kind, refOf(parent), { signal });
+        if (!found || uidOf(found) !== uidOf(parent)) {
+          logger.debug({ object: describe(parent) }, "Status not written: the object is gone");
+          return copy(current);
+        }
+        if (error.status === 404) {
+          throw new Error(
+            `Cannot write the status of ${describe(parent)}: its kind has no status subresource. ` +
+              "For a custom resource, add `subresources: { status: {} }` to this version in the CRD",
+            { cause: error },
+          );
+        }
+        current = memory.latest = found;
+      }
+    }
+  }
+
+  forget(parentUid: string): void {
+    this.#memories.delete(parentUid);
+  }
+
+  #remember(written: Parent, parts: readonly Part[], memory: Memory): void {
+    memory.latest = written;
+    for (const { key, value, read } of parts) {
+      const stored = read(written.status ?? {});
+      if (isDeepStrictEqual(stored, value)) memory.altered.delete(key);
+      else memory.altered.set(key, { sent: value, stored });
+    }
+    this.#memories.set(uidOf(written), memory);
+  }
+}
+
+function isSettled({ key, value, read }: Part, status: Status, { altered }: Memory): boolean {
+  const stored = read(status);
+  return isDeepStrictEqual(stored, value) || isDeepStrictEqual(altered.get(key), { sent: value, stored });
+}
+
+function partsOf(update: unknown, generation: number | undefined): Part[] {
+  if (typeof update !== "object" || update === null || Array.isArray(update)) {
+    throw new PermanentError(`A status must be an object; received ${inspect(update)}`);
+  }
+  const { conditions, ...fields } = update as Status;
+  if (generation !== undefined) fields.observedGeneration = generation;
+  return [
+    ...Object.entries(fields).map(([name, value]) => fieldPart(name, value)),
+    ...[...requestedConditions(conditions ?? [], generation).values()].map(conditionPart),
+  ];
+}
+
+function fieldPart(name: string, given: unknown): Part {
+  const value: unknown = JSON.parse(JSON.stringify(given) ?? "null") ?? undefined;
+  return {
+    key: `field ${name}`,
+    value,
+    read: status => (Object.hasOwn(status, name) ? status[name] : undefined),
+    write: status => ({ ...status, [name]: value }),
+  };
+}
+
+function conditionPart(condition: Condition): Part {
+  return {
+    key: `condition ${condition.type}`,
+    value: condition,
+    read(status) {
+      const stored = status.conditions?.find(({ type }) => type === condition.type);
+      return stored && withoutTime(stored);
+    },
+    write: (status, now) => ({ ...status, conditions: withCondition(status.conditions ?? [], condition, now) }),
+  };
+}

@@ -1,0 +1,156 @@
+import { randomUUID } from "node:crypto";
+import { backoffMs, sleep, type Clock, type Logger } from "@keelson/client";
+import { nextRun, parseProgress, progressOf, withRun, type Progress } from "./progress.js";
+import { cadenceOf, type Cadence, type Schedule } from "./schedule.js";
+
+/** Timers ignore steps of the wall clock, so a long wait looks at it this often. */
+const RECHECK_MS = 30_000;
+
+/** Where schedules keep their state, by name. A `Store` satisfies it. */
+export interface ScheduleState {
+  getItem(key: string): string | null;
+  /** Afterwards, reads hold every write that was acknowledged to anyone before the call. */
+  fresh(): Promise<void>;
+  /** Atomic across replicas, and durable once it resolves. `change` may be called again; its last result counts. */
+  update(key: string, change: (current: string | null) => string | null): Promise<unknown>;
+}
+
+export interface ScheduleRun {
+  name: string;
+  outcome: "succeeded" | "failed";
+  durationMs: number;
+}
+
+/** One spell of activity. `interrupted` never aborts before `ending`. */
+export interface Shift {
+  /** No further run is claimed. */
+  ending: AbortSignal;
+  /** The running job is told to stop, and a claimed one does not start. */
+  interrupted: AbortSignal;
+}
+
+interface JobOptions {
+  schedule: Schedule;
+  state: ScheduleState;
+  logger: Logger;
+  clock: Clock;
+  onRan(run: ScheduleRun): void;
+}
+
+/** Keeps one schedule: waits, claims the run in the saved state, and only then runs it. */
+export class Job {
+  readonly #options: JobOptions;
+  readonly #cadence: Cadence;
+
+  constructor(options: JobOptions) {
+    this.#options = options;
+    this.#cadence = cadenceOf(options.schedule);
+  }
+
+  /** Resolves, once no run is under way, when the shift ends or the schedule is finished. Never rejects. */
+  async work(shift: Shift): Promise<void> {
+    const { schedule, state, logger, clock } = this.#options;
+    const signal = shift.ending;
+    let claim = randomUUID();
+    let failures = 0;
+    let loaded = false;
+    while (!signal.aborted) {
+      try {
+        if (!loaded) await unlessAborted(this.#load(signal), signal);
+        loaded = true;
+        // After a failure, the claim may have been stored all the same: ask again rather than wait.
+        if (failures === 0) {
+          const due = nextRun(this.#progress(state.getItem(schedule.name)), this.#cadence, clock.now());
+          if (due === Infinity) return;
+          while (clock.now() < due) await sleep(Math.min(due - clock.now(), RECHECK_MS), { signal, clock });
+        }
+        const claimed = await unlessAborted(this.#claim(claim, shift), shift.interrupted);
+        failures = 0;
+        claim = randomUUID();
+        if (claimed && !shift.interrupted.aborted) await this.#run(shift.interrupted);
+        else loaded = false;
+      } catch (error) {
+        if (signal.aborted) return;
+        logger.warn({ err: error, schedule: schedule.name }, "Could not read or save a schedule's state; still trying");
+        const waitMs = backoffMs(++failures, { firstMs: 250, maxMs: 5_000 });
+        await sleep(waitMs, { signal, clock }).catch(() => undefined);
+      }
+    }
+  }
+
+  /** Saves the starting point and any changed declaration, so that a restart before the next run changes nothing. */
+  async #load(signal: AbortSignal): Promise<void> {
+    const { schedule, state, logger } = this.#options;
+    await state.fresh();
+    const text = state.getItem(schedule.name);
+    const saved = text === null ? {} : parseProgress(text);
+    if (!saved) logger.warn({ schedule: schedule.name }, "A schedule's saved state is unreadable; it starts afresh");
+    // While Pepr's state is left as it is, the runs of a Pepr pod that is still up keep being imported.
+    if (saved?.lastTimestamp && !saved.since && saved.completions !== 0 && !schedule.startTime) return;
+    if (signal.aborted || text === JSON.stringify(this.#progress(text))) return;
+    await state.update(schedule.name, current => JSON.stringify(this.#progress(current)));
+  }
+
+  /** False if no run is due by the saved state, as when another replica has claimed it. */
+  async #claim(claim: string, shift: Shift): Promise<boolean> {
+    const { schedule, state, clock } = this.#options;
+    let claimed = false;
+    let before: string | null | undefined;
+    await state.update(schedule.name, current => {
+      const progress = this.#progress(current);
+      const now = clock.now();
+      const due = nextRun(progress, this.#cadence, now);
+      claimed = progress.claim === claim;
+      if (claimed || due > now || shift.ending.aborted) return current;
+      claimed = true;
+      before = current;
+      return JSON.stringify(withRun(progress, due, now, claim));
+    });
+    const unclaimed = before;
+    if (claimed && shift.interrupted.aborted && unclaimed !== undefined) {
+      // This run will never start, so it must not use up a completion.
+      await state.update(schedule.name, current => (this.#progress(current).claim === claim ? unclaimed : current));
+    }
+    return claimed;
+  }
+
+  async #run(signal: AbortSignal): Promise<void> {
+    const { schedule, logger, clock, onRan } = this.#options;
+    const startedAt = clock.monotonic();
+    let outcome: ScheduleRun["outcome"] = "succeeded";
+    try {
+      // A signal per run, so that listeners which a job leaves behind do not pile up.
+      await withOwnSignal(signal, own => schedule.run({ signal: own }));
+    } catch (error) {
+      outcome = "failed";
+      logger.error({ err: error, schedule: schedule.name }, "A scheduled job failed");
+    }
+    onRan({ name: schedule.name, outcome, durationMs: clock.monotonic() - startedAt });
+  }
+
+  #progress(text: string | null): Progress {
+    const saved = text === null ? undefined : parseProgress(text);
+    return progressOf(this.#options.schedule, saved ?? {}, this.#options.clock.now());
+  }
+}
+
+async function withOwnSignal(signal: AbortSignal, work: (signal: AbortSignal) => unknown): Promise<void> {
+  const own = new AbortController();
+  const abort = (): void => own.abort(signal.reason);
+  signal.addEventListener("abort", abort);
+  try {
+    await work(own.signal);
+  } finally {
+    signal.removeEventListener("abort", abort);
+  }
+}
+
+/** Stops waiting on abort; the work itself goes on. */
+export function unlessAborted<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
+  return new Promise((resolve, reject) => {
+    const abort = (): void => reject(signal.reason);
+    if (signal.aborted) abort();
+    signal.addEventListener("abort", abort);
+    void work.then(resolve, reject).finally(() => signal.removeEventListener("abort", abort));
+  });
+}

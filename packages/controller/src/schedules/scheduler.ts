@@ -1,0 +1,82 @@
+import { EventEmitter, setMaxListeners } from "node:events";
+import { inspect } from "node:util";
+import { silentLogger, systemClock, type Clock, type Logger } from "@keelson/client";
+import { Job, unlessAborted, type ScheduleRun, type ScheduleState } from "./job.js";
+import type { Schedule } from "./schedule.js";
+
+export type { ScheduleRun, ScheduleState };
+
+interface Entry {
+  name: string;
+  state: ScheduleState;
+  job: Job;
+  /** Each shift's work follows the last one's, so a job that ignores its signal is still never overlapped. */
+  working: Promise<void>;
+}
+
+/** Runs schedules while it is active. Emits "ran" after each run. */
+export class Scheduler extends EventEmitter<{ ran: [ScheduleRun] }> {
+  readonly #logger: Logger;
+  readonly #clock: Clock;
+  readonly #entries: Entry[] = [];
+  #shift: { ending: AbortController; interrupted: AbortController } | undefined;
+  #stopped = false;
+
+  constructor({ logger = silentLogger, clock = systemClock }: { logger?: Logger; clock?: Clock } = {}) {
+    super();
+    this.#logger = logger;
+    this.#clock = clock;
+  }
+
+  /** Throws if the schedule is invalid, or if `state` already has one of its name. */
+  add(schedule: Schedule, state: ScheduleState): void {
+    const onRan = (run: ScheduleRun): void => void this.emit("ran", run);
+    const job = new Job({ schedule, state, logger: this.#logger, clock: this.#clock, onRan });
+    const { name } = schedule;
+    if (this.#entries.some(entry => entry.name === name && entry.state === state)) {
+      throw new Error(`Two schedules are named ${inspect(name)}; each needs its own name to save its state under`);
+    }
+    const entry = { name, state, job, working: Promise.resolve() };
+    this.#entries.push(entry);
+    this.#begin(entry);
+  }
+
+  /** Rereads the saved state, and goes on from there. Does nothing while active, or after `stop()`. */
+  activate(): void {
+    if (this.#shift || this.#stopped) return;
+    this.#shift = { ending: new AbortController(), interrupted: new AbortController() };
+    setMaxListeners(0, this.#shift.ending.signal, this.#shift.interrupted.signal);
+    for (const entry of this.#entries) this.#begin(entry);
+  }
+
+  /** Aborts running jobs and starts none. Resolves when they have returned. */
+  async pause(): Promise<void> {
+    this.#interrupt();
+    await this.#idle();
+  }
+
+  /** Lets claimed runs finish until `signal` aborts; then aborts them, and waits no longer. */
+  async stop({ signal }: { signal?: AbortSignal } = {}): Promise<void> {
+    this.#stopped = true;
+    this.#shift?.ending.abort();
+    await (signal ? unlessAborted(this.#idle(), signal).catch(() => undefined) : this.#idle());
+    this.#interrupt();
+  }
+
+  #begin(entry: Entry): void {
+    if (!this.#shift) return;
+    const shift = { ending: this.#shift.ending.signal, interrupted: this.#shift.interrupted.signal };
+    entry.working = entry.working.then(() => entry.job.work(shift));
+  }
+
+  #interrupt(): void {
+    const shift = this.#shift;
+    this.#shift = undefined;
+    shift?.ending.abort();
+    shift?.interrupted.abort();
+  }
+
+  #idle(): Promise<unknown> {
+    return Promise.all(this.#entries.map(entry => entry.working));
+  }
+}
