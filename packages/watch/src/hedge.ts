@@ -1,0 +1,72 @@
+import type { Clock } from "@keelson/client";
+
+/** How long a request may go unanswered before a second one is sent beside it. */
+export const promptMs = 3_000;
+/** How long the first request is given in all. */
+export const patienceMs = 60_000;
+
+export interface Attempt<T> {
+  result: Promise<T>;
+  /** Called for every attempt but the one that succeeded. */
+  cancel(): void;
+}
+
+/**
+ * Gives the outcome of whichever attempt settles first. A dead connection and a slow server look alike, and no single
+ * deadline suits both: a short one never reaches the slow server, and a long one misses the end of an outage. So the
+ * first attempt is kept waiting, while a spare beside it is replaced every few seconds. At most two are under way.
+ */
+export function hedge<T>(
+  attempt: (spare: boolean) => Attempt<T>,
+  { signal, clock, onSlow }: { signal: AbortSignal; clock: Clock; onSlow?: (error: Error) => void },
+): Promise<T> {
+  return new Promise((resolve, reject) => {
+    signal.throwIfAborted();
+    const running = new Set<Attempt<T>>();
+    let spare: Attempt<T> | undefined;
+    let waitedMs = 0;
+    let cancelTimer = clock.setTimeout(onSilence, promptMs);
+    signal.addEventListener("abort", onAbort);
+    launch(false);
+
+    function launch(isSpare: boolean): Attempt<T> {
+      const launched = attempt(isSpare);
+      running.add(launched);
+      launched.result.then(
+        value => {
+          if (!running.delete(launched)) return;
+          end();
+          resolve(value);
+        },
+        error => running.has(launched) && fail(error),
+      );
+      return launched;
+    }
+
+    function onSilence(): void {
+      waitedMs += promptMs;
+      const error = new Error(`The API server has not answered for ${waitedMs / 1000} s`);
+      if (waitedMs >= patienceMs) return fail(error);
+      if (spare && running.delete(spare)) spare.cancel();
+      spare = launch(true);
+      cancelTimer = clock.setTimeout(onSilence, promptMs);
+      if (waitedMs === promptMs) onSlow?.(error);
+    }
+
+    function onAbort(): void {
+      fail(signal.reason);
+    }
+
+    function fail(error: unknown): void {
+      end();
+      reject(error);
+    }
+
+    function end(): void {
+      cancelTimer();
+      signal.removeEventListener("abort", onAbort);
+      for (const loser of running) loser.cancel();
+      running.clear();
+    }
+  });
+}

@@ -1,0 +1,18 @@
+export { NotSyncedError } from "./cache.js";
+export type { Feed } from "./feed.js";
+export { FluentWatcher, fluentWatch, WatchEvent, type WatchCfg } from "./fluent-watcher.js";
+export { K8s } from "./k8s.js";
+export { WatchPool, type WatchPoolOptions } from "./pool.js";
+export { labelSelector, type Labels, type Scope } from "./scope.js";
+export type {
+  Cache,
+  Change,
+  Checkpoints,
+  Indexes,
+  Listener,
+  Phase,
+  WatcherEvents,
+  WatcherOptions,
+  WatchState,
+} from "./types.js";
+export { Watcher } from "./watcher.js";

@@ -1,0 +1,170 @@
+import { resourcePath, type Client, type Clock, type KindRef, type Resource } from "@keelson/client";
+import { Channel, renewSeconds, type ReadOptions, type Request } from "./channel.js";
+import { hedge, patienceMs } from "./hedge.js";
+import { metadataOf } from "./objects.js";
+import type { Phase } from "./types.js";
+
+const pageSize = 500;
+
+export interface Selection {
+  kind: KindRef<unknown>;
+  namespace?: string;
+  labelSelector?: string;
+  fieldSelector?: string;
+  metadataOnly?: boolean;
+}
+
+interface Status {
+  code?: number;
+  message?: string;
+}
+
+interface Page<T> {
+  metadata?: { resourceVersion?: string; continue?: string };
+  items?: T[] | null;
+}
+
+type Call = Pick<ReadOptions, "signal" | "onSlow">;
+
+/** An ERROR event inside an accepted watch, or a response that makes no sense. */
+export class StreamError extends Error {
+  override readonly name = "StreamError";
+  readonly status: number | undefined;
+
+  constructor(message: string, status?: number) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/** The HTTP status that the server gave, in a response or inside a stream. */
+export function statusOf(error: unknown): number | undefined {
+  const { status, answered } = error as { status?: number; answered?: boolean };
+  return answered === false ? undefined : status;
+}
+
+/** The requests that list and watch one selection of objects, one at a time. Each is a single attempt. */
+export class Source<T> {
+  readonly #client: Client;
+  readonly #clock: Clock;
+  readonly #selection: Selection;
+  readonly #channel: Channel;
+
+  constructor(client: Client, clock: Clock, selection: Selection) {
+    this.#client = client;
+    this.#clock = clock;
+    this.#selection = selection;
+    this.#channel = new Channel(client, clock);
+  }
+
+  resolve(call: Call): Promise<Resource> {
+    return hedge(
+      spare => {
+        // A spare gets a pool of its own, because all of the shared pool's connections may be dead.
+        const client = spare ? this.#client.fork() : this.#client;
+        const abort = new AbortController();
+        const result = client.resolve(this.#selection.kind, {
+          signal: abort.signal,
+          retry: false,
+          timeoutMs: patienceMs,
+        });
+        if (spare) result.finally(() => client.close()).catch(() => undefined);
+        return { result, cancel: () => abort.abort() };
+      },
+      { ...call, clock: this.#clock },
+    );
+  }
+
+  /** Reads one consistent snapshot, holding a page at a time, and gives its version. */
+  async list(resource: Resource, call: Call, onObject: (object: T) => void): Promise<string> {
+    let next: string | undefined;
+    for (;;) {
+      const page = await this.#page(this.#request(resource, "List", { limit: `${pageSize}`, continue: next }), call);
+      for (const item of page.items ?? []) onObject(withKind(item, resource));
+      next = page.metadata?.continue;
+      if (!next) return page.metadata?.resourceVersion ?? "";
+    }
+  }
+
+  /** The server's latest version, as cheaply as it can be had. */
+  async latestVersion(resource: Resource, call: Call): Promise<string | undefined> {
+    // A label selector could make the server scan every object. The field selector stays: a Role may depend on it.
+    const request = this.#request(resource, "List", { limit: "1", labelSelector: undefined }, true);
+    return (await this.#page(request, call)).metadata?.resourceVersion;
+  }
+
+  /** Passes on the events after a version, until the server ends the watch. */
+  watch(
+    resource: Resource,
+    resourceVersion: string,
+    options: Omit<ReadOptions, "onText">,
+    onEvent: (type: Phase | "BOOKMARK", object: T) => void,
+  ): Promise<void> {
+    const query = { watch: "true", resourceVersion, allowWatchBookmarks: "true", timeoutSeconds: `${renewSeconds}` };
+    let unfinished = "";
+    const onText = (text: string): void => {
+      const lines = text.split("\n");
+      lines[0] = unfinished + lines[0];
+      unfinished = lines.pop() ?? "";
+      for (const line of lines) {
+        options.signal.throwIfAborted();
+        if (line.trim() === "") continue;
+        const { type, object } = parse<{ type?: Phase | "BOOKMARK" | "ERROR"; object?: T }>(line);
+        if (!type || !object) throw new StreamError("The watch sent a line that is not an event");
+        if (type === "ERROR") {
+          const { code, message } = object as Status;
+          throw new StreamError(`The API server ended the watch with ${code}: ${message}`, code);
+        }
+        onEvent(type, withKind(object, resource));
+      }
+    };
+    return this.#channel.read(this.#request(resource, "", query), { ...options, onText });
+  }
+
+  path(resource: Resource): string {
+    return resourcePath(resource, { namespace: (resource.namespaced && this.#selection.namespace) || undefined });
+  }
+
+  close(): Promise<void> {
+    return this.#channel.close();
+  }
+
+  async #page(request: Request, call: Call): Promise<Page<T>> {
+    let text = "";
+    await this.#channel.read(request, { ...call, onText: piece => (text += piece) });
+    const page = parse<Page<T>>(text);
+    // Taking any other JSON for an empty list would report every object as deleted.
+    if (page.items === undefined) throw new StreamError(`The answer to GET ${request.path} is not a list`);
+    return page;
+  }
+
+  #request(
+    resource: Resource,
+    shape: "List" | "",
+    query: Request["query"],
+    metadataOnly = this.#selection.metadataOnly,
+  ): Request {
+    const { labelSelector, fieldSelector } = this.#selection;
+    const partial = metadataOnly ? `application/json;as=PartialObjectMetadata${shape};g=meta.k8s.io;v=v1,` : "";
+    return {
+      path: this.path(resource),
+      query: { labelSelector, fieldSelector, ...query },
+      headers: { accept: `${partial}application/json` },
+    };
+  }
+}
+
+function parse<T extends object>(text: string): T {
+  try {
+    return (JSON.parse(text) ?? {}) as T;
+  } catch {
+    // The parser's own message quotes the text, which may be part of a Secret.
+    throw new StreamError(`The API server's answer is not JSON (${text.length} characters)`);
+  }
+}
+
+/** Built-in list items come without their kind, and metadata-only objects with another. */
+function withKind<T>(object: T, { kind, apiVersion }: Resource): T {
+  if (!metadataOf(object)) throw new StreamError(`The API server sent a ${kind} without metadata`);
+  return Object.assign(object as T & object, { kind, apiVersion });
+}
