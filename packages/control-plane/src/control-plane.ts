@@ -44,6 +44,7 @@ export async function startControlPlane(options: ControlPlaneOptions = {}): Prom
   if (!Array.isArray(apiServerArgs)) {
     throw new TypeError(`apiServerArgs must be an array of strings; received ${inspect(apiServerArgs)}`);
   }
+  if (process.platform === "win32") throw new Error("The control plane needs Linux or macOS; on Windows, use WSL");
   const programs = await findPrograms(options);
   const supervisor = await supervise(resolve(tmpdir(), "keelson-control-plane-"));
   const onAbort = (): void => void stop().catch(() => {});

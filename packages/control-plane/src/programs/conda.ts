@@ -50,7 +50,6 @@ function install(
       // Installers that share a package cache can corrupt it.
       CONDA_PKGS_DIRS: join(workspace.directory, "packages"),
       CONDA_REGISTER_ENVS: "false",
-      MAMBA_REGISTER_ENVS: "false",
     });
     const kill = (): void => void child.kill();
     const timer = setTimeout(kill, installTimeoutMs);

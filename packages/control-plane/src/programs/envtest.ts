@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { createReadStream, createWriteStream, existsSync, readdirSync } from "node:fs";
-import { mkdir, writeFile } from "node:fs/promises";
+import { mkdir } from "node:fs/promises";
 import { join, posix } from "node:path";
 import { text } from "node:stream/consumers";
 import { pipeline } from "node:stream/promises";
@@ -72,7 +72,7 @@ async function unpack(archive: string, directory: string): Promise<void> {
     for await (const entry of entries) {
       const name = posix.basename(entry.header.name);
       const wanted = entry.header.type === "file" && envtestPrograms.includes(name);
-      if (wanted) await writeFile(join(directory, name), entry, { mode: 0o755 });
+      if (wanted) await pipeline(entry, createWriteStream(join(directory, name), { mode: 0o755 }));
       else entry.resume();
     }
   };

@@ -1,0 +1,75 @@
+import { existsSync } from "node:fs";
+import { mkdir, readdir, readFile } from "node:fs/promises";
+import { join } from "node:path";
+import { findPrograms, startControlPlane } from "@keelson/control-plane";
+import { expect, vi } from "vitest";
+import { apiFor, test } from "../../../tools/test-support/src/index.js";
+import { processesMentioning, script, watch } from "./support.js";
+
+/** Runs the real program, but the first time takes the port that it was given before it can. */
+const losingItsFirstPort = (program, flag) => `
+  const fs = require("node:fs");
+  const args = process.argv.slice(2);
+  const port = /\\d+$/.exec(args.find(arg => arg.startsWith("${flag}")))[0];
+  const first = !fs.existsSync(__filename + ".lost");
+  const run = () => require("node:child_process")
+    .spawn(${JSON.stringify(program)}, args, { argv0: __filename, stdio: "inherit" })
+    .on("exit", code => process.exit(code ?? 1));
+  if (first) {
+    fs.writeFileSync(__filename + ".lost", port);
+    require("node:net").createServer(socket => socket.destroy()).listen(port, "127.0.0.1", run);
+  } else run();
+`;
+
+// One test, because each start of a real API server costs seconds.
+test("a control plane survives lost ports, restarts on its data, loses its history and leaves nothing", async ({
+  directory,
+  onTestFinished,
+}) => {
+  const real = await findPrograms({ env: { ...process.env, KEELSON_ENVTEST_INDEX: "off" } });
+  const assets = join(directory, "my programs");
+  await script(join(assets, "etcd"), losingItsFirstPort(real.etcd, "--listen-client-urls"));
+  await script(join(assets, "kube-apiserver"), losingItsFirstPort(real.apiServer, "--secure-port"));
+  const temporary = join(directory, "my files, é");
+  await mkdir(temporary);
+  vi.stubEnv("TMPDIR", temporary);
+  vi.stubEnv("ETCD_DATA_DIR", join(directory, "elsewhere"));
+  onTestFinished(() => void vi.unstubAllEnvs());
+
+  const plane = await startControlPlane({
+    env: { KUBEBUILDER_ASSETS: assets, HOME: directory, KEELSON_ENVTEST_INDEX: "off" },
+    apiServerArgs: ["--service-cluster-ip-range=127.97.0.0/24"],
+  });
+  onTestFinished(plane.stop);
+  const api = apiFor(JSON.parse(JSON.stringify(plane.access)));
+  expect(existsSync(join(assets, "etcd.lost"))).toBe(true);
+  expect(await readFile(join(assets, "kube-apiserver.lost"), "utf8")).toMatch(/^\d+$/);
+  expect(plane.kubeconfig.startsWith(temporary)).toBe(true);
+  const service = { metadata: { name: "a" }, spec: { ports: [{ port: 80 }] } };
+  expect((await api("POST", "/api/v1/namespaces/default/services", service)).spec.clusterIP).toMatch(/^127\.97\./);
+
+  const path = "/api/v1/namespaces/default/configmaps";
+  const { metadata } = await api("POST", path, { metadata: { name: "kept" } });
+  await plane.stopApiServer();
+  await expect(api("GET", path)).rejects.toMatchObject({ code: expect.stringMatching(/ECONNREFUSED|ECONNRESET/) });
+  await Promise.all([plane.startApiServer(), plane.startApiServer()]);
+  expect((await api("GET", `${path}/kept`)).metadata.uid).toBe(metadata.uid);
+
+  const open = await watch(plane, `${path}?watch=1`);
+  await plane.restartApiServer();
+  await expect.poll(() => open.closed).toBe(true);
+
+  const newest = (await api("GET", path)).metadata.resourceVersion;
+  await plane.loseHistory();
+  const stale = await watch(plane, `${path}?watch=1&resourceVersion=${newest}`);
+  await expect.poll(stale.events).toMatchObject([{ type: "ERROR", object: { code: 410 } }]);
+  const exact = api("GET", `${path}?resourceVersion=${newest}&resourceVersionMatch=Exact`);
+  await expect(exact).rejects.toMatchObject({ status: 410 });
+  expect((await api("GET", `${path}/kept`)).metadata.uid).toBe(metadata.uid);
+
+  expect(processesMentioning(directory)).toHaveLength(5);
+  await plane.stop();
+  expect(processesMentioning(directory)).toEqual([]);
+  expect(await readdir(temporary)).toEqual([]);
+  await expect(plane.startApiServer()).rejects.toThrow("its supervisor has ended");
+}, 300_000);
