@@ -1,5 +1,6 @@
 import { realpathSync } from "node:fs";
-import { createRequire } from "node:module";
+// Not a named import, which would collide with the `createRequire` banner that ES module bundles commonly have.
+import nodeModule from "node:module";
 import { resolve } from "node:path";
 import { inspect } from "node:util";
 import type { GroupVersionKind, KubernetesObject } from "kubernetes-fluent-client";
@@ -15,7 +16,7 @@ let programRegistries: Registry[] | undefined;
 /** The registry that an import from beside `file` gets. Requiring an ES module gives the instance that `import` gave. */
 function registryNear(file: string): Registry[] {
   try {
-    return [createRequire(file)("kubernetes-fluent-client/dist/kinds.js") as Registry];
+    return [nodeModule.createRequire(file)("kubernetes-fluent-client/dist/kinds.js") as Registry];
   } catch {
     return [];
   }

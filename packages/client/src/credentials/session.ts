@@ -45,6 +45,9 @@ export async function loadSession(source: Source): Promise<Session> {
     material.key = credential.clientKeyData ?? material.key;
     expiresAt = Date.parse(credential.expirationTimestamp ?? "") || Infinity;
   }
+  if (/[^ -~]/.test(headers.authorization ?? "")) {
+    throw new Error(`The token of user ${JSON.stringify(user.name)} holds a line break or a character outside ASCII`);
+  }
   return {
     target: { server: cluster.server, context, namespace },
     route: createRoute(cluster, material),

@@ -22,7 +22,8 @@ export class Line {
       const reply: Reply = { status: 0, headers: {}, text: "" };
       const chunks: Buffer[] = [];
       this.dispatcher.dispatch(
-        { ...request, headersTimeout: silenceMs, bodyTimeout: silenceMs },
+        // Left to itself, undici closes the connection after a DELETE with a body.
+        { ...request, reset: false, headersTimeout: silenceMs, bodyTimeout: silenceMs },
         {
           onRequestStart: () => {
             this.sent = true;

@@ -1,0 +1,168 @@
+import { inspect } from "node:util";
+import { a, ApiError, Client, RegisterKind } from "@keelson/client";
+import { describe, expect } from "vitest";
+import { defineKind, serviceAccount, uniqueName } from "../../../tools/test-support/src/index.js";
+import { base64, configMap, failure, test } from "./support.js";
+
+describe.concurrent("objects", () => {
+  test("are created, read, replaced, patched and deleted over one connection", async ({ client, namespace, link }) => {
+    const at = { namespace, name: "one" };
+    const created = await client.create(a.ConfigMap, configMap(namespace, "one", { a: "1" }));
+    await client.replace(a.ConfigMap, { ...created, data: { b: "2" } });
+    expect(await failure(client.replace(a.ConfigMap, created))).toMatchObject({ status: 409, reason: "Conflict" });
+    await client.patch(a.ConfigMap, at, { data: { c: "3" } });
+    await client.patch(a.ConfigMap, at, [{ op: "remove", path: "/data/b" }]);
+    expect((await client.get(a.ConfigMap, at, { retry: false })).data).toEqual({ c: "3" });
+    expect((await failure(client.delete(a.ConfigMap, at, { preconditions: { uid: "other" } }))).status).toBe(409);
+    expect(await client.delete(a.ConfigMap, at)).toBe(true);
+    expect(await client.delete(a.ConfigMap, at)).toBe(false);
+    await client.create(a.ConfigMap, configMap(namespace, "one"), { dryRun: true });
+    expect(await client.find(a.ConfigMap, at, { retry: false })).toBeUndefined();
+    expect(link.connections).toBe(1);
+  });
+
+  test("keep any text through apply and a fragmented reply", async ({ client, namespace, link }) => {
+    const data = { text: "é😀 \u007f\u0085\u009f\u2028\ufeff\uffff\0\t\n\"'\\/<>: #" };
+    link.fragment(3);
+    expect((await client.apply(a.ConfigMap, configMap(namespace, "text", data))).data).toEqual(data);
+  });
+
+  test("with odd names are reached by those names", async ({ client, namespace }) => {
+    for (const name of ["system:a b", "what?watch=true", "a#b", "é&+"]) {
+      await client.apply(a.Role, { metadata: { namespace, name } });
+      expect((await client.get(a.Role, { namespace, name })).metadata?.name).toBe(name);
+    }
+  });
+
+  test("are not addressed by a name that means something else", async ({ client, namespace, link }) => {
+    for (const name of ["..", ".", "", "a/status", undefined!]) {
+      await expect(client.delete(a.ConfigMap, { namespace, name })).rejects.toThrow("name must be");
+      await expect(client.find(a.ConfigMap, { namespace, name })).rejects.toThrow("name must be");
+    }
+    await expect(client.delete(a.ConfigMap, { name: "x" })).rejects.toThrow("no namespace was given");
+    expect(link.requests.map(request => request.path)).toEqual(["/api/v1"]);
+  });
+});
+
+describe.concurrent("lists", () => {
+  const fill = (client, namespace) =>
+    Promise.all([..."abcde"].map(name => client.create(a.ConfigMap, configMap(namespace, name, { name }))));
+
+  test("are paged from one snapshot, with kinds filled in", async ({ client, namespace }) => {
+    await fill(client, namespace);
+    const pages = [];
+    for await (const page of client.pages(a.ConfigMap, { namespace, pageSize: 2 })) {
+      pages.push(page);
+      await client.delete(a.ConfigMap, { namespace, name: "e" });
+    }
+    expect(pages.map(page => page.items.map(item => item.data.name).join(""))).toEqual(["ab", "cd", "e"]);
+    expect(new Set(pages.map(page => page.resourceVersion)).size).toBe(1);
+    const { items } = await client.list(a.ConfigMap, {
+      namespace,
+      metadataOnly: true,
+      fieldSelector: "metadata.name=b",
+    });
+    expect(items).toEqual([{ apiVersion: "v1", kind: "ConfigMap", metadata: expect.objectContaining({ name: "b" }) }]);
+  });
+
+  test("start again when the snapshot expires", async ({ client, namespace, link }) => {
+    await fill(client, namespace);
+    link.respondWith(410, { times: 1, match: request => request.query.has("continue") });
+    const { items } = await client.list(a.ConfigMap, { namespace, pageSize: 2 });
+    expect(items.map(item => item.metadata?.name).join("")).toBe("abcde");
+    expect(link.requests.filter(request => request.status === 410)).toHaveLength(1);
+  });
+});
+
+describe.concurrent("discovery", () => {
+  test("gives the plural and scope that a registration leaves out, once it exists", async ({
+    client,
+    cluster,
+    link,
+  }) => {
+    class Mouse {}
+    const group = `${uniqueName("test")}.example.com`;
+    RegisterKind(Mouse, { group, version: "v1", kind: "Mouse" });
+    const missing = await failure(client.K8s(Mouse).Get());
+    expect(missing).toMatchObject({ status: 404, data: expect.stringContaining("CustomResourceDefinition") });
+
+    await defineKind(cluster, { group, kind: "Mouse", plural: "mice", namespaced: false });
+    await Promise.all([..."abc"].map(name => client.create(Mouse, { metadata: { name } })));
+    expect(await client.fork().resolve(Mouse)).toMatchObject({ plural: "mice", namespaced: false });
+    expect(link.requests.filter(request => request.path === `/apis/${group}/v1`)).toHaveLength(2);
+    expect((await client.resolve({ group, kind: "Mouse" })).apiVersion).toBe(`${group}/v1`);
+  });
+
+  test("finds every built-in kind", async ({ client }) => {
+    const kinds = Object.values(a).filter(kind => kind !== a.GenericKind);
+    expect(await Promise.all(kinds.map(kind => client.resolve(kind)))).toHaveLength(47);
+  });
+});
+
+describe.concurrent("a failure", () => {
+  test("is an Error with the verb, the object, the reason and Pepr's fields", async ({ cluster, namespace }) => {
+    const client = new Client(await serviceAccount(cluster, namespace, "nobody"));
+    const error = await failure(client.get(a.ConfigMap, { namespace, name: "x" }));
+    expect(error).toBeInstanceOf(ApiError);
+    expect(error.message).toContain(
+      `Could not get ConfigMap ${namespace}/x: 403 Forbidden: configmaps "x" is forbidden`,
+    );
+    expect(error).toMatchObject({
+      status: 403,
+      ok: false,
+      statusText: "Forbidden",
+      answered: true,
+      data: { code: 403 },
+    });
+    expect(error.headers.get("content-type")).toBe("application/json");
+  });
+
+  test("holds no Secret value, though the server echoes them", async ({ client, namespace, api, link }) => {
+    const metadata = { namespace, name: "s" };
+    const path = `/api/v1/namespaces/${namespace}/secrets/s`;
+    await client.create(a.Secret, { metadata, stringData: { stored: "hunter2-stored" } });
+    const badPatch = [{ op: "add", path: "/data/new", value: "hunter2-not-base64!" }];
+    expect((await failure(api("PATCH", path, badPatch))).message).toContain(base64("hunter2-stored"));
+
+    const errors = [
+      await failure(client.patch(a.Secret, metadata, badPatch)),
+      await failure(client.patch(a.Secret, metadata, { data: { new: 86753091 } })),
+      await failure(client.apply(a.Secret, { metadata, stringData: { pin: 86753091 as never } })),
+      await failure(client.apply(a.Secret, { metadata, stringData: { deep: { a: "hunter2" } as never } })),
+      await failure(
+        client.create(a.Secret, {
+          metadata,
+          type: "kubernetes.io/dockerconfigjson",
+          stringData: { ".dockerconfigjson": "hunter2" },
+        }),
+      ),
+      await failure(
+        client.request({
+          method: "PATCH",
+          path,
+          body: JSON.stringify(badPatch),
+          headers: { "Content-Type": "application/json-patch+json" },
+        }),
+      ),
+    ];
+    link.respondWith(400, { body: "a webhook says that hunter2-weak is weak" });
+    errors.push(await failure(client.create(a.Secret, { metadata, data: { password: base64("hunter2-weak") } })));
+    errors.push(
+      await failure(client.create(a.ConfigMap, { metadata, data: { password: "hunter2-weak" } }, { sensitive: true })),
+    );
+
+    for (const error of errors) {
+      expect(error.answered).toBe(true);
+      expect(inspect(error, { depth: null, showHidden: true })).not.toMatch(/hunter2|aHVudGVy|86753091/);
+    }
+    expect(errors[0].message).toContain("illegal base64 data");
+    expect(errors.at(-1).message).toContain("a webhook says that [redacted] is weak");
+  });
+
+  test("of any kind does not quote the object back", async ({ client, namespace }) => {
+    await client.create(a.ConfigMap, configMap(namespace, "c", { text: "a-long-document" }));
+    const error = await failure(client.patch(a.ConfigMap, { namespace, name: "c" }, { data: { count: 1 } }));
+    expect(error.message).toContain("cannot unmarshal number");
+    expect(inspect(error, { depth: null })).not.toContain("a-long-document");
+  });
+});
