@@ -5,3 +5,4 @@ export { MetricsCollector, metricsCollector } from "./metrics.js";
 export * as PeprUtils from "./pepr-utils.js";
 export { getOwnerRefFrom, sanitizeResourceName, writeEvent } from "./sdk.js";
 export { readVariable } from "./variables.js";
+export * from "./pepr-store.js";

@@ -1,0 +1,174 @@
+// Everything here is stored in users' clusters, and described in docs/formats.md. A change needs a new format number.
+import { hash } from "node:crypto";
+import type { KubernetesObject } from "@keelson/client";
+import type { Provenance, Source } from "./imports.js";
+
+const format = 1;
+export const bucketCount = 256;
+export const maxReceipts = 32;
+const databaseLabel = "keelson.dev/database";
+const storeLabel = "keelson.dev/store";
+
+/** Proof that a writer's numbered request became this commit of the bucket. */
+export interface Receipt {
+  writer: string;
+  request: number;
+  commit: number;
+}
+
+/** Never edited once it is encoded or decoded. */
+export interface Content {
+  store: string;
+  commit: number;
+  /** Oldest first, one per writer. */
+  receipts: readonly Receipt[];
+  pairs: ReadonlyMap<string, string>;
+  provenance: Provenance | undefined;
+  /** The size of `data` before base64. */
+  bytes: number;
+}
+
+export interface BucketObject extends KubernetesObject {
+  format?: unknown;
+  commit?: unknown;
+  receipts?: unknown;
+  data?: unknown;
+}
+
+/** A bucket as the server holds it: its content, or why that cannot be read. */
+export interface Stored {
+  metadata: NonNullable<KubernetesObject["metadata"]>;
+  content?: Content;
+  problem?: string;
+}
+
+function nameDigest(...names: string[]): string {
+  return hash("sha256", JSON.stringify(names)).slice(0, 32);
+}
+
+export function keyDigest(key: string): string {
+  return hash("sha256", key).slice(0, 16);
+}
+
+export function bucketIndex(key: string): number {
+  return parseInt(hash("sha256", key).slice(0, 2), 16);
+}
+
+/** What the names of a store's buckets start with. */
+export function namePrefix(database: string, store: string): string {
+  const words = `${database}-${store}`.match(/[A-Za-z0-9]+/g) ?? [];
+  const hint = words.join("-").toLowerCase().slice(0, 80).replace(/-$/, "");
+  return `${hint || "store"}-${nameDigest(database, store)}`;
+}
+
+export function bucketName(prefix: string, index: number): string {
+  return `${prefix}-${index.toString(16).padStart(2, "0")}`;
+}
+
+export function parseName(name: string): { prefix: string; index: number } | undefined {
+  if (!/-[0-9a-f]{32}-[0-9a-f]{2}$/.test(name)) return undefined;
+  return { prefix: name.slice(0, -3), index: parseInt(name.slice(-2), 16) };
+}
+
+export function databaseSelector(database: string): string {
+  return `${databaseLabel}=${nameDigest(database)}`;
+}
+
+export function storeSelector(database: string, store: string): string {
+  return `${databaseSelector(database)},${storeLabel}=${nameDigest(database, store)}`;
+}
+
+/** `metadata` is the stored object's, whose uid and resourceVersion guard the write, or just a name. */
+export function encode(
+  database: string,
+  metadata: Stored["metadata"],
+  content: Omit<Content, "bytes">,
+): { object: BucketObject; content: Content } {
+  const { store, commit, receipts, pairs, provenance } = content;
+  const entries = Array.from(pairs, pair => (provenance?.following.has(pair[0]) ? [...pair, 1] : pair));
+  const imports = provenance && {
+    source: provenance.source,
+    removed: provenance.removed === "all" ? "all" : [...provenance.removed],
+  };
+  // JSON.stringify escapes lone surrogates, and base64 keeps the server from rewriting or inflating anything.
+  const data = Buffer.from(JSON.stringify({ store, entries, imports }));
+  const labels = {
+    ...metadata.labels,
+    [databaseLabel]: nameDigest(database),
+    [storeLabel]: nameDigest(database, store),
+  };
+  return {
+    object: {
+      apiVersion: "keelson.dev/v1",
+      kind: "StoreBucket",
+      // One empty entry turns field tracking off, which the server would otherwise redo on every write.
+      metadata: { ...metadata, labels, managedFields: [{}] },
+      format,
+      commit,
+      receipts,
+      data: data.toString("base64"),
+    },
+    content: { ...content, bytes: data.length },
+  };
+}
+
+export function decode(database: string, object: BucketObject): Stored {
+  const metadata = object.metadata ?? {};
+  if (isCount(object.format) && object.format > format) {
+    return { metadata, problem: `it has format ${object.format}, and this version of Keelson knows format ${format}` };
+  }
+  try {
+    return { metadata, content: readContent(database, object) };
+  } catch {
+    // The cause stays out: a parser's message quotes the data.
+    return { metadata, problem: `it is not a valid bucket of format ${format}` };
+  }
+}
+
+function readContent(database: string, object: BucketObject): Content {
+  const { commit, receipts } = object;
+  check(object.format === format && isCount(commit) && typeof object.data === "string");
+  check(Array.isArray(receipts) && receipts.every(isReceipt));
+  const data = Buffer.from(object.data, "base64");
+  const text = new TextDecoder("utf-8", { fatal: true }).decode(data);
+  const { store, entries, imports } = JSON.parse(text) as Record<string, unknown>;
+  const place = parseName(object.metadata?.name ?? "");
+  check(typeof store === "string" && place?.prefix === namePrefix(database, store) && Array.isArray(entries));
+
+  const provenance = imports === undefined ? undefined : readProvenance(imports as Record<string, unknown>);
+  const pairs = new Map<string, string>();
+  for (const entry of entries as unknown[]) {
+    check(Array.isArray(entry));
+    const [key, value, imported] = entry as unknown[];
+    check(typeof key === "string" && typeof value === "string" && bucketIndex(key) === place.index && !pairs.has(key));
+    pairs.set(key, value);
+    if (entry.length === 2) continue;
+    check(entry.length === 3 && imported === 1 && provenance !== undefined);
+    provenance.following.add(key);
+  }
+  return { store, commit, receipts, pairs, provenance, bytes: data.length };
+}
+
+function readProvenance({ source, removed }: Record<string, unknown>): Provenance {
+  check(source === undefined || isSource(source));
+  check(removed === "all" || (Array.isArray(removed) && removed.every(digest => typeof digest === "string")));
+  return { source, following: new Set(), removed: removed === "all" ? removed : new Set(removed) };
+}
+
+function isSource(value: unknown): value is Source {
+  const { id, createdAt, version } = value as Record<string, unknown>;
+  return typeof id === "string" && isCount(createdAt) && isCount(version);
+}
+
+function isReceipt(value: unknown): value is Receipt {
+  const { writer, request, commit } = value as Record<string, unknown>;
+  return typeof writer === "string" && isCount(request) && isCount(commit);
+}
+
+function isCount(value: unknown): value is number {
+  return Number.isSafeInteger(value) && (value as number) >= 0;
+}
+
+function check(condition: boolean): asserts condition {
+  if (!condition) throw new Error("Malformed bucket");
+}

@@ -1,0 +1,177 @@
+import { ApiError, backoffMs, resourcePath, sleep, type Client, type Clock, type Logger } from "@keelson/client";
+import { crdName, storeCrd, storeKind, storeResource } from "./crd.js";
+import { describeFailure, statusOf } from "./errors.js";
+import type { BucketObject } from "./format.js";
+
+/** Repeating a request is always safe, so a silent connection need not be waited on for long. */
+const timeoutMs = 10_000;
+/** Buckets being written at once. The others go on collecting writes, and hold no encoded copy meanwhile. */
+const maxTurns = 16;
+const warnEveryMs = 30_000;
+
+/** A database's requests to the API server: single attempts, and the waiting between them. */
+export class Server {
+  retries = 0;
+  /** Why the latest request failed, until one succeeds. */
+  problem: string | undefined;
+  readonly #options: { client: Client; namespace: string; logger: Logger; clock: Clock; signal: AbortSignal };
+  readonly #waiting: (() => void)[] = [];
+  readonly #warnedAt = new Map<string, number>();
+  #turns = 0;
+  #installing: Promise<void> | undefined;
+
+  constructor(options: { client: Client; namespace: string; logger: Logger; clock: Clock; signal: AbortSignal }) {
+    this.#options = options;
+  }
+
+  async inTurn<T>(work: () => Promise<T>): Promise<T> {
+    if (this.#turns < maxTurns) this.#turns++;
+    else await new Promise<void>(resolve => this.#waiting.push(resolve));
+    try {
+      return await work();
+    } finally {
+      const next = this.#waiting.shift();
+      if (next) next();
+      else this.#turns--;
+    }
+  }
+
+  async get(name: string): Promise<BucketObject | undefined> {
+    try {
+      return await this.#request("GET", name);
+    } catch (error) {
+      if (statusOf(error) === 404) return undefined;
+      throw error;
+    }
+  }
+
+  replace(name: string, body: string): Promise<BucketObject> {
+    return this.#request("PUT", name, body);
+  }
+
+  async create(body: string): Promise<BucketObject> {
+    try {
+      return await this.#request("POST", undefined, body);
+    } catch (error) {
+      if (statusOf(error) === 404 && !isMissingNamespace(error)) await this.#createCrd().catch(() => {});
+      throw error;
+    }
+  }
+
+  /** The resourceVersion of each selected bucket, by name, from one consistent list. */
+  async versions(labelSelector: string): Promise<Map<string, string>> {
+    const { client, namespace, signal } = this.#options;
+    try {
+      const options = { namespace, labelSelector, metadataOnly: true, signal, timeoutMs, retry: false };
+      const { items } = await client.list<BucketObject>(storeKind, options);
+      return new Map(items.map(({ metadata }) => [metadata!.name!, metadata!.resourceVersion!]));
+    } catch (error) {
+      if (statusOf(error) === 404) return new Map();
+      throw error;
+    }
+  }
+
+  /** Resolves once the server knows the kind. Where it already does, this needs no permission. */
+  async ensureCrd(): Promise<void> {
+    const { client, signal } = this.#options;
+    for (let failures = 1; ; failures++) {
+      try {
+        await client.resolve(storeKind, { signal, timeoutMs, retry: false });
+        this.problem = undefined;
+        return;
+      } catch (error) {
+        signal.throwIfAborted();
+        this.problem = `the CustomResourceDefinition ${crdName}`;
+        if (statusOf(error) !== 404) {
+          // No value has been sent yet, so the message is safe, and it may name a fault in the credentials.
+          this.#warn(`the API server (${error instanceof Error ? error.message : describeFailure(error)})`);
+        } else {
+          await this.#createCrd().catch((refusal: unknown) => {
+            this.#warn(
+              `the CustomResourceDefinition ${crdName}, which it could not create (${describeFailure(refusal)})`,
+            );
+          });
+        }
+        await this.pause(backoffMs(failures, { firstMs: 25, maxMs: 5000 }));
+      }
+    }
+  }
+
+  /** Reports a failed request and waits before the next. Rejects only on closing. */
+  async backOff(error: unknown, failures: number): Promise<void> {
+    this.#options.signal.throwIfAborted();
+    this.retries++;
+    this.#warn(this.explain(error));
+    const askedMs = (error instanceof ApiError && error.retryAfterMs) || 0;
+    await this.pause(Math.max(askedMs, backoffMs(failures, { firstMs: 10, maxMs: 5000 })));
+  }
+
+  pause(ms: number): Promise<void> {
+    return sleep(ms, this.#options);
+  }
+
+  /** What a failed request shows that the database is waiting for. */
+  explain(error: unknown): string {
+    const { namespace } = this.#options;
+    const failure = describeFailure(error);
+    if (isMissingNamespace(error)) return `the namespace ${namespace}, which does not exist`;
+    if (isTerminating(error)) return `the namespace ${namespace}, which is being deleted`;
+    if (statusOf(error) === 404) return `the CustomResourceDefinition ${crdName} (${failure})`;
+    if (statusOf(error) === 403) return `permission to read and write ${crdName} in ${namespace} (${failure})`;
+    return `${crdName} in ${namespace} (${failure})`;
+  }
+
+  #warn(problem: string): void {
+    const { logger, clock, signal } = this.#options;
+    this.problem = problem;
+    if (signal.aborted || clock.monotonic() - (this.#warnedAt.get(problem) ?? -Infinity) < warnEveryMs) return;
+    this.#warnedAt.set(problem, clock.monotonic());
+    logger.warn({ retries: this.retries }, `The store keeps its writes, and is waiting for ${problem}`);
+  }
+
+  #createCrd(): Promise<void> {
+    const path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+    return (this.#installing ??= this.#send("POST", path, JSON.stringify(storeCrd))
+      .then(
+        () => this.#options.logger.info({ name: crdName }, "Created the store's CustomResourceDefinition"),
+        (error: unknown) => {
+          if (statusOf(error) !== 409) throw error;
+        },
+      )
+      .finally(() => (this.#installing = undefined)));
+  }
+
+  async #request(method: string, name: string | undefined, body?: string): Promise<BucketObject> {
+    const path = resourcePath(storeResource, { namespace: this.#options.namespace, ...(name && { name }) });
+    const object = await this.#send(method, path, body);
+    this.problem = undefined;
+    return object;
+  }
+
+  #send(method: string, path: string, body?: string): Promise<BucketObject> {
+    const { client, signal } = this.#options;
+    const headers = body === undefined ? undefined : { "content-type": "application/json" };
+    return client.request<BucketObject>({
+      method,
+      path,
+      headers,
+      body,
+      signal,
+      timeoutMs,
+      retry: false,
+      sensitive: true,
+    });
+  }
+}
+
+function detailsOf(error: unknown): { kind?: string; causes?: { reason?: string }[] } | undefined {
+  return error instanceof ApiError ? (error.data as { details?: object } | undefined)?.details : undefined;
+}
+
+function isMissingNamespace(error: unknown): boolean {
+  return statusOf(error) === 404 && detailsOf(error)?.kind === "namespaces";
+}
+
+function isTerminating(error: unknown): boolean {
+  return detailsOf(error)?.causes?.[0]?.reason === "NamespaceTerminating";
+}

@@ -1,0 +1,151 @@
+import { HeldWrites, type Backend } from "./backend.js";
+import type { Change, Updater } from "./changes.js";
+import { subject, typeName } from "./errors.js";
+import type { Snapshot } from "./imports.js";
+import { Subscribers, type Subscriber } from "./subscribers.js";
+
+type Attachment = { backend: Backend } | { backend?: undefined; held: HeldWrites; waiting: (() => void)[] };
+
+/** For this package alone: points a store at its data. */
+export let connect: (store: Store, backend: Backend) => void;
+export let backendOf: (store: Store) => Backend | undefined;
+
+/**
+ * One isolated set of string keys and values. It can exist before any cluster does: until it is attached and loaded,
+ * writes wait, and reads show only what this process has set. Methods survive destructuring.
+ *
+ * A key or value that is not a string is a TypeError. Any other failure rejects the write's promise or, for a write
+ * without one, is logged and counted.
+ */
+export class Store {
+  readonly name: string;
+  readonly #subscribers: Subscribers;
+  #attachment: Attachment;
+  /** Resolves when every write so far has succeeded or failed. */
+  #settled: Promise<unknown> = Promise.resolve();
+
+  static {
+    connect = (store, backend) => store.#connect(backend);
+    backendOf = store => store.#attachment.backend;
+  }
+
+  constructor(name: string) {
+    if (typeof name !== "string") throw new TypeError(`A store's name must be a string; received ${typeName(name)}`);
+    this.name = name;
+    this.#subscribers = new Subscribers(name);
+    this.#attachment = { held: new HeldWrites(name), waiting: [] };
+  }
+
+  /** Sees this process's writes at once, and other replicas' when the watch delivers them. */
+  readonly getItem = (key: string): string | null => this.#reader().get(this.#key(key));
+
+  /** In no particular order. */
+  readonly keys = (): string[] => this.#reader().keys();
+
+  readonly setItem = (key: string, value: string): void => this.#send(this.#set(key, value));
+
+  readonly removeItem = (key: string): void => this.#send({ type: "set", key: this.#key(key), value: null });
+
+  /** Removes every key, those that this replica has not seen yet included. Others may see it partly done. */
+  readonly clear = (): void => this.#send({ type: "clear" });
+
+  /** Resolves once the write is durable. */
+  readonly setItemAndWait = async (key: string, value: string): Promise<string> => {
+    await this.#write(this.#set(key, value));
+    return "ok";
+  };
+
+  readonly removeItemAndWait = async (key: string): Promise<string> => {
+    await this.#write({ type: "set", key: this.#key(key), value: null });
+    return "ok";
+  };
+
+  /**
+   * Replaces a value atomically across replicas, and resolves with the new one; `null` stands for an absent key.
+   * `change` may run several times, so it must be synchronous and free of side effects. If it throws, only this
+   * update fails, with that error.
+   */
+  readonly update = async (key: string, change: Updater): Promise<string | null> => {
+    this.#key(key);
+    if (typeof change !== "function") {
+      throw new TypeError(`${subject(this.name, key)}: update needs a function; received ${typeName(change)}`);
+    }
+    return this.#write({ type: "update", key, updater: change });
+  };
+
+  /** Resolves when every earlier write is durable or has been reported as failed. Never rejects. */
+  readonly flush = async (): Promise<void> => {
+    await this.#settled;
+  };
+
+  /** Afterwards reads hold every write acknowledged to anyone before the call. Waits out an outage. */
+  readonly fresh = async (): Promise<void> => {
+    const attachment = this.#attachment;
+    if (attachment.backend) return attachment.backend.fresh();
+    await new Promise<void>(resolve => attachment.waiting.push(resolve));
+    return this.fresh();
+  };
+
+  /**
+   * Gives `subscriber` all acknowledged pairs, with `v2-` before each key, on loading and after changes. Changes that
+   * come close together share a call. Returns a function that unsubscribes.
+   */
+  readonly subscribe = (subscriber: Subscriber): (() => void) => this.#subscribers.subscribe(subscriber);
+
+  /** Calls `callback` once the store has loaded, before any subscriber; promptly if it already has. */
+  readonly onReady = (callback: Subscriber): void => this.#subscribers.onReady(callback);
+
+  #connect(backend: Backend): void {
+    const previous = this.#attachment;
+    if (previous.backend === backend) return;
+    this.#attachment = { backend };
+    if (!previous.backend) {
+      previous.held.release(change => backend.write(change));
+      for (const resume of previous.waiting) resume();
+    } else {
+      this.#settled = Promise.resolve();
+    }
+    this.#subscribers.follow(backend);
+  }
+
+  #reader(): Pick<Backend, "get" | "keys"> {
+    return this.#attachment.backend ?? this.#attachment.held.preview;
+  }
+
+  #key(key: unknown): string {
+    if (typeof key === "string") return key;
+    const shown = typeof key === "number" || typeof key === "boolean" ? `${typeof key} ${key}` : typeName(key);
+    throw new TypeError(`${subject(this.name)}: a key must be a string; received ${shown}`);
+  }
+
+  #set(key: string, value: unknown): Change {
+    this.#key(key);
+    if (typeof value === "string") return { type: "set", key, value };
+    throw new TypeError(`${subject(this.name, key)}: a value must be a string; received ${typeName(value)}`);
+  }
+
+  #write(change: Change, onFailure: (error: unknown) => void = () => {}): Promise<string | null> {
+    const attachment = this.#attachment;
+    const written = attachment.backend ? attachment.backend.write(change) : attachment.held.add(change);
+    const settled = written.then(() => {}, onFailure);
+    this.#settled = this.#settled.then(() => settled);
+    return written;
+  }
+
+  #send(change: Change): void {
+    const { backend } = this.#attachment;
+    void this.#write(change, error => (backend ?? this.#attachment.backend)?.report(error));
+  }
+}
+
+/**
+ * Makes an attached store follow a snapshot of another system's data: keys are added, changed and removed to match,
+ * except those that the store's own users have written or removed. A snapshot older than one already imported, by any
+ * replica, changes nothing. It runs ahead of the writes that wait for `Database.start`'s `before`. A pair that cannot
+ * be stored is logged and counted, and the others are imported.
+ */
+export async function importSnapshot(store: Store, snapshot: Snapshot): Promise<void> {
+  const backend = backendOf(store);
+  if (!backend) throw new Error(`${subject(store.name)}: attach it to a database before importing`);
+  return backend.import(snapshot);
+}
