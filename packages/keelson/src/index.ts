@@ -1,0 +1,18 @@
+export {
+  MutateRequest,
+  MutateRequest as PeprMutateRequest,
+  ValidateRequest,
+  ValidateRequest as PeprValidateRequest,
+} from "@keelson/admission";
+export type { AdmissionRequest, Mode, MutateResponse, ValidateResponse, Verdict } from "@keelson/admission";
+export { a, ApiError, GenericKind, kind, RegisterKind, WatchPhase } from "@keelson/client";
+export type { GenericClass, GroupVersionKind, KubernetesObject, ObjectRef } from "@keelson/client";
+export { fetch, fetchStatus, metricsCollector, PeprUtils, R } from "@keelson/compat";
+export { PermanentError } from "@keelson/controller";
+export type { Condition, ReconcileContext, Schedule } from "@keelson/controller";
+export { Capability, ConfigurationError, K8s, Log, Module, Module as PeprModule, sdk } from "@keelson/module";
+export type { CapabilityOptions, ModuleOptions, View, ViewOptions } from "@keelson/module";
+export { StoreError } from "@keelson/store";
+export type { Store } from "@keelson/store";
+export { WatchEvent } from "@keelson/watch";
+export type { WatchCfg } from "@keelson/watch";

@@ -1,0 +1,106 @@
+import type { HandlerContext, Mode, MutateRequest, ValidateRequest, Verdict } from "@keelson/admission";
+import type { GenericClass, GroupVersionKind, KubernetesObject, ObjectRef, WatchPhase } from "@keelson/client";
+import type { ReconcileContext } from "@keelson/controller";
+import type { Logger } from "pino";
+
+export type BindingEvent = "CREATE" | "UPDATE" | "CREATEORUPDATE" | "DELETE" | "CONNECT";
+
+/** All of them must hold. An empty list or map, or an absent value, filters nothing. */
+export interface Filters {
+  namespaces: string[];
+  namespacePatterns: RegExp[];
+  name?: string;
+  namePattern?: RegExp;
+  /** An empty value asks only that the key exists. */
+  labels: Record<string, string>;
+  annotations: Record<string, string>;
+  deletionTimestamp: boolean;
+  subResource?: string;
+}
+
+export type MutateHandler<T extends KubernetesObject> = (
+  request: MutateRequest<T>,
+  log: Logger,
+  context: HandlerContext,
+) => unknown;
+
+export type ValidateHandler<T extends KubernetesObject> = (
+  request: ValidateRequest<T>,
+  log: Logger,
+  context: HandlerContext,
+) => Verdict | Promise<Verdict>;
+
+export type WatchHandler<T> = (object: T, phase: WatchPhase, log: Logger, context: HandlerContext) => unknown;
+
+/** Return `{ requeueAfterMs }` to be called again. A throw is retried, unless it is a `PermanentError`. */
+export type ReconcileHandler<T> = (object: T, phase: WatchPhase, log: Logger, context: ReconcileContext<T>) => unknown;
+
+/** A throw keeps the finalizer and is retried. Exactly `false` keeps it until the object's next event. */
+export type FinalizeHandler<T> = (object: T, log: Logger, context: ReconcileContext<T>) => unknown;
+
+/** Names the parents that must be reconciled again because `related` changed. */
+export type ToParents<Related, Parent> = (
+  related: Related,
+  parents: { list(): Parent[] },
+) => ObjectRef | readonly ObjectRef[] | undefined;
+
+export interface ValidateOptions {
+  /** `warn` allows with a warning, `audit` allows and logs. Default `enforce`. */
+  mode?: Mode;
+}
+
+export interface WatchOptions {
+  /** Save progress in the cluster, so that a restart delivers what changed meanwhile rather than everything. */
+  resume?: boolean;
+}
+
+export interface ReconcileOptions extends WatchOptions {
+  /** Hand over only the latest state, never older than the handler's own last write. */
+  coalesce?: boolean;
+  /** With `coalesce`, let the handler's own status writes wake it. */
+  wakeOnStatus?: boolean;
+  /** Abort the handler's signal after this long, and count the run as failed. */
+  timeoutMs?: number;
+}
+
+/** Which objects of a kind a view holds, or `.Watches` follows. */
+export interface Selection {
+  namespace?: string;
+  /** An empty value asks only that the key exists. */
+  labels?: Record<string, string>;
+}
+
+/** A kind as it was declared: its class, and the identity given beside it or found in the registry. */
+export interface DeclaredKind {
+  model: GenericClass | undefined;
+  kind: GroupVersionKind;
+}
+
+export interface Related extends DeclaredKind, Selection {
+  toParents: ToParents<KubernetesObject, KubernetesObject>;
+}
+
+/** What the actions of one chain have in common. */
+export interface Subject extends DeclaredKind {
+  event: BindingEvent;
+  filters: Filters;
+  alias?: string;
+}
+
+type Any = KubernetesObject;
+
+export type Action =
+  | { action: "mutate"; handler: MutateHandler<Any> }
+  | { action: "validate"; handler: ValidateHandler<Any>; mode: Mode }
+  | { action: "watch"; handler: WatchHandler<Any>; options: WatchOptions; finalize?: FinalizeHandler<Any> }
+  | {
+      action: "reconcile";
+      handler: ReconcileHandler<Any>;
+      options: ReconcileOptions;
+      owns: DeclaredKind[];
+      watches: Related[];
+      finalize?: FinalizeHandler<Any>;
+    };
+
+/** One action of a `When` chain, as data. */
+export type Binding = Subject & Action;

@@ -1,0 +1,90 @@
+import type { GenericClass, GroupVersionKind, KindRef, KubernetesObject } from "@keelson/client";
+import { checkSchedule, type Schedule } from "@keelson/controller";
+import { Store } from "@keelson/store";
+import { ConfigurationError, dnsLabel, listOf, nonEmptyText, section, text } from "../config/refuse.js";
+import type { Binding } from "./binding.js";
+import { startChain } from "./chain.js";
+import type { EventChain } from "./chain-types.js";
+import { readCrd, type Crd } from "./crd.js";
+import { declareKind } from "./declared-kind.js";
+import { declareView, viewOf, type DeclaredView, type View, type ViewOptions } from "./view.js";
+
+export interface CapabilityOptions {
+  /** It names the capability's stored data and finalizer, so keep it once the module has run. */
+  name: string;
+  description?: string;
+  /** When not empty, bindings match only objects in these namespaces, and these Namespaces themselves. */
+  namespaces?: readonly string[];
+  /** CustomResourceDefinitions that it owns. They go into the manifests, and are established before watches start. */
+  crds?: readonly object[];
+}
+
+const running = new WeakSet<Capability>();
+
+/** From now on a new binding, view or schedule is refused, since nothing would ever run it. */
+export function seal(capability: Capability): void {
+  running.add(capability);
+}
+
+/** A named list of bindings, with its views, schedules and store. Its members survive destructuring. */
+export class Capability {
+  readonly name: string;
+  readonly description: string;
+  readonly namespaces: string[];
+  readonly crds: readonly Crd[];
+  readonly bindings: Binding[] = [];
+  readonly views: DeclaredView[] = [];
+  readonly schedules: Schedule[] = [];
+  /** Strings that every replica shares and that survive restarts. Not for secrets. */
+  readonly Store: Store;
+  /** The state of this capability's schedules. Only processes that run schedules load it. */
+  readonly ScheduleStore: Store;
+
+  constructor(options: CapabilityOptions) {
+    const { name, description, namespaces, crds } = section("A capability's options", options);
+    this.name = nonEmptyText("A capability's name", name);
+    this.description = text(`The description of capability ${this.name}`, description ?? "");
+    this.namespaces = listOf(`In capability ${this.name}, namespaces`, namespaces, dnsLabel);
+    this.crds = listOf(`In capability ${this.name}, crds`, crds, readCrd);
+    this.Store = new Store(this.name);
+    this.ScheduleStore = new Store(this.name);
+  }
+
+  get hasSchedule(): boolean {
+    return this.schedules.length > 0;
+  }
+
+  /** Starts a binding on a kind. `kind` gives the identity of a class that is not registered, such as `a.GenericKind`. */
+  readonly When = <T extends GenericClass>(model: T, kind?: GroupVersionKind): EventChain<InstanceType<T>> =>
+    startChain(declareKind("When", model, kind), binding => this.#add(this.bindings, binding)) as EventChain<
+      InstanceType<T>
+    >;
+
+  /** Declares a cache of `kind`, which every process loads before it is ready. */
+  readonly View = <T extends KubernetesObject, Index extends string = never>(
+    kind: KindRef<T>,
+    options?: ViewOptions<T, Index>,
+  ): View<T, Index> => {
+    const declared = declareView(kind, options);
+    this.#add(this.views, declared);
+    return viewOf(declared) as View<T, Index>;
+  };
+
+  /** Runs a job at an interval or on a cron pattern, on one replica, keeping its cadence across restarts. */
+  readonly OnSchedule = (schedule: Schedule): void => {
+    checkSchedule(schedule);
+    if (this.schedules.some(({ name }) => name === schedule.name)) {
+      throw new ConfigurationError(`Capability ${this.name} has two schedules named "${schedule.name}"; rename one`);
+    }
+    this.#add(this.schedules, schedule);
+  };
+
+  #add<T>(list: T[], item: T): void {
+    if (running.has(this)) {
+      throw new ConfigurationError(
+        `Capability ${this.name} is already running; call When, View and OnSchedule before constructing the module`,
+      );
+    }
+    list.push(item);
+  }
+}

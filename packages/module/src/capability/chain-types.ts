@@ -1,0 +1,120 @@
+import type { GenericKind, KindRef, KubernetesObject } from "@keelson/client";
+import type {
+  FinalizeHandler,
+  MutateHandler,
+  ReconcileHandler,
+  ReconcileOptions,
+  Selection,
+  ToParents,
+  ValidateHandler,
+  ValidateOptions,
+  WatchHandler,
+  WatchOptions,
+} from "./binding.js";
+
+/** How far the filters have come: namespaces go first, then the name, then the rest in any order. */
+type Stage = "namespace" | "name" | "rest";
+
+/**
+ * What the filters so far have committed the chain to. A parent (`Owns`, `Watches`) must be reconciled, a subresource
+ * cannot be watched, and a connection has nothing to mutate.
+ */
+type Use = "any" | "parent" | "subresource" | "connect";
+
+/** Subresources whose requests carry the whole object. The others carry something else, such as a `Scale`. */
+export type WholeObjectSubResource = "status" | "ephemeralcontainers" | "resize" | "finalize" | "approval";
+
+export interface EventChain<T extends KubernetesObject> {
+  /** CREATE in admission, `ADDED` in a watch. */
+  IsCreated(): Chain<T>;
+  /** UPDATE in admission, `MODIFIED` in a watch. */
+  IsUpdated(): Chain<T>;
+  IsCreatedOrUpdated(): Chain<T>;
+  /** DELETE in admission, `DELETED` in a watch. */
+  IsDeleted(): Chain<T>;
+  /** CONNECT, as for `pods/exec`. The request carries the connection's options rather than the object. */
+  IsConnected(): Chain<GenericKind, "namespace", "connect">;
+}
+
+export type Chain<T extends KubernetesObject, S extends Stage = "namespace", U extends Use = "any"> = AliasStep<T, U> &
+  (S extends "namespace" ? NamespaceFilters<T, U> : unknown) &
+  (S extends "rest" ? unknown : NameFilters<T, U>) &
+  (U extends "connect" ? unknown : MetadataFilters<T, U>) &
+  (U extends "parent" ? unknown : SubResourceFilter<T, S, U>) &
+  (U extends "any" | "parent" ? Relations<T, S> : unknown) &
+  (U extends "connect" ? unknown : MutateStep<T, U>) &
+  AfterMutate<T, U>;
+
+interface AliasStep<T extends KubernetesObject, U extends Use> {
+  /** Names the chain in logs, metrics, overrides and saved state. It filters nothing. */
+  Alias(alias: string): Chain<T, "rest", U>;
+}
+
+interface NamespaceFilters<T extends KubernetesObject, U extends Use> {
+  /** Never matches a cluster-scoped object. Watches ask only for these namespaces, so a Role in each suffices. */
+  InNamespace(...namespaces: string[]): Chain<T, "name", U>;
+  /** Any pattern may match. Patterns are unanchored, and a cluster-scoped object's namespace is `""`. */
+  InNamespaceRegex(...patterns: RegExp[]): Chain<T, "name", U>;
+}
+
+interface NameFilters<T extends KubernetesObject, U extends Use> {
+  WithName(name: string): Chain<T, "rest", U>;
+  /** Unanchored. An object that only has a `generateName` so far has the name `""`. */
+  WithNameRegex(pattern: RegExp): Chain<T, "rest", U>;
+}
+
+interface MetadataFilters<T extends KubernetesObject, U extends Use> {
+  /** Without a value, the key must exist. In a watch, gaining the label is `ADDED` and losing it `DELETED`. */
+  WithLabel(key: string, value?: string): Chain<T, "rest", U>;
+  /** Without a value, the key must exist. */
+  WithAnnotation(key: string, value?: string): Chain<T, "rest", U>;
+  WithDeletionTimestamp(): Chain<T, "rest", U>;
+}
+
+interface SubResourceFilter<T extends KubernetesObject, S extends Stage, U extends Use> {
+  /** Admit requests for this subresource, such as `scale` or `exec`, instead of those for the object itself. */
+  SubResource<Name extends string>(
+    name: Name,
+  ): Chain<Name extends WholeObjectSubResource ? T : GenericKind, S, U extends "connect" ? U : "subresource">;
+}
+
+interface Relations<T extends KubernetesObject, S extends Stage> {
+  /** Reconcile again when a child of this kind changes or vanishes, and allow `context.apply` to write it. */
+  Owns(kind: KindRef<KubernetesObject>): Chain<T, S, "parent">;
+  /** Reconcile the parents that `toParents` names when an object of this kind changes. */
+  Watches<Related extends KubernetesObject>(
+    kind: KindRef<Related>,
+    toParents: ToParents<Related, T>,
+    selection?: Selection,
+  ): Chain<T, S, "parent">;
+}
+
+interface MutateStep<T extends KubernetesObject, U extends Use> {
+  /** Change the object as it arrives, by editing `request.Raw`. */
+  Mutate(handler: MutateHandler<T>): AfterMutate<T, U>;
+}
+
+type AfterMutate<T extends KubernetesObject, U extends Use> = ValidateStep<T, U> & AfterValidate<T, U>;
+
+interface ValidateStep<T extends KubernetesObject, U extends Use> {
+  /** Approve or deny the request. A throw denies. */
+  Validate(handler: ValidateHandler<T>, options?: ValidateOptions): AfterValidate<T, U>;
+}
+
+type AfterValidate<T, U extends Use> = (U extends "any" ? WatchStep<T> : unknown) &
+  (U extends "any" | "parent" ? ReconcileStep<T> : unknown);
+
+interface WatchStep<T> {
+  /** Be told of each change. Calls start in event order and may overlap; one that throws is retried. */
+  Watch(handler: WatchHandler<T>, options?: WatchOptions): FinalizeStep<T>;
+}
+
+interface ReconcileStep<T> {
+  /** Handle an object's changes in order, one at a time, retried until they succeed or are superseded. */
+  Reconcile(handler: ReconcileHandler<T>, options?: ReconcileOptions): FinalizeStep<T>;
+}
+
+interface FinalizeStep<T> {
+  /** Hold the object's deletion with a finalizer until `handler` has succeeded. */
+  Finalize(handler: FinalizeHandler<T>): void;
+}

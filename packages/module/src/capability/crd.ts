@@ -1,0 +1,19 @@
+import type { a } from "@keelson/client";
+import { nonEmptyText, oneOf, refuse, section } from "../config/refuse.js";
+
+export type Crd = a.CustomResourceDefinition & { metadata: { name: string } };
+
+/** Checks what Keelson itself reads of a definition. The API server checks the rest. */
+export function readCrd(key: string, value: unknown): Crd {
+  const crd = section(key, value);
+  const spec = section(`${key}.spec`, crd.spec);
+  const names = section(`${key}.spec.names`, spec.names);
+  nonEmptyText(`${key}.spec.names.kind`, names.kind);
+  oneOf(`${key}.spec.scope`, spec.scope, ["Namespaced", "Cluster"]);
+
+  const plural = nonEmptyText(`${key}.spec.names.plural`, names.plural);
+  const expected = `${plural}.${nonEmptyText(`${key}.spec.group`, spec.group)}`;
+  const { name } = section(`${key}.metadata`, crd.metadata);
+  if (name !== expected) refuse(`${key}.metadata.name`, `"${expected}"`, name);
+  return { apiVersion: "apiextensions.k8s.io/v1", kind: "CustomResourceDefinition", ...crd } as Crd;
+}

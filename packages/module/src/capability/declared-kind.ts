@@ -1,0 +1,24 @@
+import { kindOf, type GenericClass, type GroupVersionKind, type KindRef } from "@keelson/client";
+import { nonEmptyText, refuse, section, text } from "../config/refuse.js";
+import type { DeclaredKind, Selection } from "./binding.js";
+
+/** `override` wins over the registry, which is how `a.GenericKind` gets an identity. */
+export function declareKind(method: string, kind: KindRef<unknown>, override?: GroupVersionKind): DeclaredKind {
+  if (!kind) refuse(`The kind given to ${method}`, "a class such as a.Pod", kind);
+  const identity = override ?? kindOf(kind);
+  nonEmptyText(`The kind given to ${method}`, identity.kind);
+  return {
+    model: typeof kind === "function" ? (kind as GenericClass) : undefined,
+    kind: { ...identity, group: text(`The group given to ${method}`, identity.group ?? "") },
+  };
+}
+
+export function readSelection(method: string, { namespace, labels }: Record<string, unknown>): Selection {
+  const entries = Object.entries(section(`The labels given to ${method}`, labels));
+  return {
+    namespace: namespace === undefined ? undefined : nonEmptyText(`The namespace given to ${method}`, namespace),
+    labels: Object.fromEntries(
+      entries.map(([key, value]) => [key, text(`The label ${key} given to ${method}`, value)]),
+    ),
+  };
+}

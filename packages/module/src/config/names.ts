@@ -1,0 +1,46 @@
+import { createHash } from "node:crypto";
+import type { Config } from "./config.js";
+
+/** The names that reach the cluster. With a `pepr` block they are Pepr's, so that an installation upgrades in place. */
+export interface Names {
+  /** Of the Deployment, ServiceAccount and webhook configurations, and the stem of every other name. */
+  module: string;
+  defaultNamespace: string;
+  /** Of labels, annotations and webhook entries. */
+  domain: string;
+  fieldManager: string;
+  store: string;
+  scheduleStore: string;
+  progressStore: string;
+  lease: string;
+}
+
+type Identified = Pick<Config, "flavor" | "id">;
+
+export function namesOf({ flavor, id }: Identified): Names {
+  const module = `${flavor}-${id}`;
+  return {
+    module,
+    defaultNamespace: `${flavor}-system`,
+    domain: `${flavor}.dev`,
+    fieldManager: flavor === "pepr" ? "pepr" : module,
+    store: `${module}-store`,
+    scheduleStore: `${module}-schedule`,
+    progressStore: `${module}-progress`,
+    lease: `${module}-watcher`,
+  };
+}
+
+/** Objects in users' clusters carry this name, so it must never change for a given module and capability. */
+export function finalizerOf({ flavor, id }: Identified, capability: string): string {
+  if (flavor === "pepr") return "pepr.dev/finalizer";
+  const name = `${id}.${capability}`;
+  if (name.length <= 63) return `keelson.dev/${name}`;
+  // Kubernetes allows 63 characters after the slash. The digest keeps long names apart.
+  return `keelson.dev/${name.slice(0, 52)}-${createHash("sha256").update(name).digest("hex").slice(0, 10)}`;
+}
+
+/** The annotation in which a mutation leaves its progress. Only Pepr modules have one. */
+export function annotationOf({ flavor, id }: Identified, capability: string): string | undefined {
+  return flavor === "pepr" ? `${id}.pepr.dev/${capability}` : undefined;
+}

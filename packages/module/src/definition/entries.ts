@@ -1,0 +1,110 @@
+import type { MutateRequest } from "@keelson/admission";
+import type { KubernetesObject } from "@keelson/client";
+import type { Binding } from "../capability/binding.js";
+import type { Capability } from "../capability/capability.js";
+import type { Config } from "../config/config.js";
+import { annotationOf, finalizerOf } from "../config/names.js";
+
+/** A binding within its module: all that is needed to match it, run it and grant it permissions. */
+export type Entry = Binding & {
+  capability: string;
+  /** For logs and metrics: the `Alias`, or else one made from the binding. */
+  name: string;
+  /** The key of its saved state. It never depends on the binding's position. */
+  id: string;
+  capabilityNamespaces: readonly string[];
+  ignoredNamespaces: readonly string[];
+  /** The namespaces outside which it cannot match. Empty when it is not bounded. */
+  reach: readonly string[];
+  /** For a mutation, where it notes its progress on the object. */
+  annotation?: string;
+  /** For a chain that ends in `Finalize`. */
+  finalizer?: string;
+};
+
+export type EntryOf<Action extends Entry["action"]> = Extract<Entry, { action: Action }>;
+
+export function isAdmission(entry: { action: string }): boolean {
+  return entry.action === "mutate" || entry.action === "validate";
+}
+
+export function savesState(entry: Entry): boolean {
+  if (entry.action === "reconcile" && entry.owns.length > 0) return true;
+  return "options" in entry && entry.options.resume === true;
+}
+
+/** Every binding of the module, in the order in which they run. */
+export function entriesOf(config: Config, capabilities: readonly Capability[]): Entry[] {
+  const entries = capabilities.flatMap(capability =>
+    capability.bindings.flatMap(binding => {
+      const entry = entryOf(config, capability, binding);
+      return entry.finalizer ? [entry, finalizerMutation(config, entry, entry.finalizer)] : [entry];
+    }),
+  );
+  // Metrics go by name, so bindings that are alike are numbered.
+  const seen = new Map<string, number>();
+  for (const entry of entries.filter(({ alias }) => alias === undefined)) {
+    const count = (seen.get(entry.name) ?? 0) + 1;
+    seen.set(entry.name, count);
+    if (count > 1) entry.name += `#${count}`;
+  }
+  return entries;
+}
+
+function entryOf(config: Config, { name: capability, namespaces }: Capability, binding: Binding): Entry {
+  const { alias, action, filters, kind } = binding;
+  const entry: Entry = {
+    ...binding,
+    capability,
+    name: alias ?? `${capability}/${[kind.kind, filters.subResource].filter(Boolean).join(".")}/${action}`,
+    id: alias ?? identityOf(capability, binding),
+    capabilityNamespaces: namespaces,
+    ignoredNamespaces: config.ignoredNamespaces[isAdmission(binding) ? "admission" : "watch"],
+    reach: [...new Set(filters.namespaces.length > 0 ? filters.namespaces : namespaces)],
+    annotation: action === "mutate" ? annotationOf(config, capability) : undefined,
+    finalizer: "finalize" in binding ? finalizerOf(config, capability) : undefined,
+  };
+  if (entry.action === "validate" && alias !== undefined && Object.hasOwn(config.validationModes, alias)) {
+    entry.mode = config.validationModes[alias] ?? entry.mode;
+  }
+  return entry;
+}
+
+/**
+ * Saved state is found again by this text, so it must never change for a given binding. The kind's version and the
+ * order of the filters are left out, since neither changes which objects are meant.
+ */
+function identityOf(capability: string, { kind, event, filters, action }: Binding): string {
+  const pairs = (map: Record<string, string>): string[] => Object.entries(map).map(pair => pair.join("="));
+  const conditions = [
+    ...filters.namespaces.map(namespace => `namespace:${namespace}`),
+    ...filters.namespacePatterns.map(pattern => `namespace~${String(pattern)}`),
+    ...(filters.name ? [`name:${filters.name}`] : []),
+    ...(filters.namePattern ? [`name~${String(filters.namePattern)}`] : []),
+    ...pairs(filters.labels).map(label => `label:${label}`),
+    ...pairs(filters.annotations).map(annotation => `annotation:${annotation}`),
+    ...(filters.deletionTimestamp ? ["terminating"] : []),
+  ];
+  return JSON.stringify([capability, kind.group, kind.kind, event, action, ...new Set(conditions.sort())]);
+}
+
+/** Adds the finalizer as the object arrives, so that it holds even if the object is deleted before a watcher sees it. */
+function finalizerMutation(config: Config, finalized: Entry, finalizer: string): Entry {
+  const { model, kind, filters, alias, capability, capabilityNamespaces, reach } = finalized;
+  const { admission, watch } = config.ignoredNamespaces;
+  return {
+    ...{ model, kind, filters, alias, capability, capabilityNamespaces, reach },
+    event: "CREATEORUPDATE",
+    action: "mutate",
+    name: alias ?? `${capability}/${kind.kind}/finalizer`,
+    id: finalized.id,
+    // Nothing would ever remove a finalizer in a namespace that the watcher ignores.
+    ignoredNamespaces: [...admission, ...watch],
+    annotation: annotationOf(config, capability),
+    handler({ Raw, Request }: MutateRequest<KubernetesObject>): void {
+      const metadata = (Raw.metadata ??= {});
+      if (Request.operation === "UPDATE" && metadata.deletionTimestamp) return;
+      if (!metadata.finalizers?.includes(finalizer)) (metadata.finalizers ??= []).push(finalizer);
+    },
+  };
+}

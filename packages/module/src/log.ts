@@ -1,0 +1,22 @@
+import { createRequire } from "node:module";
+import { readVariable } from "@keelson/compat";
+import { pino, type DestinationStream, type Logger } from "pino";
+import { logLevels } from "./config/config.js";
+
+function createLog(env: NodeJS.ProcessEnv): Logger {
+  const read = (name: string): string | undefined => readVariable(env, name)?.value.toLowerCase();
+  const options = {
+    level: logLevels.find(level => level === read("LOG_LEVEL")) ?? "info",
+    timestamp: read("PINO_TIME_STAMP") === "iso" ? pino.stdTimeFunctions.isoTime : pino.stdTimeFunctions.epochTime,
+  };
+  return read("PEPR_PRETTY_LOGS") === "true" ? pino(options, prettyStream()) : pino(options);
+}
+
+/** Loaded only when asked for, and in this thread, so that lines keep their order and survive an exit. */
+function prettyStream(): DestinationStream {
+  const pretty = createRequire(import.meta.url)("pino-pretty") as (options: object) => DestinationStream;
+  return pretty({ sync: true });
+}
+
+/** The process's pino logger: JSON lines on standard output, at `LOG_LEVEL` or else info. It works before any module exists. */
+export const Log: Logger = createLog(process.env);

@@ -1,0 +1,62 @@
+import { Admission, redactor } from "@keelson/admission";
+import type { AdmissionOptions, AdmissionRequest, Mutation, Validation } from "@keelson/admission";
+import type { Logger } from "pino";
+import { BindingIndex } from "../definition/binding-index.js";
+import type { Definition } from "../definition/definition.js";
+import type { Entry } from "../definition/entries.js";
+import { whyNotRequest } from "../definition/matcher.js";
+import { handlerLog } from "./handler-log.js";
+
+export interface ModuleAdmissionOptions extends Pick<AdmissionOptions, "onHandled" | "onReviewed"> {
+  log: Logger;
+}
+
+/** The module's `Mutate` and `Validate` bindings as an `Admission`. It needs no cluster and no server. */
+export function admissionOf(definition: Definition, { log, ...reports }: ModuleAdmissionOptions): Admission {
+  const { entries, config, hooks } = definition;
+  const logFor = (entry: Entry, request: AdmissionRequest): Logger =>
+    handlerLog(log, entry, { uid: request.uid }, redactor(request));
+
+  const mutations = entries
+    .filter(entry => entry.action === "mutate")
+    .map((entry): Mutation & { entry: Entry } => ({
+      entry,
+      name: entry.name,
+      annotation: entry.annotation,
+      run: (request, context) => entry.handler(request, logFor(entry, request.Request), context),
+    }));
+  const validations = entries
+    .filter(entry => entry.action === "validate")
+    .map((entry): Validation & { entry: Entry } => ({
+      entry,
+      name: entry.name,
+      mode: entry.mode,
+      run: (request, context) => entry.handler(request, logFor(entry, request.Request), context),
+    }));
+
+  return new Admission({
+    mutations: matching(mutations, log),
+    validations: matching(validations, log),
+    onError: config.onError,
+    timeoutMs: config.webhookTimeoutSeconds * 1000,
+    beforeHook: hooks.beforeHook,
+    afterHook: hooks.afterHook,
+    logger: log,
+    ...reports,
+  });
+}
+
+function matching<T extends { entry: Entry }>(bindings: T[], log: Logger): (request: AdmissionRequest) => T[] {
+  const index = new BindingIndex(bindings);
+  return request => {
+    const { uid, kind } = request;
+    const candidates = index.about(request);
+    if (candidates.length === 0)
+      log.debug({ uid, reason: `no binding is about ${kind.kind}` }, "Skipped every binding");
+    return candidates.filter(({ entry }) => {
+      const reason = whyNotRequest(entry, request);
+      if (reason !== undefined) log.debug({ uid, binding: entry.name, reason }, "Skipped a binding");
+      return reason === undefined;
+    });
+  };
+}

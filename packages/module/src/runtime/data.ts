@@ -1,0 +1,100 @@
+import type { Client, KubernetesObject } from "@keelson/client";
+import { ensureCrds } from "@keelson/controller";
+import { Database, type Store } from "@keelson/store";
+import { labelSelector, Watcher } from "@keelson/watch";
+import type { Logger } from "pino";
+import type { Definition } from "../definition/definition.js";
+import { followPeprStore, type PeprImport } from "./pepr-import.js";
+
+/** What every part of a running module is given. `signal` aborts when the module has stopped. */
+export interface Surroundings {
+  client: Client;
+  namespace: string;
+  log: Logger;
+  signal: AbortSignal;
+}
+
+/** What a watcher that has not loaded is waiting for, in words for `/readyz`. */
+export function unsynced(what: string, watchers: readonly Pick<Watcher, "name" | "state">[]): string[] {
+  return watchers
+    .filter(({ state }) => !state.synced)
+    .map(({ name, state }) => `${what} ${name}: ${state.lastError?.message ?? "its first list"}`);
+}
+
+/** What handlers read: the module's stores and views, and the CRDs that those may rest on. */
+export class ModuleData {
+  readonly databases: Database[] = [];
+  readonly views: Watcher[];
+  readonly #definition: Definition;
+  readonly #surroundings: Surroundings;
+  readonly #waits: (() => string | undefined)[] = [];
+  readonly #starts: (() => void)[] = [];
+
+  constructor(definition: Definition, surroundings: Surroundings) {
+    const { capabilities, names } = definition;
+    const { client, log: logger } = surroundings;
+    this.#definition = definition;
+    this.#surroundings = surroundings;
+    this.database(
+      names.store,
+      capabilities.map(({ Store }) => Store),
+    );
+    this.views = capabilities
+      .flatMap(({ views }) => views)
+      .map(view => {
+        const { kind, namespace, labels = {}, indexes } = view;
+        const options = { client, kind, namespace, labelSelector: labelSelector(labels), indexes, logger };
+        return (view.source = new Watcher<KubernetesObject>(options));
+      });
+  }
+
+  /** Adds a database to those that `load` waits for. A Pepr module's stores first import the PeprStore of that name. */
+  database(name: string, stores: readonly Store[]): Database {
+    const { client, namespace, log: logger, signal } = this.#surroundings;
+    const database = new Database({ client, namespace, name, logger });
+    for (const store of stores) database.attach(store);
+
+    let peprImport: PeprImport | undefined;
+    const before = (): Promise<void> =>
+      (peprImport = followPeprStore({ client, namespace, objectName: name, stores, logger, signal })).imported;
+    const imports = this.#definition.config.flavor === "pepr" && stores.length > 0;
+
+    this.databases.push(database);
+    this.#starts.push(() => database.start(imports ? { before } : {}));
+    this.#waits.push(() => peprImport?.waitingFor ?? database.waitingFor);
+    return database;
+  }
+
+  /** Keeps trying, and rejects only when the module stops first. */
+  async load(): Promise<void> {
+    const { client, log: logger, signal } = this.#surroundings;
+    for (const start of this.#starts) start();
+
+    let crds: string | undefined = "the module's CRDs";
+    this.#waits.push(() => crds);
+    await ensureCrds({ client, crds: this.#definition.crds, logger, signal, onWaiting: reason => (crds = reason) });
+    crds = undefined;
+
+    await Promise.all([
+      ...this.views.map(view => view.start().synced(signal)),
+      ...this.databases.map(database => database.loaded(signal)),
+    ]);
+  }
+
+  /** Afterwards the capabilities' stores hold every write that was acknowledged to any replica before the call. */
+  async fresh(): Promise<void> {
+    await Promise.all(this.#definition.capabilities.map(({ Store }) => Store.fresh()));
+  }
+
+  waitingFor(): string[] {
+    return [...this.#waits.flatMap(wait => wait() ?? []), ...unsynced("the view of", this.views)];
+  }
+
+  /** Flushes the stores, until `signal` aborts. */
+  async close(signal: AbortSignal): Promise<void> {
+    await Promise.all([
+      ...this.databases.map(database => database.close({ signal })),
+      ...this.views.map(view => view.stop()),
+    ]);
+  }
+}

@@ -1,0 +1,43 @@
+import { redactor, type AdmissionRequest } from "@keelson/admission";
+import type { KubernetesObject } from "@keelson/client";
+import { pino, type Logger } from "pino";
+import type { Entry } from "../definition/entries.js";
+
+export type Redact = (text: string) => string;
+
+/** The logger that a handler is given. With `redact`, what the handler logs through it is masked. */
+export function handlerLog(log: Logger, entry: Entry, about: object, redact: Redact | undefined): Logger {
+  const bindings = { alias: entry.alias ?? "no alias provided", ...about };
+  if (!redact) return log.child(bindings);
+  return log.child(bindings, {
+    serializers: { msg: (message: unknown) => redact(String(message)), err: (masked: unknown) => masked },
+    formatters: { log: fields => maskFields(fields, redact) },
+  });
+}
+
+/** For a watched Secret, what masks its values. Undefined for any other kind. */
+export function objectRedactor({ kind }: Entry, object: KubernetesObject): Redact | undefined {
+  return kind.kind === "Secret" ? redactor({ kind, object } as AdmissionRequest) : undefined;
+}
+
+/** Masks an error in place, so that it keeps its class, which decides whether the work is retried. */
+export function maskError(thrown: unknown, redact: Redact): unknown {
+  if (!(thrown instanceof Error)) return new Error(redact(String(thrown)));
+  const { message, stack } = pino.stdSerializers.err(thrown);
+  for (const key of [...Object.keys(thrown), "cause", "errors"]) {
+    if (key !== "name") Reflect.deleteProperty(thrown, key);
+  }
+  return Object.defineProperties(thrown, { message: { value: redact(message) }, stack: { value: redact(stack) } });
+}
+
+function maskFields(fields: object, redact: Redact): object {
+  const mask = (_key: string, value: unknown): unknown => {
+    if (value instanceof Error) return { ...pino.stdSerializers.err(value) };
+    return typeof value === "string" ? redact(value) : value;
+  };
+  try {
+    return JSON.parse(JSON.stringify(fields, mask)) as object;
+  } catch {
+    return { fields: "[redacted: not JSON]" };
+  }
+}

@@ -1,0 +1,120 @@
+import type { HandlerReport, ReviewReport } from "@keelson/admission";
+import { metricsCollector } from "@keelson/compat";
+import type { Database, DatabaseStats } from "@keelson/store";
+import type { Watcher, WatchState } from "@keelson/watch";
+import { Counter, Gauge, Histogram, Registry } from "prom-client";
+import type { Worker } from "./worker.js";
+
+type Labels = Record<string, string>;
+type Samples = Iterable<readonly [Labels, number]>;
+
+const seconds = [0.0005, 0.001, 0.005, 0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60];
+
+/** Turns the events and counters of a module's parts into Prometheus metrics. No label ever holds an object's data. */
+export class Metrics {
+  readonly #registry = new Registry();
+
+  /** Keelson's metrics, then Pepr's and the module's own. */
+  async text(): Promise<string> {
+    return `${await this.#registry.metrics()}\n${await metricsCollector.getMetrics()}`;
+  }
+
+  admission(): { onHandled(report: HandlerReport): void; onReviewed(report: ReviewReport): void } {
+    const labels = ["binding", "phase"];
+    const durations = this.#histogram("admission_handler_duration_seconds", "Time in a Mutate or Validate", labels);
+    const outcomes = this.#counter("admission_handler_total", "Mutate and Validate calls", [...labels, "outcome"]);
+    const reviews = this.#histogram("admission_review_duration_seconds", "Time to answer", ["phase", "allowed"]);
+    return {
+      onHandled({ name: binding, phase, outcome, durationMs }) {
+        durations.observe({ binding, phase }, durationMs / 1000);
+        outcomes.inc({ binding, phase, outcome });
+      },
+      onReviewed({ phase, allowed, timedOut, durationMs }) {
+        reviews.observe({ phase, allowed: String(allowed) }, durationMs / 1000);
+        metricsCollector.observe(phase, durationMs);
+        if (timedOut) metricsCollector.incCounter(`${phase}_timeouts`);
+      },
+    };
+  }
+
+  refusals(): (status: number) => void {
+    const refused = this.#counter("admission_refused_total", "Reviews that got no verdict", ["status"]);
+    return status => {
+      refused.inc({ status });
+      if (status === 401) metricsCollector.alert();
+      if (status === 500) metricsCollector.error();
+    };
+  }
+
+  worker({ controller, scheduler, election }: Worker): void {
+    const labels = ["binding", "action"];
+    const durations = this.#histogram("handler_duration_seconds", "Time in a Watch, Reconcile or Finalize", labels);
+    const waits = this.#histogram("queue_wait_seconds", "Time from being due to being started", labels);
+    const outcomes = this.#counter("handler_total", "Watch, Reconcile and Finalize calls", [...labels, "outcome"]);
+    const retries = this.#counter("queue_retries_total", "Calls that repeated a failed one", labels);
+    controller.on("handled", ({ name: binding, action, outcome, attempt, waitMs, durationMs }) => {
+      durations.observe({ binding, action }, durationMs / 1000);
+      waits.observe({ binding, action }, waitMs / 1000);
+      outcomes.inc({ binding, action, outcome });
+      retries.inc({ binding, action }, attempt > 1 ? 1 : 0);
+    });
+    const overflows = this.#counter("queue_overflows_total", "Backlogs that became a net difference", ["binding"]);
+    controller.on("overflow", ({ name }) => overflows.inc({ binding: name }));
+    const runs = this.#counter("schedule_runs_total", "Runs of scheduled jobs", ["schedule", "outcome"]);
+    scheduler.on("ran", ({ name, outcome }) => runs.inc({ schedule: name, outcome }));
+
+    this.#sampled("queue_depth", "Events that wait for a handler", [], () => [[{}, controller.stats.depth]]);
+    this.#sampled("queue_running", "Handlers that are running", [], () => [[{}, controller.stats.running]]);
+    this.#sampled("leader", "1 while this replica may run handlers", [], () => [[{}, Number(election?.leading ?? 1)]]);
+  }
+
+  stores(databases: readonly Database[]): void {
+    const stat = (name: string, help: string, key: keyof DatabaseStats): void =>
+      this.#sampled(name, help, ["store"], () => databases.map(({ name, stats }) => [{ store: name }, stats[key]]));
+    stat("store_pending_writes", "Writes that the server has not acknowledged yet", "pendingWrites");
+    stat("store_writes_total", "Acknowledged writes", "writes");
+    stat("store_failed_writes_total", "Writes that were refused or given up", "failedWrites");
+    stat("store_retries_total", "Store requests that were repeated", "retries");
+    stat("store_lost_buckets_total", "Buckets that someone deleted", "lostBuckets");
+    stat("store_unreadable_buckets", "Buckets that cannot be read, and are left alone", "unreadable");
+  }
+
+  watches(all: () => readonly { name: string; state: WatchState }[]): void {
+    const stat = (name: string, help: string, read: (state: WatchState) => number): void =>
+      this.#sampled(name, help, ["watch"], () => all().map(({ name, state }) => [{ watch: name }, read(state)]));
+    stat("watch_restarts_total", "Watch attempts that failed or went silent", ({ restarts }) => restarts);
+    stat("watch_relists_total", "Lists after the first, as when history was lost", ({ relists }) => relists);
+    stat("watch_staleness_seconds", "How long a watch has been behind; 0 while it is current", ({ behindSince }) =>
+      behindSince === undefined ? 0 : (Date.now() - behindSince) / 1000,
+    );
+  }
+
+  /** Feeds Pepr's two gauges about watches, whose windows are hours here. */
+  peprWatch({ events }: Pick<Watcher, "events">): void {
+    const window = (): string => `${new Date().toISOString().slice(0, 13)}:00:00.000Z`;
+    // Capped, since each count is a series of its own and a watch never gives up.
+    events.on("failed", ({ failures }) => metricsCollector.incRetryCount(Math.min(failures, 10)));
+    events.on("listed", ({ missed }) => {
+      metricsCollector.initCacheMissWindow(window());
+      metricsCollector.incGauge("cache_miss", { window: window() }, missed);
+    });
+  }
+
+  #counter(name: string, help: string, labelNames: string[]): Counter {
+    return new Counter({ name: `keelson_${name}`, help, labelNames, registers: [this.#registry] });
+  }
+
+  #histogram(name: string, help: string, labelNames: string[]): Histogram {
+    return new Histogram({ name: `keelson_${name}`, help, labelNames, buckets: seconds, registers: [this.#registry] });
+  }
+
+  /** A metric whose values are read at each scrape. A name that ends in `_total` makes it a counter. */
+  #sampled(name: string, help: string, labelNames: string[], read: () => Samples): void {
+    const collect = (): void => {
+      metric.reset();
+      for (const [labels, value] of read()) metric.inc(labels, value);
+    };
+    const options = { name: `keelson_${name}`, help, labelNames, collect, registers: [this.#registry] };
+    const metric: Counter | Gauge = name.endsWith("_total") ? new Counter(options) : new Gauge(options);
+  }
+}

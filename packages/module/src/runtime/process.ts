@@ -1,0 +1,81 @@
+import { constants } from "node:os";
+import { readVariable } from "@keelson/compat";
+import { seal } from "../capability/capability.js";
+import type { Settings } from "../config/settings.js";
+import { adoptDefaultClient } from "../default-client.js";
+import type { Definition } from "../definition/definition.js";
+import { problemsOf } from "../definition/problems.js";
+import { Log } from "../log.js";
+import { planIdentity, type Identity } from "./identity.js";
+import { Runtime, type RuntimeOptions } from "./runtime.js";
+
+/** Pepr's ways to tune a watch that can go deaf. Honouring them would only weaken what Keelson promises. */
+const withoutEffect = [
+  "PEPR_RESYNC_FAILURE_MAX",
+  "PEPR_RESYNC_DELAY_SECONDS",
+  "PEPR_LAST_SEEN_LIMIT_SECONDS",
+  "PEPR_RELIST_INTERVAL_SECONDS",
+];
+
+/** A module as the job of this process: it takes the default client, answers signals, and exits. */
+export class ModuleProcess {
+  readonly runtime: Runtime;
+  readonly #settings: Settings;
+  readonly #identity: () => Promise<Identity>;
+  readonly #loaded: Promise<void>;
+  readonly #stopping = new AbortController();
+
+  constructor(definition: Definition, settings: Settings & Pick<RuntimeOptions, "role">) {
+    const { role, namespace } = settings;
+    const surroundings = { client: adoptDefaultClient(definition.names.fieldManager), namespace, log: Log };
+    const { signal } = this.#stopping;
+    this.#settings = settings;
+    this.#identity = planIdentity({ ...surroundings, signal, definition, settings, env: process.env });
+    this.runtime = new Runtime(definition, { ...settings, ...surroundings });
+    definition.capabilities.forEach(seal);
+
+    Log.info({ module: definition.names.module, role, namespace }, "Starting");
+    for (const problem of problemsOf(definition)) Log.warn(problem);
+    const variables = withoutEffect.flatMap(name => readVariable(process.env, name)?.name ?? []);
+    if (variables.length > 0) Log.info({ variables }, "These have no effect: watches recover within seconds anyway");
+
+    process.on("SIGTERM", this.#onSignal).on("SIGINT", this.#onSignal);
+    this.#loaded = this.runtime.start().catch(fail);
+  }
+
+  /** A process that cannot listen can do nothing useful, so a failure ends it. */
+  listen(port = this.#settings.port): void {
+    this.#listen(port).catch((error: unknown) => {
+      if (!this.#stopping.signal.aborted) fail(error);
+    });
+  }
+
+  async stop(lingerMs = 0): Promise<void> {
+    this.#stopping.abort();
+    await this.runtime.stop({ lingerMs });
+    process.off("SIGTERM", this.#onSignal).off("SIGINT", this.#onSignal);
+  }
+
+  async #listen(wanted: number): Promise<void> {
+    const { host, keepAliveTimeoutMs, headersTimeoutMs } = this.#settings;
+    const { serving, ...identity } = await this.#identity();
+    this.#stopping.signal.throwIfAborted();
+    const server = this.runtime.server({ ...identity, keepAliveTimeoutMs, headersTimeoutMs });
+    const port = await server.listen(wanted, host);
+    Log.info({ port }, "Listening");
+    serving?.(server, this.#loaded);
+  }
+
+  readonly #onSignal = (signal: NodeJS.Signals): void => {
+    const exit = (): never => process.exit(128 + constants.signals[signal]);
+    // Someone at a terminal who presses Ctrl-C again does not want to wait.
+    if (this.#stopping.signal.aborted && signal === "SIGINT") exit();
+    Log.info({ signal }, "Stopping");
+    this.stop(signal === "SIGTERM" ? this.#settings.shutdownDelayMs : 0).then(exit, fail);
+  };
+}
+
+function fail(err: unknown): never {
+  Log.fatal({ err }, `The module cannot run: ${err instanceof Error ? err.message : String(err)}`);
+  process.exit(1);
+}

@@ -1,0 +1,72 @@
+import type { KubernetesObject, WatchPhase } from "@keelson/client";
+import type { Controller, Finalizer, Route } from "@keelson/controller";
+import type { Scope } from "@keelson/watch";
+import type { Logger } from "pino";
+import type { Selection } from "../capability/binding.js";
+import type { EntryOf } from "../definition/entries.js";
+import { phasesOf, whyNot } from "../definition/matcher.js";
+import { handlerLog, maskError, objectRedactor } from "./handler-log.js";
+
+type Watching = EntryOf<"watch" | "reconcile">;
+
+/** Hands a `Watch` or `Reconcile` binding, with its `Finalize`, to the controller. */
+export function addRoute(controller: Controller, entry: Watching, log: Logger): void {
+  const call = caller(entry, log);
+  const { finalize, finalizer: name } = entry;
+  const finalizer: Finalizer<KubernetesObject> | undefined =
+    finalize && name
+      ? { name, run: (object, context) => call(object, log => finalize(object, log, context)) }
+      : undefined;
+  const route = { ...routeOf(entry, log), ...entry.options, finalizer };
+
+  if (entry.action === "watch") {
+    controller.watch<KubernetesObject>({
+      ...route,
+      handler: (object, phase, context) =>
+        call(object, log => entry.handler(object, phase as WatchPhase, log, context)),
+    });
+    return;
+  }
+  controller.reconcile<KubernetesObject>({
+    ...route,
+    owns: entry.owns.map(({ kind }) => kind),
+    watches: entry.watches.map(related => ({
+      kind: related.kind,
+      scope: scopeOf(related),
+      toParents: related.toParents,
+    })),
+    handler: (object, phase, context) => call(object, log => entry.handler(object, phase as WatchPhase, log, context)),
+  });
+}
+
+function scopeOf({ namespace, labels }: Selection): Scope {
+  return { namespaces: namespace === undefined ? undefined : [namespace], labels };
+}
+
+function routeOf(entry: Watching, log: Logger): Route<KubernetesObject> {
+  const { id, name, kind, event, filters, reach } = entry;
+  return {
+    ...{ id, name, kind },
+    phases: phasesOf[event],
+    scope: { namespaces: reach, labels: filters.labels, name: filters.name },
+    filter({ metadata }) {
+      const reason = whyNot(entry, metadata);
+      if (reason === undefined) return true;
+      const { uid, namespace } = metadata ?? {};
+      log.debug({ uid, namespace, name: metadata?.name, binding: name, reason }, "Skipped a binding");
+      return false;
+    },
+  };
+}
+
+/** Calls a handler with its logger. For a Secret, neither its lines nor its errors carry the values. */
+function caller(entry: Watching, log: Logger): (object: KubernetesObject, run: (log: Logger) => unknown) => unknown {
+  return (object, run) => {
+    const redact = objectRedactor(entry, object);
+    const child = handlerLog(log, entry, {}, redact);
+    if (!redact) return run(child);
+    return new Promise(resolve => resolve(run(child))).catch((thrown: unknown) => {
+      throw maskError(thrown, redact);
+    });
+  };
+}

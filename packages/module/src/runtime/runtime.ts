@@ -1,0 +1,115 @@
+import { setMaxListeners } from "node:events";
+import { WebhookServer, type Admission, type WebhookServerOptions } from "@keelson/admission";
+import { sleep } from "@keelson/client";
+import type { Role } from "../config/settings.js";
+import type { Definition } from "../definition/definition.js";
+import { admissionOf } from "./admission.js";
+import { ModuleData } from "./data.js";
+import { Metrics } from "./metrics.js";
+import { Worker, type WorkerOptions } from "./worker.js";
+
+export interface RuntimeOptions extends Omit<WorkerOptions, "signal"> {
+  role: Exclude<Role, "build">;
+}
+
+export type ServeOptions = Pick<
+  WebhookServerOptions,
+  "tls" | "path" | "keepAliveTimeoutMs" | "headersTimeoutMs" | "waitingFor"
+>;
+
+/** With the default 5 s of lingering and the Lease's release, these fit in a pod's 30 s of grace. */
+const workGraceMs = 15_000;
+const flushGraceMs = 5000;
+
+/** One role of one module, running against a cluster. It knows nothing of the process: no variables, no signals. */
+export class Runtime {
+  readonly metrics = new Metrics();
+  /** Undefined in the admission role. */
+  readonly worker: Worker | undefined;
+  readonly #admission: Admission | undefined;
+  readonly #data: ModuleData;
+  readonly #options: RuntimeOptions;
+  readonly #stopped = new AbortController();
+  #server: WebhookServer | undefined;
+  #loaded = false;
+  #stopping: Promise<void> | undefined;
+
+  constructor(definition: Definition, options: RuntimeOptions) {
+    const { role, log } = options;
+    const { signal } = this.#stopped;
+    setMaxListeners(0, signal);
+    this.#options = options;
+    this.#data = new ModuleData(definition, { ...options, signal });
+    if (role !== "watcher") this.#admission = admissionOf(definition, { log, ...this.metrics.admission() });
+    if (role !== "admission") this.worker = new Worker(definition, this.#data, { ...options, signal });
+
+    const { databases, views } = this.#data;
+    if (this.worker) this.metrics.worker(this.worker);
+    this.metrics.stores(databases);
+    this.metrics.watches(() => [
+      ...(this.worker?.controller.watchers ?? []),
+      ...views.map(({ name, state }) => ({ name: `view of ${name}`, state })),
+      ...databases.map(({ name, watchState }) => ({ name: `store ${name}`, state: watchState })),
+    ]);
+  }
+
+  /** Loads stores and views, then starts watches and schedules. It keeps trying, and resolves early only on `stop()`. */
+  async start(): Promise<void> {
+    try {
+      await this.#data.load();
+    } catch (error) {
+      if (!this.#stopping) throw error;
+    }
+    if (this.#stopping) return;
+    this.#loaded = true;
+    this.worker?.start();
+    for (const watcher of this.worker?.controller.watchers ?? []) this.metrics.peprWatch(watcher);
+    this.#options.log.debug("Controller startup complete");
+  }
+
+  /** Empty when ready. Once the data has loaded it is never waited for again, since an unready webhook blocks writes. */
+  waitingFor(): string[] {
+    if (this.#loaded) return this.worker?.waitingFor() ?? [];
+    const reasons = this.#data.waitingFor();
+    return reasons.length > 0 ? reasons : ["the module to start"];
+  }
+
+  /** Resolves when nothing is waited for. On abort, the error says what still was. */
+  async ready(signal?: AbortSignal): Promise<void> {
+    for (let reasons = this.waitingFor(); reasons.length > 0; reasons = this.waitingFor()) {
+      if (signal?.aborted || this.#stopping) {
+        throw new Error(`The module is not ready. It waits for ${reasons.join("; ")}`, { cause: signal?.reason });
+      }
+      await sleep(10);
+    }
+  }
+
+  /** The HTTPS server of this role, not yet listening. `stop()` closes it. */
+  server({ waitingFor, ...options }: ServeOptions): WebhookServer {
+    this.#server = new WebhookServer({
+      ...options,
+      admission: this.#admission,
+      waitingFor: () => [...this.waitingFor(), ...(waitingFor?.() ?? [])],
+      accepting: () => this.#loaded,
+      metrics: () => this.metrics.text(),
+      onRefused: this.metrics.refusals(),
+      logger: this.#options.log,
+    });
+    return this.#server;
+  }
+
+  /** Fails readiness and serves on for `lingerMs`, lets work finish, flushes the stores, and releases the Lease. */
+  stop({ lingerMs = 0 }: { lingerMs?: number } = {}): Promise<void> {
+    return (this.#stopping ??= this.#stop(lingerMs));
+  }
+
+  async #stop(lingerMs: number): Promise<void> {
+    await Promise.all([
+      this.#server?.close({ lingerMs, drainMs: workGraceMs }),
+      this.worker?.stop(AbortSignal.timeout(workGraceMs)),
+    ]);
+    await this.#data.close(AbortSignal.timeout(flushGraceMs));
+    await this.worker?.release();
+    this.#stopped.abort();
+  }
+}

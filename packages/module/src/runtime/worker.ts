@@ -1,0 +1,112 @@
+import { randomBytes } from "node:crypto";
+import { hostname } from "node:os";
+import { backoffMs, sleep } from "@keelson/client";
+import { Controller, Election, Scheduler } from "@keelson/controller";
+import type { Settings } from "../config/settings.js";
+import type { Definition } from "../definition/definition.js";
+import { unsynced, type ModuleData, type Surroundings } from "./data.js";
+import { addRoute } from "./routes.js";
+
+export type WorkerOptions = Surroundings & Partial<Pick<Settings, "queueBy" | "concurrency">>;
+
+/** The watcher role: a module's `Watch`, `Reconcile` and `Finalize` bindings and its schedules, run by one replica. */
+export class Worker {
+  readonly controller: Controller;
+  readonly scheduler: Scheduler;
+  readonly election: Election | undefined;
+  readonly #data: ModuleData;
+  readonly #options: WorkerOptions;
+  /** Aborted when the lead is lost, or the module stops. */
+  #term = new AbortController();
+  /** Handlers have run, and nobody else has led since. */
+  #mayContinue = false;
+
+  constructor({ config, names, entries, capabilities }: Definition, data: ModuleData, options: WorkerOptions) {
+    const { client, namespace, log: logger, queueBy, concurrency } = options;
+    this.#data = data;
+    this.#options = options;
+
+    const routes = entries.filter(entry => entry.action === "watch" || entry.action === "reconcile");
+    const progress = routes.some(route => route.options.resume) ? data.database(names.progressStore, []) : undefined;
+    // A restarted container keeps its host name, and must not mistake its predecessor's Lease for its own.
+    const identity = `${hostname()}_${randomBytes(4).toString("hex")}`;
+    this.controller = new Controller({
+      ...{ client, logger, queueBy, concurrency },
+      checkpoints: progress && (id => progress.store(id)),
+      reporter: { controller: names.module, instance: identity },
+    });
+    for (const route of routes) addRoute(this.controller, route, logger);
+
+    this.scheduler = new Scheduler({ logger });
+    const scheduled = capabilities.some(({ hasSchedule }) => hasSchedule);
+    if (scheduled) {
+      data.database(
+        names.scheduleStore,
+        capabilities.map(({ ScheduleStore }) => ScheduleStore),
+      );
+    }
+    for (const { schedules, ScheduleStore } of capabilities) {
+      for (const schedule of schedules) this.scheduler.add(schedule, ScheduleStore);
+    }
+
+    if (config.leaderElection && (scheduled || routes.length > 0)) {
+      this.election = new Election({ client, namespace, name: names.lease, identity, logger });
+      this.election.on("leading", ({ continued }) => void this.#lead(continued));
+      this.election.on("paused", () => this.#pause());
+    }
+  }
+
+  /** Call it once the data has loaded, so that a replica which cannot work never holds the Lease. */
+  start(): void {
+    this.controller.start({ standby: true });
+    if (this.election) this.election.start();
+    else this.#activate();
+  }
+
+  /** A standby with warm caches waits for nothing. */
+  waitingFor(): string[] {
+    const election = this.election?.waitingFor;
+    return [...unsynced("the watch of", this.controller.watchers), ...(election ? [election] : [])];
+  }
+
+  /** Lets running handlers finish until `signal` aborts. The Lease is kept: see `release`. */
+  async stop(signal: AbortSignal): Promise<void> {
+    this.election?.removeAllListeners("leading");
+    this.#term.abort();
+    await Promise.all([this.controller.stop({ signal }), this.scheduler.stop({ signal })]);
+  }
+
+  /** Call it once the stores are flushed, so that the next leader finds all that this one wrote. */
+  async release(): Promise<void> {
+    await this.election?.stop();
+  }
+
+  async #lead(continued: boolean): Promise<void> {
+    const { signal } = (this.#term = new AbortController());
+    this.#mayContinue &&= continued;
+    // A new process would load the previous leader's last writes, which this one's watch may not have brought yet.
+    for (let failures = 1; !this.#mayContinue && !signal.aborted; failures++) {
+      try {
+        await this.#data.fresh();
+        break;
+      } catch (err) {
+        if (!signal.aborted) this.#options.log.warn({ err }, "Could not refresh the store before leading; retrying");
+        await sleep(backoffMs(failures, { firstMs: 100, maxMs: 5000 }), { signal }).catch(() => undefined);
+      }
+    }
+    if (!signal.aborted) this.#activate();
+  }
+
+  #activate(): void {
+    this.controller.activate({ continued: this.#mayContinue });
+    this.#mayContinue = true;
+    this.scheduler.activate();
+    this.#options.log.debug("Scheduling processed");
+  }
+
+  #pause(): void {
+    this.#term.abort();
+    void this.controller.pause();
+    void this.scheduler.pause();
+  }
+}

@@ -1,0 +1,2 @@
+export { containers } from "@keelson/admission";
+export { getOwnerRefFrom, sanitizeResourceName, writeEvent } from "@keelson/compat";

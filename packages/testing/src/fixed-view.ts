@@ -1,0 +1,34 @@
+import { copy, type KubernetesObject } from "@keelson/client";
+import type { DeclaredView, ViewSource } from "@keelson/module";
+import { groupVersionOf } from "./request.js";
+
+/** A view over objects that never change. It takes those of its own kind, namespace and labels. */
+export function fixedView(view: DeclaredView, all: readonly KubernetesObject[]): ViewSource {
+  const objects = copy(all.filter(object => belongs(view, object)));
+  const key = (name?: string, namespace?: string): string => `${namespace ?? ""}/${name}`;
+  const byName = new Map(objects.map(object => [key(object.metadata?.name, object.metadata?.namespace), object]));
+  const list = (): KubernetesObject[] => [...byName.values()];
+  return {
+    fresh: () => Promise.resolve(),
+    cache: {
+      size: byName.size,
+      get: (name, namespace) => copy(byName.get(key(name, namespace)) ?? byName.get(key(name))),
+      list: () => copy(list()),
+      byIndex(index, wanted) {
+        const keysOf = Object.hasOwn(view.indexes, index) ? view.indexes[index] : undefined;
+        if (!keysOf) throw new RangeError(`The view of ${view.kind.kind} has no index "${index}"`);
+        return copy(list().filter(object => [keysOf(object) ?? []].flat().includes(wanted)));
+      },
+    },
+  };
+}
+
+function belongs({ kind, namespace, labels = {} }: DeclaredView, object: KubernetesObject): boolean {
+  const found = object.metadata?.labels ?? {};
+  return (
+    object.kind === kind.kind &&
+    groupVersionOf(object).group === kind.group &&
+    (namespace === undefined || (object.metadata?.namespace ?? namespace) === namespace) &&
+    Object.entries(labels).every(([key, value]) => Object.hasOwn(found, key) && (value === "" || found[key] === value))
+  );
+}

@@ -1,0 +1,84 @@
+import { applyPatch, type Admission, type AdmissionRequest, type AdmissionResponse } from "@keelson/admission";
+import type { HandlerReport } from "@keelson/admission";
+import { copy, type KubernetesObject } from "@keelson/client";
+import { admissionOf, Log, type Definition } from "@keelson/module";
+import { attachMemory } from "@keelson/store";
+import { definitionOf, type ModuleParts } from "./definition.js";
+import { fixedView } from "./fixed-view.js";
+import { requestFor, type AdmitOptions } from "./request.js";
+
+export interface Seeds {
+  /** What the views hold. Each takes the objects of its own kind, namespace and labels. */
+  objects?: readonly KubernetesObject[];
+  /** What the stores hold: by capability name, keys and values. */
+  store?: Record<string, Record<string, string>>;
+  /** For Keelson's own lines and those of the handlers' logger. Default `silent`. */
+  logLevel?: string;
+}
+
+export interface Admitted<T> {
+  allowed: boolean;
+  /** Why it was denied. */
+  message: string | undefined;
+  warnings: string[];
+  /** A copy, after the mutations. */
+  object: T;
+  /** The bindings that ran, in order, and how each ended. */
+  handled: Pick<HandlerReport, "phase" | "name" | "outcome">[];
+}
+
+export interface OfflineModule {
+  /** Mutates, then validates the result, as the API server would. The server's own defaults and checks are absent. */
+  admit<T extends KubernetesObject>(object: T, options?: AdmitOptions<T>): Promise<Admitted<T>>;
+}
+
+/** A module's policies with no cluster. It takes over the capabilities' stores and views, until they are next used. */
+export function offline(parts: ModuleParts & Seeds): OfflineModule {
+  return offlineFrom(definitionOf(parts), parts);
+}
+
+/** As `offline`, for the `definition` of a module that has been constructed in the build role. */
+export function offlineFrom(definition: Definition, seeds: Seeds = {}): OfflineModule {
+  const { objects = [], store = {}, logLevel = "silent" } = seeds;
+  const { capabilities } = definition;
+  const stranger = Object.keys(store).find(name => !capabilities.some(capability => capability.name === name));
+  if (stranger !== undefined) {
+    const names = capabilities.map(({ name }) => name).join(", ");
+    throw new RangeError(`Each key of store must be a capability's name (${names}); received "${stranger}"`);
+  }
+  for (const { name, Store, ScheduleStore, views } of capabilities) {
+    for (const view of views) view.source = fixedView(view, objects);
+    attachMemory(Store, Object.hasOwn(store, name) ? store[name] : {});
+    attachMemory(ScheduleStore);
+  }
+
+  const log = Log.child({}, { level: logLevel });
+  return {
+    async admit<T extends KubernetesObject>(object: T, options: AdmitOptions<T> = {}): Promise<Admitted<T>> {
+      const handled: Admitted<T>["handled"] = [];
+      const admission = admissionOf(definition, {
+        log,
+        onHandled: ({ phase, name, outcome }) => handled.push({ phase, name, outcome }),
+      });
+      const { responses, mutated } = await review(admission, requestFor(definition, object, options));
+      const denial = responses.find(({ allowed }) => !allowed);
+      return {
+        allowed: denial === undefined,
+        message: denial?.status?.message,
+        warnings: responses.flatMap(({ warnings = [] }) => warnings),
+        object: (mutated as T | null) ?? copy(object),
+        handled,
+      };
+    },
+  };
+}
+
+async function review(
+  admission: Admission,
+  request: AdmissionRequest,
+): Promise<{ responses: AdmissionResponse[]; mutated: KubernetesObject | null }> {
+  const mutation = await admission.mutate(request);
+  if (!mutation.allowed) return { responses: [mutation], mutated: request.object };
+  const mutated = mutation.patch ? applyPatch(request.object, mutation) : request.object;
+  return { responses: [mutation, await admission.validate({ ...request, object: mutated })], mutated };
+}

@@ -1,0 +1,48 @@
+import { randomUUID } from "node:crypto";
+import type { AdmissionRequest } from "@keelson/admission";
+import { copy, type KubernetesObject } from "@keelson/client";
+import { defaultPlural, knownPlural, type Definition } from "@keelson/module";
+
+export interface AdmitOptions<T = KubernetesObject> {
+  /** Default `CREATE`, or `UPDATE` when there is an `oldObject`. For `DELETE`, the object is the one being deleted. */
+  operation?: AdmissionRequest["operation"];
+  /** For an update. Default: the object itself. */
+  oldObject?: T;
+  /** Default: a user called `test-user`. */
+  userInfo?: AdmissionRequest["userInfo"];
+  dryRun?: boolean;
+  /** Such as `pods/exec` or `deployments/scale`. A resource outside the core group also needs `group`. */
+  resource?: string;
+  group?: string;
+  /** For an object that does not carry them itself, such as a `PodExecOptions`. */
+  name?: string;
+  namespace?: string;
+}
+
+export function groupVersionOf({ apiVersion = "" }: KubernetesObject): { group: string; version: string } {
+  const slash = apiVersion.indexOf("/");
+  return { group: apiVersion.slice(0, Math.max(slash, 0)), version: apiVersion.slice(slash + 1) };
+}
+
+/** The request that the API server would send for `object`, but without its defaults. */
+export function requestFor(definition: Definition, object: KubernetesObject, options: AdmitOptions): AdmissionRequest {
+  if (typeof object?.apiVersion !== "string" || typeof object.kind !== "string") {
+    throw new TypeError('The object needs apiVersion and kind, such as { apiVersion: "v1", kind: "Pod" }');
+  }
+  const { oldObject, operation = oldObject ? "UPDATE" : "CREATE", dryRun = false } = options;
+  const kind = { ...groupVersionOf(object), kind: object.kind };
+  const [plural = knownPlural(kind, definition.crds) ?? defaultPlural(kind), subResource] =
+    options.resource?.split("/") ?? [];
+  const resource = { group: options.group ?? kind.group, version: kind.version, resource: plural };
+  const stored = { CREATE: null, CONNECT: null, UPDATE: oldObject ?? object, DELETE: object }[operation];
+  return {
+    ...{ uid: randomUUID(), kind, resource, subResource, operation, dryRun },
+    ...{ requestKind: kind, requestResource: resource, requestSubResource: subResource },
+    name: options.name ?? object.metadata?.name ?? "",
+    namespace: options.namespace ?? object.metadata?.namespace,
+    userInfo: options.userInfo ?? { username: "test-user", groups: ["system:authenticated"] },
+    // The server sends nulls, which Pepr's types do not admit.
+    object: copy(operation === "DELETE" ? null : object) as KubernetesObject,
+    oldObject: copy(stored) as KubernetesObject,
+  };
+}

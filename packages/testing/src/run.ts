@@ -1,0 +1,126 @@
+import { randomBytes } from "node:crypto";
+import { a, Client, kindOf, setDefaultClient } from "@keelson/client";
+import type { KindRef, KubernetesObject, ObjectRef } from "@keelson/client";
+import { startControlPlane, type Access } from "@keelson/control-plane";
+import { describeModule, isAdmission, Log, Runtime, type Definition } from "@keelson/module";
+import { definitionOf, type ModuleParts } from "./definition.js";
+import { waitUntil, type WaitOptions } from "./wait.js";
+import { registerWebhooks, unregisterWebhooks } from "./webhooks.js";
+
+export interface RunOptions extends ModuleParts {
+  /** A control plane that is already running. Default: a new one, which `stop()` stops. */
+  cluster?: Access;
+  /** Whether a new control plane deletes the children of deleted owners. Default false. */
+  garbageCollector?: boolean;
+  /** Confines the module to these namespaces, so that tests can share a control plane. */
+  only?: readonly string[];
+  /** For its store and Lease; created if need be. Default: the module's default, or a new one when `only` is given. */
+  namespace?: string;
+  /** What the module itself connects with, such as a link's or a ServiceAccount's. Default: the cluster's. */
+  kubeconfig?: string;
+  /** For Keelson's own lines and those of the handlers' logger. Default `warn`. */
+  logLevel?: string;
+  /** How long the module may take to become ready. Default 60,000. */
+  timeoutMs?: number;
+}
+
+export interface RunningModule {
+  readonly cluster: Access;
+  /** An administrator's client, straight to the API server. Its field manager is `test`. */
+  readonly client: Client;
+  readonly K8s: Client["K8s"];
+  readonly namespace: string;
+  /** Resolves with the object once it exists and `condition` holds. A condition that throws has not held yet. */
+  waitFor<T extends KubernetesObject>(
+    kind: KindRef<T>,
+    at: ObjectRef,
+    condition?: (object: T) => unknown,
+    options?: WaitOptions,
+  ): Promise<T>;
+  waitForGone(kind: KindRef<unknown>, at: ObjectRef, options?: WaitOptions): Promise<void>;
+  /** What `/metrics` would answer. */
+  metrics(): Promise<string>;
+  /** Removes the webhooks and stops whatever was started. Stored data stays in a control plane that was given. */
+  stop(): Promise<void>;
+}
+
+/**
+ * Runs a module in this process, in every role, on a real API server. It resolves when the module is ready and its
+ * webhooks are in effect. `K8s()` then talks to that server, so a process should run one module that uses it at a time.
+ */
+export async function runModule(options: RunOptions): Promise<RunningModule> {
+  const definition = confine(definitionOf(options), options.only);
+  const undo: (() => Promise<unknown>)[] = [];
+  const stop = async (): Promise<void> => {
+    const failures: unknown[] = [];
+    for (const step of undo.splice(0).reverse()) await step().catch((error: unknown) => failures.push(error));
+    if (failures.length > 0) throw failures[0];
+  };
+  try {
+    return { ...(await start(definition, options, undo)), stop };
+  } catch (error) {
+    await stop().catch(() => undefined);
+    throw error;
+  }
+}
+
+async function start(
+  definition: Definition,
+  options: RunOptions,
+  undo: (() => Promise<unknown>)[],
+): Promise<Omit<RunningModule, "stop">> {
+  const { names } = definition;
+  const { only, garbageCollector, logLevel = "warn", timeoutMs = 60_000 } = options;
+  const name = `${names.module}-${randomBytes(4).toString("hex")}`;
+  const namespace = options.namespace ?? (only ? `keelson-test-${name.slice(-8)}` : names.defaultNamespace);
+  const log = Log.child({}, { level: logLevel });
+
+  let cluster = options.cluster;
+  if (!cluster) {
+    const plane = (cluster = await startControlPlane({ garbageCollector }));
+    undo.push(() => plane.stop());
+  }
+  const client = new Client({ kubeconfig: cluster.kubeconfig, fieldManager: "test" });
+  const kubeconfig = options.kubeconfig ?? cluster.kubeconfig;
+  const own = new Client({ kubeconfig, fieldManager: names.fieldManager, logger: log });
+  undo.push(() => Promise.all([client.close(), own.close()]));
+  setDefaultClient(own);
+  await client.apply(a.Namespace, { metadata: { name: namespace } });
+
+  const runtime = new Runtime(definition, { role: "dev", client: own, namespace, log });
+  undo.push(() => runtime.stop());
+  const path = randomBytes(16).toString("hex");
+  const port = await runtime.server({ tls: cluster.tls, path }).listen(0, "127.0.0.1");
+  await Promise.all([runtime.start(), runtime.ready(AbortSignal.timeout(timeoutMs))]);
+
+  undo.push(() => unregisterWebhooks(client, name));
+  const url = `https://127.0.0.1:${port}`;
+  await registerWebhooks(client, describeModule(definition), { name, namespace, url, path, ca: cluster.tls.ca, only });
+
+  const named = (kind: KindRef<unknown>, at: ObjectRef): string =>
+    `${kindOf(kind).kind} ${[at.namespace, at.name].filter(Boolean).join("/")}`;
+  return {
+    ...{ cluster, client, namespace, K8s: client.K8s },
+    metrics: () => runtime.metrics.text(),
+    waitFor: (kind, at, condition = () => true, wait = {}) =>
+      waitUntil(
+        async () => {
+          const object = await client.get(kind, at);
+          return (await condition(object)) ? object : undefined;
+        },
+        { what: `${named(kind, at)} to meet ${String(condition)}`, ...wait },
+      ),
+    async waitForGone(kind, at, wait = {}) {
+      await waitUntil(async () => !(await client.find(kind, at)), { what: `${named(kind, at)} to go`, ...wait });
+    },
+  };
+}
+
+/** Narrows the watches that would otherwise see other tests' objects. Webhooks are narrowed where they are registered. */
+function confine(definition: Definition, only: readonly string[] | undefined): Definition {
+  if (!only) return definition;
+  const entries = definition.entries.map(entry =>
+    isAdmission(entry) || entry.reach.length > 0 ? entry : { ...entry, reach: only },
+  );
+  return { ...definition, entries };
+}

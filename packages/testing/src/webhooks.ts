@@ -1,0 +1,82 @@
+import { randomUUID } from "node:crypto";
+import type { Phase } from "@keelson/admission";
+import { a, ApiError, type Client, type KindRef } from "@keelson/client";
+import { webhooksOf, type Description, type Webhook } from "@keelson/module";
+import { waitUntil } from "./wait.js";
+
+export interface WebhookRegistration {
+  /** Of both configurations. */
+  name: string;
+  /** Where the module runs. It must exist. */
+  namespace: string;
+  /** Such as `https://127.0.0.1:3000`. */
+  url: string;
+  /** The secret last segment of the URLs. */
+  path: string;
+  /** PEM. */
+  ca: string;
+  /** When given, only requests in these namespaces, or about cluster-scoped objects, are sent. */
+  only?: readonly string[];
+}
+
+const kinds: Record<Phase, KindRef<a.ValidatingWebhookConfiguration>> = {
+  mutate: a.MutatingWebhookConfiguration,
+  validate: a.ValidatingWebhookConfiguration,
+};
+const phases = ["mutate", "validate"] as const;
+
+/** Points the API server at a module that listens on a URL, and resolves once the server has begun to call it. */
+export async function registerWebhooks(
+  client: Client,
+  description: Description,
+  { name, namespace, url, path, ca, only }: WebhookRegistration,
+): Promise<void> {
+  const limit = only ? [{ key: "kubernetes.io/metadata.name", operator: "In", values: [...only] }] : [];
+  await Promise.all(
+    phases.map(async phase => {
+      const clientConfig = { url: `${url}/${phase}/${path}`, caBundle: Buffer.from(ca).toString("base64") };
+      const webhooks = webhooksOf(description, phase, { namespace, clientConfig }).map(webhook => ({
+        ...webhook,
+        namespaceSelector: { matchExpressions: [...(webhook.namespaceSelector?.matchExpressions ?? []), ...limit] },
+      }));
+      if (webhooks.length === 0) return void (await client.delete(kinds[phase], { name }));
+
+      const token = randomUUID();
+      const configuration = { metadata: { name }, webhooks: [...webhooks, tripwire(token, clientConfig)] };
+      await client.apply(kinds[phase], configuration, { force: true });
+      await waitUntil(() => trips(client, namespace, token), { what: `the API server to load the ${phase} webhook` });
+    }),
+  );
+}
+
+export async function unregisterWebhooks(client: Client, name: string): Promise<void> {
+  await Promise.all(phases.map(phase => client.delete(kinds[phase], { name })));
+}
+
+/**
+ * A configuration takes effect a moment after it is written. This entry shows when: it matches only objects that carry
+ * `token`, and its condition cannot be evaluated, so the server refuses them without calling anyone.
+ */
+function tripwire(token: string, clientConfig: Webhook["clientConfig"]): Webhook {
+  return {
+    name: "loaded.keelson.dev",
+    admissionReviewVersions: ["v1"],
+    clientConfig,
+    failurePolicy: "Fail",
+    sideEffects: "None",
+    objectSelector: { matchLabels: { "keelson.dev/probe": token } },
+    matchConditions: [{ name: "loaded", expression: `object.absent == "${token}"` }],
+    rules: [{ apiGroups: [""], apiVersions: ["v1"], operations: ["CREATE"], resources: ["configmaps"] }],
+  };
+}
+
+async function trips(client: Client, namespace: string, token: string): Promise<boolean> {
+  const probe = { metadata: { name: "keelson-probe", namespace, labels: { "keelson.dev/probe": token } } };
+  try {
+    await client.create(a.ConfigMap, probe, { dryRun: true });
+    return false;
+  } catch (error) {
+    if (error instanceof ApiError && error.message.includes(token)) return true;
+    throw error;
+  }
+}
