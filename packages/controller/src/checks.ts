@@ -1,0 +1,65 @@
+import { inspect } from "node:util";
+import { kindOf } from "@keelson/client";
+import type { Declared } from "./declared.js";
+import type { Stored } from "./objects.js";
+import type { ControllerOptions, ReconcileRoute } from "./types.js";
+
+const strategies = ["kindNsName", "kindNs", "kind", "global"];
+const phases = ["ADDED", "MODIFIED", "DELETED"];
+
+function demand(holds: unknown, name: string, expected: string, value: unknown): void {
+  if (!holds) throw new TypeError(`${name} must be ${expected}; received ${inspect(value, { depth: 0 })}`);
+}
+
+/** The queue checks `concurrency` and `timeoutMs`. */
+export function checkOptions({ client, queueBy = "kindNsName", backlog = 1 }: ControllerOptions): void {
+  demand(client, "client", "a Client", client);
+  demand(strategies.includes(queueBy), "queueBy", `one of ${strategies.join(", ")}`, queueBy);
+  demand(Number.isInteger(backlog) && backlog >= 1, "backlog", "a whole number of at least 1", backlog);
+}
+
+export function checkRoute(
+  route: ReconcileRoute<Stored>,
+  others: readonly Declared[],
+  options: ControllerOptions,
+): void {
+  const { id, name, finalizer, timeoutMs = 1 } = route;
+  const text = (field: string, value: unknown): void =>
+    demand(typeof value === "string" && value, field, "a non-empty string", value);
+  const callback = (field: string, value: unknown): void =>
+    demand(typeof value === "function", `${name}: ${field}`, "a function", value);
+
+  text("a route's name", name);
+  text(`${name}: id`, id);
+  callback("handler", route.handler);
+  if (route.filter !== undefined) callback("filter", route.filter);
+  for (const related of route.watches ?? []) callback("toParents", related.toParents);
+  for (const phase of route.phases ?? []) {
+    demand(phases.includes(phase), `${name}: each phase`, `one of ${phases.join(", ")}`, phase);
+  }
+  demand(Number.isFinite(timeoutMs) && timeoutMs > 0, `${name}: timeoutMs`, "a finite number above 0", timeoutMs);
+
+  if (route.resume && !options.checkpoints) {
+    throw new Error(`${name}: resume needs the controller's checkpoints option, which says where progress is saved`);
+  }
+  const twin = savesState(route) && others.find(other => other.route.id === id && savesState(other.route));
+  if (twin) {
+    throw new Error(`${twin.route.name} and ${name} both save state under the id "${id}"; give each an id of its own`);
+  }
+
+  if (!finalizer) return;
+  text(`${name}: finalizer.name`, finalizer.name);
+  callback("finalizer.run", finalizer.run);
+  const { group, kind, version } = kindOf(route.kind);
+  for (const { route: other, groupKind } of others) {
+    if (other.finalizer?.name !== finalizer.name || groupKind !== `${kind}.${group}`) continue;
+    if (kindOf(other.kind).version === version && other.finalizer.marker === finalizer.marker) continue;
+    throw new Error(
+      `${other.name} and ${name} share the finalizer ${finalizer.name}, so they must use one version of ${kind} and one marker`,
+    );
+  }
+}
+
+function savesState(route: ReconcileRoute<Stored>): boolean {
+  return Boolean(route.resume || route.owns?.length);
+}

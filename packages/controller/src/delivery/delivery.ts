@@ -1,0 +1,91 @@
+import type { Call, Job, Outcome } from "@keelson/queue";
+import type { Phase } from "@keelson/watch";
+import type { Declared } from "../declared.js";
+import type { Work } from "../engine.js";
+import type { Stored } from "../objects.js";
+
+/** What a handler's call comes to when the handler turned out to have nothing to do. */
+export const skipped = Symbol("skipped");
+
+/** Gets a route's deliveries to its handler. */
+export interface Courier {
+  /** Queues a delivery. For one that is queued already, ends its backoff. */
+  submit(delivery: Delivery): void;
+  /** The delivery's call has ended, or it will get none. */
+  release(delivery: Delivery): void;
+  call(delivery: Delivery, call: Call): unknown;
+}
+
+export interface Sender {
+  readonly declared: Declared;
+  readonly courier: Courier;
+  readonly term: AbortSignal;
+  starting(delivery: Delivery): void;
+  settled(delivery: Delivery, outcome: Outcome): Outcome;
+}
+
+/** One change on its way to one route's handler. */
+export class Delivery implements Work {
+  job: Job | undefined = undefined;
+  /** Calls started so far. */
+  calls = 0;
+  /** The handler gets the object's state as the call starts, instead of `object`. */
+  readsLatest = false;
+  /** The object has been deleted, cleaned up or delivered again since, so a failure is final. */
+  obsolete = false;
+  /** Counts against the route's backlog. */
+  counted = false;
+  /** What success makes of the route's progress: a version, or null for no entry. */
+  version: string | null = null;
+  /** A later change to the object has been handled already. */
+  covered = false;
+  /** Resolves once the object is in the ledger. */
+  entered: Promise<void> | undefined = undefined;
+  #skipped = false;
+
+  constructor(
+    readonly sender: Sender,
+    public phase: Phase,
+    /** The cache's own, so that waiting costs no copy. */
+    public object: Stored,
+    /** Part of the start-up backlog. */
+    public initial: boolean,
+  ) {}
+
+  get uid(): string {
+    return this.object.metadata.uid;
+  }
+
+  get term(): AbortSignal {
+    return this.sender.term;
+  }
+
+  get running(): boolean {
+    return this.job?.state === "running";
+  }
+
+  get subject(): Work["subject"] {
+    const { declared } = this.sender;
+    return { declared, object: this.object, phase: this.phase, action: declared.action };
+  }
+
+  async run(call: Call): Promise<void> {
+    this.sender.starting(this);
+    this.calls++;
+    this.#skipped = false;
+    if (this.entered) await unlessAborted(this.entered, call.signal);
+    this.#skipped = (await this.sender.courier.call(this, call)) === skipped;
+  }
+
+  settled(outcome: Outcome): Outcome | undefined {
+    const final = this.sender.settled(this, outcome);
+    return this.#skipped ? undefined : final;
+  }
+}
+
+function unlessAborted(promise: Promise<void>, signal: AbortSignal): Promise<void> {
+  return new Promise((resolve, reject) => {
+    signal.addEventListener("abort", () => reject(signal.reason));
+    void promise.then(resolve);
+  });
+}

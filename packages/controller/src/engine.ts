@@ -1,0 +1,105 @@
+import type { EventEmitter } from "node:events";
+import { hostname } from "node:os";
+import { silentLogger, systemClock, type Client, type Clock, type Logger } from "@keelson/client";
+import { Queue, type Call, type CallReport, type Outcome } from "@keelson/queue";
+import type { Phase } from "@keelson/watch";
+import type { Declared } from "./declared.js";
+import type { Stored } from "./objects.js";
+import { EventRecorder } from "./parts.js";
+import type { ControllerEvents, ControllerOptions, Handled, QueueBy } from "./types.js";
+
+/** Whatever the controller queues. */
+export interface Work {
+  /** Aborted once the work has been dropped, by a change of leader or a stop. */
+  readonly term: AbortSignal;
+  run(call: Call): unknown;
+  /** Who is called, with what. */
+  readonly subject: { declared: Declared; object: Stored; phase: Phase; action: Handled["action"] };
+  /** Returns the outcome to report, which may differ from the queue's. Undefined: no handler was called. */
+  settled(outcome: Outcome): Outcome | undefined;
+}
+
+/** The queues and the reporting, shared by all routes. It outlasts a change of leader, so calls never overlap one. */
+export class Engine {
+  readonly client: Client;
+  readonly logger: Logger;
+  readonly clock: Clock;
+  readonly queueBy: QueueBy;
+  readonly backlog: number;
+  /** Reconcile and finalize calls, keyed as `queueBy` says. */
+  readonly ordered: Queue<Work>;
+  /** Watch calls, each under a key of its own. */
+  readonly overlapping: Queue<Work>;
+  readonly recorder: EventRecorder;
+  #keys = 0;
+
+  constructor(
+    options: ControllerOptions,
+    private readonly events: EventEmitter<ControllerEvents>,
+  ) {
+    this.client = options.client;
+    this.logger = options.logger ?? silentLogger;
+    this.clock = options.clock ?? systemClock;
+    this.queueBy = options.queueBy ?? "kindNsName";
+    this.backlog = options.backlog ?? 10_000;
+    const queue = (concurrency: number | undefined): Queue<Work> =>
+      new Queue<Work>({
+        concurrency,
+        timeoutMs: options.timeoutMs,
+        clock: this.clock,
+        run: (work, call) => work.term.aborted || work.run(call),
+        onTimeout: report => this.#report(report, "timeout"),
+        onSettled: report => {
+          if (report.item.term.aborted) return;
+          const outcome = report.item.settled(report.outcome);
+          if (outcome && outcome !== "interrupted" && !report.timedOut) this.#report(report, outcome);
+        },
+      });
+    this.ordered = queue(options.concurrency);
+    this.overlapping = queue(Infinity);
+    const { client, reporter = { controller: client.fieldManager, instance: hostname() } } = options;
+    this.recorder = new EventRecorder({ client, reporter, logger: this.logger, clock: this.clock });
+  }
+
+  get queues(): Queue<Work>[] {
+    return [this.ordered, this.overlapping];
+  }
+
+  uniqueKey(): string {
+    return String(++this.#keys);
+  }
+
+  overflowed({ route: { name } }: Declared): void {
+    this.logger.warn(
+      { route: name, backlog: this.backlog },
+      "A handler has fallen behind, and gets net differences until it catches up",
+    );
+    this.#shielded(() => this.events.emit("overflow", { name }));
+  }
+
+  #report({ item, attempt, waitMs, durationMs, error }: CallReport<Work>, outcome: Handled["outcome"]): void {
+    const { declared, object, phase, action } = item.subject;
+    if (outcome !== "succeeded") {
+      const fields = { err: error, ...declared.describe(object), phase, action, attempt };
+      this.logger.error(fields, messages[outcome]);
+    }
+    const { namespace, name: objectName } = object.metadata;
+    const { kind, route } = declared;
+    const handled = { name: route.name, kind, namespace, objectName, phase, action, outcome };
+    this.#shielded(() => this.events.emit("handled", { ...handled, attempt, waitMs, durationMs, error }));
+  }
+
+  #shielded(emit: () => void): void {
+    try {
+      emit();
+    } catch (err) {
+      this.logger.error({ err }, "A listener of the controller threw");
+    }
+  }
+}
+
+const messages = {
+  retrying: "A handler failed, and will be retried",
+  failed: "A handler failed, and will not be retried",
+  timeout: "A handler timed out; nothing replaces it until it returns",
+};

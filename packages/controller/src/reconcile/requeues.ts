@@ -1,0 +1,37 @@
+import { inspect } from "node:util";
+import type { Clock } from "@keelson/client";
+import { PermanentError } from "@keelson/queue";
+
+/** The timers that handlers asked for with `requeueAfterMs`: at most one for each object. */
+export class Requeues {
+  readonly #timers = new Map<string, () => void>();
+
+  constructor(private readonly clock: Clock) {}
+
+  has(uid: string): boolean {
+    return this.#timers.has(uid);
+  }
+
+  /** Does nothing unless the handler's result asks for it: handlers often return whatever they awaited last. */
+  follow(result: unknown, uid: string, wake: () => void): void {
+    const afterMs = (result as { requeueAfterMs?: unknown } | undefined)?.requeueAfterMs;
+    if (afterMs === undefined) return;
+    if (typeof afterMs !== "number" || !(afterMs >= 0 && afterMs < Infinity)) {
+      throw new PermanentError(`requeueAfterMs must be a finite number of at least 0; received ${inspect(afterMs)}`);
+    }
+    const cancel = this.clock.setTimeout(() => {
+      this.#timers.delete(uid);
+      wake();
+    }, afterMs);
+    this.#timers.set(uid, cancel);
+  }
+
+  cancel(uid: string): void {
+    this.#timers.get(uid)?.();
+    this.#timers.delete(uid);
+  }
+
+  clear(): void {
+    for (const uid of this.#timers.keys()) this.cancel(uid);
+  }
+}

@@ -1,0 +1,99 @@
+import type { Client, Clock, KindRef, Logger, ObjectRef } from "@keelson/client";
+import type { Checkpoints, Phase, Scope } from "@keelson/watch";
+import type { ReconcileContext } from "./parts.js";
+
+export type QueueBy = "kindNsName" | "kindNs" | "kind" | "global";
+
+export interface ControllerOptions {
+  client: Client;
+  /** How many reconcile and finalize calls may run at once. Default: 64. */
+  concurrency?: number;
+  /** Which objects share one order, and so never reconcile at once. Default: "kindNsName", a queue per object. */
+  queueBy?: QueueBy;
+  /** Aborts a call's signal after this long, and retries once the call has returned. Default: none. */
+  timeoutMs?: number;
+  /** How many changes may wait for one route before it gets their net difference instead. Default: 10,000. */
+  backlog?: number;
+  /** Where the route with this id saves its progress. Routes with `resume` need it. */
+  checkpoints?(id: string): Checkpoints;
+  /** The source named in Events. Default: the client's field manager, and the host's name. */
+  reporter?: { controller: string; instance: string };
+  logger?: Logger;
+  clock?: Clock;
+}
+
+export interface Route<T> {
+  /** Saved state is kept under this identity, so it must outlive restarts and upgrades. */
+  id: string;
+  /** For logs and metrics. */
+  name: string;
+  kind: KindRef<T>;
+  scope?: Scope;
+  /** Filters beyond the scope. It sees the cache's own object, and must not edit it. */
+  filter?(object: T): boolean;
+  /** Default: all three. */
+  phases?: readonly Phase[];
+  /** Saves progress, so that a restart delivers only what was missed. */
+  resume?: boolean;
+  finalizer?: Finalizer<T>;
+}
+
+export interface Finalizer<T> {
+  /** The entry in `metadata.finalizers`. Routes on one kind may share it. */
+  name: string;
+  /** Cleans up. A throw is retried, and exactly `false` keeps the finalizer until the object's next change. */
+  run(object: T, context: ReconcileContext<T>): unknown;
+  /**
+   * For a name that other programs also use on this kind: an annotation key, written with the finalizer, that tells
+   * this program's objects from theirs. An object that does not match is released only if it carries the annotation.
+   */
+  marker?: string;
+}
+
+export interface WatchRoute<T> extends Route<T> {
+  handler(object: T, phase: Phase, context: { readonly signal: AbortSignal }): unknown;
+}
+
+export interface ReconcileRoute<T> extends Route<T> {
+  /** May return `{ requeueAfterMs }`, or throw a `PermanentError`. */
+  handler(object: T, phase: Phase, context: ReconcileContext<T>): unknown;
+  /** Hands the handler only the latest state, instead of every change. */
+  coalesce?: boolean;
+  /** Treats what `context.status` writes as any other change. */
+  wakeOnStatus?: boolean;
+  timeoutMs?: number;
+  /** Kinds of the children that wake their controlling parent, and that the context may apply. */
+  owns?: readonly KindRef<unknown>[];
+  watches?: readonly Related<T>[];
+}
+
+/** `toParents` names the parents to wake. It is asked about both the old and the new state of a changed object. */
+export interface Related<T> {
+  kind: KindRef<unknown>;
+  scope?: Scope;
+  // eslint-disable-next-line @typescript-eslint/no-explicit-any -- each entry of the list has a kind of its own
+  toParents(related: any, parents: { list(): T[] }): ObjectRef | readonly ObjectRef[] | undefined;
+}
+
+/** One call of a handler. */
+export interface Handled {
+  /** The route's. */
+  name: string;
+  kind: string;
+  namespace: string | undefined;
+  objectName: string;
+  phase: Phase;
+  action: "watch" | "reconcile" | "finalize";
+  /** "failed" is final: the error was permanent, or the event has been superseded. */
+  outcome: "succeeded" | "retrying" | "failed" | "timeout";
+  attempt: number;
+  waitMs: number;
+  durationMs: number;
+  error?: unknown;
+}
+
+export interface ControllerEvents {
+  handled: [Handled];
+  /** A route's backlog has filled, and it now gets net differences. */
+  overflow: [{ name: string }];
+}
