@@ -23,69 +23,87 @@ export function trackDraft(request: AdmissionRequest, draft: { Raw: unknown }): 
 export function redactor(request: AdmissionRequest): ((text: string) => string) | undefined {
   if (!isSecret(request)) return undefined;
   return text => {
-    const secrets = [request.object, request.oldObject, ...(drafts.get(request) ?? []).map(draft => draft.Raw)];
-    const values = new Set(secrets.flatMap(secret => [...valuesOf(secret), ...lastAppliedValues(secret)]));
+    const stored = [request.object, request.oldObject];
+    const edited = (drafts.get(request) ?? []).map(draft => draft.Raw);
+    const values = new Set([
+      ...stored.flatMap(storedValues),
+      ...edited.flatMap(secret => [...texts(secret, "data"), ...texts(secret, "stringData")]),
+      ...stored.flatMap(lastAppliedValues),
+    ]);
     return hide(text, new Set([...values].flatMap(spellings)));
   };
 }
 
-function valuesOf(secret: unknown): string[] {
-  if (!isObject(secret)) return [];
-  const texts = (map: unknown): string[] =>
-    Object.values(isObject(map) ? map : {})
-      .filter(value => value != null)
-      .map(value => (value instanceof Uint8Array ? Buffer.from(value).toString("base64") : String(value)));
-  const data = texts(secret.data);
-  const decoded = data.map(value => Buffer.from(value, "base64"));
-  return [
-    ...texts(secret.stringData),
-    ...data,
-    ...decoded.flatMap(bytes => [bytes.toString(), bytes.toString("latin1"), bytes.toString("base64")]),
-  ];
+function texts(secret: unknown, field: "data" | "stringData"): string[] {
+  const values = isObject(secret) && isObject(secret[field]) ? Object.values(secret[field]) : [];
+  return values.flatMap(value => {
+    if (value instanceof Uint8Array) return readings(Buffer.from(value));
+    return value == null ? [] : [String(value)];
+  });
+}
+
+function readings(bytes: Buffer): string[] {
+  return [bytes.toString(), bytes.toString("latin1"), bytes.toString("base64")];
+}
+
+function storedValues(secret: unknown): string[] {
+  const data = texts(secret, "data").flatMap(value => [value, ...readings(Buffer.from(value, "base64"))]);
+  return [...data, ...texts(secret, "stringData")];
 }
 
 function lastAppliedValues(secret: unknown): string[] {
   const annotation = (secret as KubernetesObject | null | undefined)?.metadata?.annotations?.[lastApplied];
   if (typeof annotation !== "string") return [];
   try {
-    return valuesOf(JSON.parse(annotation));
+    return storedValues(JSON.parse(annotation));
   } catch {
     return [annotation];
   }
 }
 
+/** What is compared. Each round of quoting multiplies backslashes, and warnings turn control characters into spaces. */
+function bare(text: string): string {
+  return text.replaceAll("\\", "").replace(/\p{Cc}/gu, " ");
+}
+
 function spellings(value: string): string[] {
-  const escape = (text: string): string => JSON.stringify(text).slice(1, -1);
-  const escaped = escape(value);
-  const asGoWrites = escaped.replace(/[<>&]/g, character => `\\u00${character.charCodeAt(0).toString(16)}`);
+  const escaped = JSON.stringify(value).slice(1, -1);
+  const asGoWrites = escaped.replace(/[<>&]/g, character => `u00${character.charCodeAt(0).toString(16)}`);
   const base64 = Buffer.from(value).toString("base64");
-  return [value, value.trim(), base64, escaped, asGoWrites, escape(escaped), escape(asGoWrites)];
+  return [value, value.trim(), base64, escaped, asGoWrites].map(bare);
 }
 
 function hide(text: string, values: Set<string>): string {
-  const hidden = new Uint8Array(text.length);
+  const hidden = matches(bare(text), values);
+  let result = "";
+  let at = 0;
+  for (const character of text.split("")) {
+    if (!hidden[at]) result += character;
+    else if (character !== "\\" && !hidden[at - 1]) result += mask;
+    if (character !== "\\") at++;
+  }
+  return result;
+}
+
+/** Marks the characters of `text` that belong to a value, in time proportional to the sizes of both. */
+function matches(text: string, values: Set<string>): Uint8Array {
+  const marks = new Uint8Array(text.length);
+  const characters = new Set(text.split(""));
   const runs = new Map<string, boolean>();
   for (let at = 0; at + runLength <= text.length; at++) runs.set(text.slice(at, at + runLength), false);
-  const firstCharacters = new Set(text.split(""));
 
   for (const value of values) {
-    if (value === "") continue;
-    if (value.length < runLength) {
+    if (value !== "" && value.length < runLength) {
       for (let at = text.indexOf(value); at >= 0; at = text.indexOf(value, at + 1))
-        hidden.fill(1, at, at + value.length);
+        marks.fill(1, at, at + value.length);
     }
     for (let at = 0; at + runLength <= value.length; at++) {
-      if (!firstCharacters.has(value.charAt(at))) continue;
+      if (!characters.has(value.charAt(at)) || !characters.has(value.charAt(at + 1))) continue;
       const run = value.slice(at, at + runLength);
       if (runs.has(run)) runs.set(run, true);
     }
   }
-
-  let result = "";
-  for (let at = 0; at < text.length; at++) {
-    if (runs.get(text.slice(at, at + runLength))) hidden.fill(1, at, at + runLength);
-    if (!hidden[at]) result += text.charAt(at);
-    else if (!hidden[at - 1]) result += mask;
-  }
-  return result;
+  for (let at = 0; at < text.length; at++)
+    if (runs.get(text.slice(at, at + runLength))) marks.fill(1, at, at + runLength);
+  return marks;
 }

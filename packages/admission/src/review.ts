@@ -113,5 +113,5 @@ function withoutValues(patch: string): string {
 
 /** Warnings travel in HTTP headers, and the API server drops any that holds a control character. */
 export function addWarning(response: AdmissionResponse, text: string): void {
-  (response.warnings ??= []).push(String(text).replace(/\p{Cc}+/gu, " "));
+  (response.warnings ??= []).push(String(text).replace(/\p{Cc}/gu, " "));
 }

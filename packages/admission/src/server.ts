@@ -106,7 +106,7 @@ export class WebhookServer {
   }
 
   async #drain(lingerMs: number, drainMs: number): Promise<void> {
-    if (this.#server.listening) await sleep(lingerMs);
+    if (this.#server.listening) await new Promise(resolve => setTimeout(resolve, lingerMs));
     this.#stopped.abort(new Error("The webhook server is closed"));
     const closed = new Promise(resolve => this.#server.close(resolve));
     const giveUpAt = performance.now() + drainMs;

@@ -2,9 +2,7 @@ import { Context, isThenable } from "./deadline.js";
 import { isObject } from "./json.js";
 import { ValidateRequest } from "./requests.js";
 import { addWarning, type Review } from "./review.js";
-import type { AdmissionResponse, Validation, Verdict } from "./types.js";
-
-const outcomes = { enforce: "denied", warn: "warned", audit: "audited" } as const;
+import type { AdmissionResponse, HandlerReport, Mode, Validation, Verdict } from "./types.js";
 
 export async function runValidations(review: Review, validations: readonly Validation[]): Promise<AdmissionResponse> {
   const response: AdmissionResponse = { uid: review.request.uid, allowed: true };
@@ -13,14 +11,14 @@ export async function runValidations(review: Review, validations: readonly Valid
 
   for (const validation of validations) {
     draft ??= review.open(new ValidateRequest(review.request));
-    const { name, mode = "enforce" } = validation;
+    const { name, mode } = validation;
     const context = new Context();
     const startedAt = performance.now();
     let verdict: Verdict;
     try {
       const result = validation.run(draft, context);
       verdict = checked(name, isThenable(result) ? await review.deadline.race(result, name, context) : result);
-      review.handled(name, verdict.allowed ? "allowed" : outcomes[mode], startedAt);
+      review.handled(name, verdict.allowed ? "allowed" : outcomeOfDenial(mode), startedAt);
     } catch (thrown) {
       const statusMessage = `Action failed with error: ${review.failed(name, thrown, startedAt)}`;
       verdict = { allowed: false, statusCode: 500, statusMessage };
@@ -63,4 +61,8 @@ function answerOf(review: Review, { name, mode }: Validation, verdict: Verdict):
     answer.status = { code: verdict.statusCode || 400, message };
   }
   return answer;
+}
+
+function outcomeOfDenial(mode: Mode | undefined): HandlerReport["outcome"] {
+  return mode === "warn" ? "warned" : mode === "audit" ? "audited" : "denied";
 }

@@ -1,0 +1,289 @@
+import { once } from "node:events";
+import { mkdir, rename, symlink, writeFile } from "node:fs/promises";
+import { Agent, request } from "node:https";
+import { join } from "node:path";
+import { text } from "node:stream/consumers";
+import { connect } from "node:tls";
+import { Admission, WebhookServer } from "@keelson/admission";
+import { describe, expect, onTestFinished, vi } from "vitest";
+import { test } from "../../../tools/test-support/src/index.js";
+import { keyPair, named, never, recorder, requestFor, reviewOf } from "./support.js";
+
+const [first, second] = await Promise.all([keyPair("first"), keyPair("second")]);
+const ca = [first.cert, second.cert];
+const limit = 7 * 1024 * 1024;
+const good = reviewOf(requestFor({ kind: "Pod" }));
+
+async function serve(options = {}, admissionOptions = {}) {
+  const { lines, logger } = recorder();
+  const refused = [];
+  const admission = new Admission({ logger, ...admissionOptions });
+  const onRefused = status => refused.push(status);
+  const server = new WebhookServer({ admission, path: "s3cret", tls: first, logger, onRefused, ...options });
+  const port = await server.listen(0, "127.0.0.1");
+  const agent = new Agent({ keepAlive: true });
+  onTestFinished(async () => {
+    agent.destroy();
+    await server.close({ lingerMs: 0, drainMs: 0 });
+  });
+
+  function open(path: string, init = {}) {
+    const outgoing = request({ host: "127.0.0.1", port, path, method: "POST", ca, agent, ...init });
+    const answer = once(outgoing, "response").then(async ([response]) => {
+      const subject = response.socket.getPeerCertificate().subject?.CN;
+      return { status: response.statusCode, headers: response.headers, subject, body: await text(response) };
+    });
+    return { outgoing: outgoing.on("error", () => {}), answer };
+  }
+  function post(body: string | undefined, path = "/validate/s3cret", init = {}) {
+    const { outgoing, answer } = open(path, init);
+    outgoing.end(body);
+    return answer;
+  }
+  const get = (path: string) => post(undefined, path, { method: "GET" });
+  return { server, port, lines, refused, open, post, get };
+}
+
+describe("bodies", () => {
+  test("7 MiB is served, and one byte more is not", async () => {
+    const { post, refused } = await serve();
+    expect((await post(good.padEnd(limit))).status).toBe(200);
+    expect(await post(good.padEnd(limit + 1))).toMatchObject({ status: 413, body: expect.stringContaining("7 MiB") });
+    expect((await post(good.padEnd(limit + 1), undefined, { agent: false })).status).toBe(413);
+    expect((await post(good)).status).toBe(200);
+    expect(refused).toEqual([413, 413]);
+  });
+
+  test.for([
+    ["announced", { "content-length": 2 ** 30 }, 1],
+    ["chunked", {}, limit + 1],
+  ])("an oversized one that is %s gets 413 before it ends", async ([, headers, sent]) => {
+    const { open, post } = await serve();
+    const { outgoing, answer } = open("/mutate/s3cret", { headers });
+    outgoing.write(Buffer.alloc(sent));
+    expect((await answer).status).toBe(413);
+    outgoing.destroy();
+    expect((await post(good)).status).toBe(200);
+  });
+
+  test.for([
+    ["", "The body is empty"],
+    ['{"data":hunter2}', "The body is not valid JSON"],
+    ['{"a":1,}', "The body is not valid JSON at position 7"],
+    ["null", 'with a "request" object'],
+    ['{"kind":"AdmissionReview"}', 'with a "request" object'],
+    ['{"request":{}}', "request.uid must be a string"],
+    [reviewOf(requestFor({}, { kind: "Pod" })), "request.kind must be"],
+    [reviewOf(requestFor({}, { operation: "PATCH" })), "request.operation must be"],
+    [reviewOf(requestFor(null)), "request.object must be an object"],
+    [reviewOf(requestFor({ deep: "X" })).replace('"X"', "[".repeat(1e5) + "]".repeat(1e5)), "nested too deeply"],
+  ])("a bad one gets 400 with the cause, and the next is served (%#)", async ([body, cause]) => {
+    const { post, lines, refused } = await serve();
+    const answer = await post(body);
+    expect(answer).toMatchObject({ status: 400, body: expect.stringContaining(cause) });
+    expect(JSON.stringify([answer, lines])).not.toContain("hunter2");
+    expect((await post(good)).status).toBe(200);
+    expect(refused).toEqual([400]);
+  });
+
+  test("the deepest nesting that is accepted can be mutated", async () => {
+    const { post } = await serve({}, { mutations: named(request => request.Merge({ copy: request.Raw.deep })) });
+    const body = reviewOf(requestFor({ deep: "X" })).replace('"X"', `${'{"a":'.repeat(497)}1${"}".repeat(497)}`);
+    const { response } = JSON.parse((await post(body, "/mutate/s3cret")).body);
+    expect(response).toMatchObject({ allowed: true, patchType: "JSONPatch" });
+  });
+
+  test("a character split between chunks is whole again", async () => {
+    const { open } = await serve({}, { validations: named(request => request.Deny(request.Raw.text)) });
+    const { outgoing, answer } = open("/validate/s3cret");
+    for (const byte of Buffer.from(reviewOf(requestFor({ text: "日本語" })))) outgoing.write(Buffer.of(byte));
+    outgoing.end();
+    expect(JSON.parse((await answer).body).response.status.message).toBe("日本語");
+  });
+
+  test("a caller that hangs up halfway is no failure", async () => {
+    const accepting = vi.fn(() => true);
+    const { open, post, server, refused, lines } = await serve({ accepting });
+    const { outgoing, answer } = open("/validate/s3cret");
+    outgoing.write("{");
+    await expect.poll(() => accepting).toHaveBeenCalled();
+    outgoing.destroy();
+    await expect(answer).rejects.toThrow();
+    expect((await post(good)).status).toBe(200);
+    await server.close({ lingerMs: 0 });
+    expect([refused, lines.filter(({ level }) => level !== "info")]).toEqual([[], []]);
+  });
+});
+
+describe("routes", () => {
+  test("a wrong path gets 401, and no path is logged", async () => {
+    const { post, lines, refused } = await serve();
+    for (const path of ["/mutate", "/mutate/", "/mutate/s3cre", "/mutate/s3creT", "/validate/s3cret/x", "/mutate/%"]) {
+      expect((await post(good, path)).status).toBe(401);
+    }
+    expect((await post(good, "/mutate/s3cret?timeout=10s")).status).toBe(200);
+    expect(refused).toEqual(Array(6).fill(401));
+    expect(lines).toHaveLength(7);
+    expect(JSON.stringify(lines)).not.toContain("s3cre");
+  });
+
+  test("a function gives the paths that are valid now", async () => {
+    let paths = ["old", "n w"];
+    const { post } = await serve({ path: () => paths });
+    const statuses = () =>
+      Promise.all(["old", "n%20w", ""].map(async at => (await post(good, `/mutate/${at}`)).status));
+    expect(await statuses()).toEqual([200, 200, 401]);
+    paths = [""];
+    expect(await statuses()).toEqual([401, 401, 401]);
+  });
+
+  test("without a path the bare routes serve; without admission only health and metrics do", async () => {
+    expect((await (await serve({ path: undefined })).post(good, "/mutate")).status).toBe(200);
+    const { post, get } = await serve({ admission: undefined, metrics: async () => "up 1\n" });
+    expect((await post(good)).status).toBe(404);
+    expect(await get("/healthz")).toMatchObject({ status: 200, body: "OK" });
+    expect(await get("/metrics")).toMatchObject({
+      body: "up 1\n",
+      headers: { "content-type": expect.stringContaining("0.0.4") },
+    });
+  });
+
+  test("until it is ready, /readyz says why and reviews get 503", async () => {
+    let waiting = ["permission to list exemptions"];
+    const { get, post, refused } = await serve({ waitingFor: () => waiting });
+    expect(await get("/readyz")).toMatchObject({ status: 503, body: expect.stringContaining(waiting[0]) });
+    expect([(await get("/healthz")).status, (await post(good)).status, refused]).toEqual([200, 503, [503]]);
+    waiting = [];
+    expect([(await get("/readyz")).status, (await post(good)).status]).toEqual([200, 200]);
+  });
+
+  test("accepting() overrides readiness for reviews", async () => {
+    const { post } = await serve({ waitingFor: () => ["the webhook configuration"], accepting: () => true });
+    expect((await post(good)).status).toBe(200);
+  });
+
+  test("a hook's throw gets 500, and one line with the uid", async () => {
+    const { post, lines, refused } = await serve({}, { beforeHook: () => JSON.parse("") });
+    expect((await post(good)).status).toBe(500);
+    expect(lines).toMatchObject([{ level: "error", uid: "uid-1" }]);
+    expect(refused).toEqual([500]);
+  });
+
+  test("the deadline comes from ?timeout=, else from the option", async () => {
+    const patient = await serve({}, { validations: named(never), timeoutMs: 3_600_000 });
+    expect((await patient.post(good, "/validate/s3cret?timeout=50ms")).body).toContain("h1 timed out");
+    const hasty = await serve({}, { validations: named(never), timeoutMs: 50 });
+    expect((await hasty.post(good, "/validate/s3cret?timeout=soon")).body).toContain("h1 timed out");
+  });
+
+  test("keep-alive outlasts the API server's 90 s", async () => {
+    expect((await (await serve()).post(good)).headers["keep-alive"]).toBe("timeout=120");
+    expect((await (await serve({ keepAliveTimeoutMs: 95_000 })).post(good)).headers["keep-alive"]).toBe("timeout=95");
+  });
+});
+
+describe("certificates", () => {
+  /** Lays files out as kubelet does: each is a link through `..data`, and an update swaps that one link. */
+  async function project(directory: string, version: string, pair) {
+    await mkdir(join(directory, version));
+    await writeFile(join(directory, version, "tls.crt"), pair.cert);
+    await writeFile(join(directory, version, "tls.key"), pair.key);
+    await symlink(version, join(directory, "..data_tmp"));
+    await rename(join(directory, "..data_tmp"), join(directory, "..data"));
+  }
+
+  test("swapped as kubelet does, they reload with no request dropped; broken pairs are ignored", async ({
+    directory,
+  }) => {
+    const tls = { certPath: join(directory, "tls.crt"), keyPath: join(directory, "tls.key") };
+    await project(directory, "..1", first);
+    await symlink("..data/tls.crt", tls.certPath);
+    await symlink("..data/tls.key", tls.keyPath);
+    const { post, lines } = await serve({ tls });
+    const seen = new Set();
+    const untilLogged = (level: string, count: number) =>
+      vi.waitUntil(
+        async () => {
+          const [kept, fresh] = [await post(good), await post(good, undefined, { agent: false })];
+          seen.add(`kept ${kept.status} ${kept.subject}`).add(`new ${fresh.status} ${fresh.subject}`);
+          return lines.filter(line => line.level === level && line.certPath).length >= count;
+        },
+        { timeout: 60_000, interval: 100 },
+      );
+
+    await project(directory, "..2", { cert: second.cert, key: first.key });
+    await untilLogged("warn", 1);
+    await project(directory, "..3", { cert: second.cert.slice(0, 200), key: second.key });
+    await untilLogged("warn", 2);
+    expect([...seen]).toEqual(["kept 200 first", "new 200 first"]);
+
+    await project(directory, "..4", second);
+    await untilLogged("info", 1);
+    await untilLogged("info", 1);
+    expect([...seen]).toEqual(["kept 200 first", "new 200 first", "new 200 second"]);
+  });
+
+  test("setCertificate takes a good pair, and keeps the current one over a bad one", async () => {
+    const { server, post } = await serve();
+    server.setCertificate(second);
+    for (const pair of [
+      { cert: "", key: "" },
+      { ...first, key: second.key },
+    ]) {
+      expect(() => server.setCertificate(pair)).toThrow("must be a PEM pair");
+    }
+    expect((await post(good)).subject).toBe("second");
+  });
+
+  test("listen names a missing file, and rejects for a port in use", async () => {
+    const tls = { certPath: "/nonexistent/tls.crt", keyPath: "/nonexistent/tls.key" };
+    await expect(new WebhookServer({ tls }).listen(0, "127.0.0.1")).rejects.toThrow("/nonexistent/tls.");
+    const { port } = await serve();
+    await expect(new WebhookServer({ tls: first }).listen(port, "127.0.0.1")).rejects.toThrow("EADDRINUSE");
+  });
+});
+
+describe("closing", () => {
+  test("fails readiness, and serves on with Connection: close", async () => {
+    const { server, get, post } = await serve();
+    expect((await post(good)).headers.connection).toBe("keep-alive");
+    vi.useFakeTimers({ toFake: ["setTimeout"] });
+    const closed = server.close({ lingerMs: 5000 });
+    try {
+      expect(await get("/readyz")).toMatchObject({ status: 503, body: "Shutting down" });
+      expect(await post(good)).toMatchObject({ status: 200, headers: { connection: "close" } });
+      expect((await get("/healthz")).status).toBe(200);
+      vi.advanceTimersByTime(5000);
+    } finally {
+      vi.useRealTimers();
+    }
+    await closed;
+    await expect(post(good)).rejects.toThrow("ECONNREFUSED");
+  });
+
+  test("waits for a review under way, and not for a connection that was never used", async () => {
+    let approve;
+    const validations = named(request => new Promise(resolve => (approve = () => resolve(request.Approve()))));
+    const { server, port, post } = await serve({}, { validations, timeoutMs: 3_600_000 });
+    const unused = connect({ host: "127.0.0.1", port, ca }).on("error", () => {});
+    await once(unused, "secureConnect");
+    const answer = post(good);
+    await expect.poll(() => approve).toBeDefined();
+
+    const closed = server.close({ lingerMs: 0, drainMs: 3_600_000 });
+    await expect.poll(() => post("").catch(error => error.code)).toBe("ECONNREFUSED");
+    approve();
+    expect(JSON.parse((await answer).body).response.allowed).toBe(true);
+    await closed;
+  });
+
+  test("gives up after drainMs, and says so", async () => {
+    const run = vi.fn(never);
+    const { server, post, lines } = await serve({}, { validations: named(run) });
+    const answer = post(good).catch(error => error.code);
+    await expect.poll(() => run).toHaveBeenCalled();
+    await server.close({ lingerMs: 0, drainMs: 20 });
+    expect(await answer).toBe("ECONNRESET");
+    expect(lines).toMatchObject([{ msg: "Closing with requests unanswered", requests: 1 }]);
+  });
+});
