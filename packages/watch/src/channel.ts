@@ -1,5 +1,5 @@
 import type { Client, Clock } from "@keelson/client";
-import { hedge, patienceMs } from "./hedge.js";
+import { hedge, patienceMs, type OnSlow } from "./hedge.js";
 
 /** The server ends each watch after this long, and that clean end is the heartbeat. */
 export const renewSeconds = 10;
@@ -15,8 +15,7 @@ export interface Request {
 
 export interface ReadOptions {
   signal: AbortSignal;
-  /** The request is still unanswered, and is being tried on other connections too. */
-  onSlow?: (error: Error) => void;
+  onSlow?: OnSlow;
   onOpen?: () => void;
   /** Gets the body in pieces that never split a character. */
   onText: (text: string) => void;

@@ -59,7 +59,7 @@ export class Follower<T> {
         if (signal.aborted) continue;
         const pauseMs = this.#recover(thrown instanceof Error ? thrown : new Error(String(thrown)), step);
         this.#waitingForNetwork = statusOf(thrown) === undefined;
-        await sleep(pauseMs, { signal, clock }).catch(() => undefined);
+        if (pauseMs > 0) await sleep(pauseMs, { signal, clock }).catch(() => undefined);
         this.#waitingForNetwork = false;
       }
     }
@@ -96,7 +96,7 @@ export class Follower<T> {
 
   async #list(signal: AbortSignal): Promise<void> {
     const { source, mirror, health, publish, report } = this.#options;
-    const call = { signal, onSlow: (error: Error) => this.#fail(error, "list") };
+    const call = { signal, onSlow: health.slow };
     const resource = await source.resolve(call);
     const first = !this.resource;
     this.resource = resource;
@@ -119,9 +119,9 @@ export class Follower<T> {
 
   /** A watch from a version that the server has not reached is accepted and stays silent, so this has to be asked. */
   async #checkVersion(resource: Resource, signal: AbortSignal): Promise<void> {
-    const { source, mirror, report } = this.#options;
+    const { source, mirror, health, report } = this.#options;
     const before = mirror.readersAt;
-    const latest = await source.latestVersion(resource, { signal, onSlow: error => this.#fail(error, "watch") });
+    const latest = await source.latestVersion(resource, { signal, onSlow: health.slow });
     this.#mustCheckVersion = false;
     if (!isBefore(latest, before)) return;
     report("expired", before ?? "");
@@ -140,15 +140,15 @@ export class Follower<T> {
       this.#hasExpired = false;
       health.following();
     };
-    const onSlow = (error: Error): void => {
+    const onSlow = (error: Error, waitedMs: number): void => {
       this.#mustCheckVersion = true;
-      this.#fail(error, "watch");
+      health.slow(error, waitedMs);
     };
     const onOpen = (): void => {
       stream.heardAt = clock.monotonic();
       this.#stream = stream;
       // An accepted watch may yet be refused by its first event, so it clears no failure until it has lasted.
-      cancelProof = clock.setTimeout(health.failures > 0 ? prove : () => (proven = true), provenMs);
+      cancelProof = clock.setTimeout(health.troubled ? prove : () => (proven = true), provenMs);
       if (!this.#announced) report("connected", source.path(resource));
       this.#announced = true;
     };
@@ -181,16 +181,11 @@ export class Follower<T> {
     // One 410 is the server's ordinary housekeeping. Another before any watch has worked is a fault.
     const routine = expired && !this.#hasExpired;
     this.#hasExpired ||= expired;
-    this.#fail(error, step, routine);
-    if (routine) return 0;
-    const { retryAfterMs = 0 } = error as { retryAfterMs?: number };
-    return Math.max(backoffMs(health.failures, backoff), Math.min(retryAfterMs, longestRetryAfterMs));
-  }
-
-  #fail(error: Error, step: "list" | "watch", routine = false): void {
-    const { health, report } = this.#options;
     this.#announced = false;
     health.failed(error, { routine });
     report("failed", { error, step, failures: health.failures });
+    if (routine) return 0;
+    const { retryAfterMs = 0 } = error as { retryAfterMs?: number };
+    return Math.max(backoffMs(health.failures, backoff), Math.min(retryAfterMs, longestRetryAfterMs));
   }
 }

@@ -1,5 +1,7 @@
 import type { Clock, Logger } from "@keelson/client";
 
+const alarmingMs = 9_000;
+
 /** Knows whether a watch is current, and logs each change of that once, however many attempts lie between. */
 export class Health {
   behindSince: number | undefined;
@@ -40,21 +42,34 @@ export class Health {
     this.behindSince ??= this.#currentAt;
   }
 
+  get troubled(): boolean {
+    return this.failures > 0 || this.lastError !== undefined || this.#warnedOf !== undefined;
+  }
+
+  /** A request is unanswered. That is no failure yet: a large list, or a busy process, can take a few seconds. */
+  readonly slow = (error: Error, waitedMs: number): void => {
+    this.fellBehind();
+    this.lastError = error;
+    if (waitedMs >= alarmingMs) this.#warn(error);
+  };
+
   failed(error: Error, { routine }: { routine: boolean }): void {
     this.fellBehind();
     this.lastError = error;
     this.restarts++;
     this.failures++;
-    const fields = { watch: this.#name(), err: error, failures: this.failures };
+    if (routine) this.#logger.info({ watch: this.#name() }, "The server has lost the watch's history; listing again");
+    else this.#warn(error);
+  }
+
+  #warn(error: Error): void {
     // Messages about one fault differ in their ports, versions and durations.
     const fault = error.message.replace(/\d+/g, "");
-    if (routine) {
-      this.#logger.info({ watch: this.#name() }, "The server no longer has the watch's history; listing again");
-    } else if (fault === this.#warnedOf) {
-      this.#logger.debug(fields, "The watch is still behind; trying again");
-    } else {
-      this.#warnedOf = fault;
-      this.#logger.warn(fields, "The watch is behind; trying again");
-    }
+    const level = fault === this.#warnedOf ? "debug" : "warn";
+    this.#warnedOf = fault;
+    this.#logger[level](
+      { watch: this.#name(), err: error, failures: this.failures },
+      "The watch is behind; trying again",
+    );
   }
 }

@@ -5,6 +5,9 @@ export const promptMs = 3_000;
 /** How long the first request is given in all. */
 export const patienceMs = 60_000;
 
+/** Told every few seconds that a request is still unanswered, and is being tried on other connections too. */
+export type OnSlow = (error: Error, waitedMs: number) => void;
+
 export interface Attempt<T> {
   result: Promise<T>;
   /** Called for every attempt but the one that succeeded. */
@@ -18,7 +21,7 @@ export interface Attempt<T> {
  */
 export function hedge<T>(
   attempt: (spare: boolean) => Attempt<T>,
-  { signal, clock, onSlow }: { signal: AbortSignal; clock: Clock; onSlow?: (error: Error) => void },
+  { signal, clock, onSlow }: { signal: AbortSignal; clock: Clock; onSlow?: OnSlow },
 ): Promise<T> {
   return new Promise((resolve, reject) => {
     signal.throwIfAborted();
@@ -50,7 +53,7 @@ export function hedge<T>(
       if (spare && running.delete(spare)) spare.cancel();
       spare = launch(true);
       cancelTimer = clock.setTimeout(onSilence, promptMs);
-      if (waitedMs === promptMs) onSlow?.(error);
+      onSlow?.(error, waitedMs);
     }
 
     function onAbort(): void {

@@ -32,9 +32,6 @@ export class Mirror<T> {
   constructor(options: MirrorOptions<T>) {
     this.#options = options;
     for (const [name, keysOf] of Object.entries(options.indexes ?? {})) {
-      if (typeof keysOf !== "function") {
-        throw new TypeError(`indexes.${name} must be a function; received ${typeof keysOf}`);
-      }
       this.#indexes.set(name, { keysOf, members: new Map(), filed: new Map() });
     }
   }

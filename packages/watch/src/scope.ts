@@ -41,10 +41,19 @@ export function fieldSelector(fields: Record<string, string | undefined>): strin
 
 /** Throws for a scope that would match nothing, or more than was meant. */
 export function checkScope({ namespaces = [], labels = {} }: Scope): void {
-  if (!Array.isArray(namespaces) || namespaces.some(namespace => typeof namespace !== "string" || !namespace)) {
+  if (!Array.isArray(namespaces)) {
     throw new TypeError(`namespaces must be a list of names; received ${JSON.stringify(namespaces)}`);
   }
+  namespaces.forEach(checkNamespace);
   labelSelector(labels);
+}
+
+/** The server would answer a name that no namespace can have with an empty list, for ever. */
+export function checkNamespace(namespace: unknown): void {
+  if (typeof namespace === "string" && /^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/.test(namespace)) return;
+  throw new RangeError(
+    `A namespace must be up to 63 lowercase letters, digits or inner "-"; received ${JSON.stringify(namespace)}`,
+  );
 }
 
 /** Decides as the server would, given the scope's selectors. */

@@ -20,7 +20,7 @@ export interface WatchState {
   behindSince: number | undefined;
   /** Why the watcher is behind. Undefined once it has caught up. */
   lastError: Error | undefined;
-  /** Attempts that failed or went unanswered. Routine renewals are not counted. */
+  /** Attempts that failed. Routine renewals are not counted. */
   restarts: number;
   /** Lists completed after the first. */
   relists: number;

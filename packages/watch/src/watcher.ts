@@ -9,6 +9,7 @@ import { Iteration } from "./iteration.js";
 import { Latch } from "./latch.js";
 import { Mirror } from "./mirror.js";
 import { keyFor, keyOf } from "./objects.js";
+import { checkOptions } from "./options.js";
 import { Source } from "./source.js";
 import type { Cache, Change, Listener, WatcherEvents, WatcherOptions, WatchState } from "./types.js";
 
@@ -38,10 +39,7 @@ export class Watcher<T = KubernetesObject> implements AsyncIterable<Change<T>> {
 
   constructor(options: WatcherOptions<T>) {
     const { client, backlog = 10_000, logger = silentLogger, clock = systemClock } = options;
-    if (!client) throw new TypeError(`client must be a Client of @keelson/client; received ${client}`);
-    if (!Number.isInteger(backlog) || backlog < 1) {
-      throw new RangeError(`backlog must be a whole number of at least 1; received ${backlog}`);
-    }
+    checkOptions(options);
     this.#options = options;
     this.#kind = kindOf(options.kind).kind;
     this.#backlog = backlog;

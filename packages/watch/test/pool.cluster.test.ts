@@ -1,0 +1,163 @@
+import { getEventListeners } from "node:events";
+import { a, Client } from "@keelson/client";
+import { WatchPool } from "@keelson/watch";
+import { describe } from "vitest";
+import { serviceAccount, uniqueName } from "../../../tools/test-support/src/index.js";
+import { configMaps, contents, lists, record, test, told, watches, watching } from "./support.js";
+
+const names = pool => pool.watchers.map(watcher => watcher.name);
+
+async function anotherNamespace(api) {
+  const name = uniqueName("other");
+  await api("POST", "/api/v1/namespaces", { metadata: { name } });
+  return name;
+}
+
+describe.concurrent("a pool", () => {
+  test("serves feeds of one kind from one list, watch and cache, in subscription order", async ({
+    pool,
+    api,
+    maps,
+    namespace,
+    link,
+    expect,
+  }) => {
+    const other = await anotherNamespace(api);
+    const everywhere = pool.feed(a.ConfigMap, { labels: { [namespace]: "" } });
+    const here = pool.feed(
+      { group: "", version: "v1", kind: "ConfigMap" },
+      { namespaces: [namespace], labels: { [namespace]: "x", tier: "web" } },
+    );
+    const order = [];
+    const listen = (feed, id) => feed.subscribe(change => order.push(`${id} ${change.object.metadata.name}`));
+    listen(here, 1);
+    listen(everywhere, 2);
+    const leave = listen(here, 3);
+    pool.start();
+    listen(everywhere, 4);
+    await pool.synced();
+
+    const labels = { [namespace]: "x", tier: "web" };
+    await maps.create("a", "1", labels);
+    await expect.poll(() => order).toEqual(["1 a", "2 a", "3 a", "4 a"]);
+    leave();
+    await configMaps(api, other).create("b", "1", labels);
+    await maps.create("c", "1", labels);
+    await expect.poll(() => order.slice(4)).toEqual(["2 b", "4 b", "1 c", "2 c", "4 c"]);
+    expect(here.peek("a", namespace)).toBe(everywhere.peek("a", namespace));
+    expect([here.peek("b", other), contents(here.peekAll())]).toEqual([undefined, ["a=1", "c=1"]]);
+    expect(names(pool)).toEqual([`ConfigMap (${namespace})`]);
+    expect(new Set(link.requests.filter(request => lists(request) || request.watch).map(({ path }) => path))).toEqual(
+      new Set(["/api/v1/configmaps"]),
+    );
+  });
+
+  test("reports gained and lost labels exactly as the server's selector does", async ({
+    pool,
+    follow,
+    maps,
+    namespace,
+    expect,
+  }) => {
+    const detailed = source => {
+      const seen = [];
+      source.subscribe(change => seen.push([told(change), change.object]));
+      return seen;
+    };
+    const { watcher } = await follow({ labelSelector: "tier=web" });
+    const fromServer = detailed(watcher);
+    const fromFeed = detailed(pool.feed(a.ConfigMap, { namespaces: [namespace], labels: { tier: "web" } }));
+    const inherited = record(pool.feed(a.ConfigMap, { namespaces: [namespace], labels: { constructor: "" } }));
+    const named = record(pool.feed(a.ConfigMap, { namespaces: [namespace], name: "b" }));
+    pool.start();
+    await pool.synced();
+
+    await maps.create("a", "1");
+    for (const [v, tier] of Object.entries({ 2: "web", 3: "web", 4: "db", 5: "web", 6: null })) {
+      await maps.update("a", v, { tier });
+    }
+    await maps.remove("a");
+    await maps.create("b", "1", { tier: "web" });
+    await maps.remove("b");
+    await expect
+      .poll(() => fromFeed.map(([line]) => line))
+      .toEqual(["ADDED a=2", "MODIFIED a=3", "DELETED a=3", "ADDED a=5", "DELETED a=5", "ADDED b=1", "DELETED b=1"]);
+    await expect.poll(() => fromServer).toEqual(fromFeed);
+    expect([inherited, named]).toEqual([[], ["ADDED b=1", "DELETED b=1"]]);
+  });
+
+  test("needs only a namespaced Role, and a forbidden namespace holds up no other", async ({
+    cluster,
+    api,
+    maps,
+    namespace,
+    expect,
+    onTestFinished,
+  }) => {
+    const other = await anotherNamespace(api);
+    const rules = [{ apiGroups: [""], resources: ["configmaps"], resourceNames: ["a"], verbs: ["list", "watch"] }];
+    const { kubeconfig } = await serviceAccount(cluster, namespace, "reader", { rules });
+    const pool = new WatchPool({ client: new Client({ kubeconfig }) });
+    onTestFinished(() => pool.stop());
+    const allowed = pool.feed(a.ConfigMap, { namespaces: [namespace], name: "a" });
+    const both = pool.feed(a.ConfigMap, { namespaces: [namespace, other], name: "a" });
+    const seen = record(both);
+    pool.start();
+
+    await allowed.synced();
+    await maps.create("a");
+    await expect.poll(() => seen).toEqual(["ADDED a=1"]);
+    await expect.poll(() => pool.watchers.map(watcher => watcher.state.lastError?.status)).toEqual([undefined, 403]);
+    expect([allowed.isSynced, both.isSynced]).toEqual([true, false]);
+    await pool.stop();
+    await expect(both.synced()).rejects.toThrow(/stopped before/);
+  });
+
+  test("watches a cluster-scoped kind once, whatever namespaces its feeds name", async ({
+    pool,
+    namespace,
+    link,
+    expect,
+  }) => {
+    const feeds = [["x", "y"], ["z"]].map(namespaces => pool.feed(a.Namespace, { namespaces, name: namespace }));
+    const seen = feeds.map(feed => record(feed));
+    pool.start();
+    await pool.synced();
+    expect(seen).toEqual([[`ADDED ${namespace}`], [`ADDED ${namespace}`]]);
+    expect(feeds[1].peek(namespace, "z").kind).toBe("Namespace");
+    expect(names(pool)).toEqual([`Namespace (metadata.name=${namespace})`]);
+    await watching(link);
+    expect(new Set(link.requests.filter(watches).map(({ path }) => path))).toEqual(new Set(["/api/v1/namespaces"]));
+  });
+
+  test("runs 150 watchers without a warning, and its signal stops them all", async ({
+    client,
+    api,
+    namespace,
+    link,
+    expect,
+    onTestFinished,
+  }) => {
+    const warnings = [];
+    const onWarning = warning => warnings.push(warning);
+    process.on("warning", onWarning);
+    onTestFinished(() => void process.off("warning", onWarning));
+    const abort = new AbortController();
+    const pool = new WatchPool({ client, signal: abort.signal });
+    const { resources } = await api("GET", "/api/v1");
+    const kinds = resources.filter(({ namespaced, verbs }) => namespaced && verbs.includes("watch")).slice(0, 10);
+    const namespaces = [namespace, ...Array.from({ length: 14 }, (_, index) => `${namespace}-${index}`)];
+    const feeds = kinds.map(({ kind }) => pool.feed({ group: "", version: "v1", kind }, { namespaces }));
+    const seen = record(feeds[kinds.findIndex(({ kind }) => kind === "ConfigMap")]);
+    pool.start();
+    await pool.synced();
+    await watching(link, 150);
+    await configMaps(api, namespace).create("a");
+
+    await expect.poll(() => seen).toEqual(["ADDED a=1"]);
+    expect(pool.watchers).toHaveLength(150);
+    abort.abort();
+    expect(pool.watchers.filter(watcher => watcher.state.behindSince === undefined)).toEqual([]);
+    expect([warnings, getEventListeners(abort.signal, "abort")]).toEqual([[], []]);
+  });
+});
