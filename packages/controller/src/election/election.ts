@@ -139,11 +139,8 @@ export class Election extends EventEmitter<{ leading: [{ continued: boolean }]; 
 
   async #write(action: "take" | "renew", sentAt: number, options: CallOptions): Promise<void> {
     const basis = this.#seen.lease?.metadata?.resourceVersion;
-    if (action === "take" && (!this.#bid || this.#bid.basis !== basis)) {
-      this.#bid = { acquireTime: this.#leases.timestamp(), basis };
-    }
     const held = this.#term;
-    const term = held ?? (this.#bid as Term);
+    const term = held ?? (this.#bid ??= { acquireTime: this.#leases.timestamp(), basis });
     // A bid is not aborted by stop(): it could then land after the release.
     const lease = await (action === "take"
       ? this.#leases.take(this.#seen.lease, term, { ...options, signal: undefined })
@@ -176,8 +173,10 @@ export class Election extends EventEmitter<{ leading: [{ continued: boolean }]; 
       this.#term = undefined;
       this.#pause(lease ? "it has changed hands" : "it was deleted");
     }
-    const settled = this.#seen.freeAt > this.#options.clock.monotonic() && !this.#term;
-    if (settled && this.#obstacle && this.#obstacle.action !== "read") this.#obstacle = undefined;
+    const overtaken = this.#bid?.basis !== lease?.metadata?.resourceVersion;
+    if (overtaken && !this.#leases.isHeld(lease, this.#bid)) this.#bid = undefined;
+    const standingBy = !this.#term && !this.#bid && this.#seen.freeAt > this.#options.clock.monotonic();
+    if (standingBy && this.#obstacle?.action !== "read") this.#obstacle = undefined;
   }
 
   #failed(error: unknown, action: Action, verb: string, sentAt: number): void {

@@ -41,6 +41,8 @@ interface JobOptions {
 export class Job {
   readonly #options: JobOptions;
   readonly #cadence: Cadence;
+  /** Can outlast its shift, and then hands its run back. */
+  #claiming: Promise<boolean> | undefined;
 
   constructor(options: JobOptions) {
     this.#options = options;
@@ -64,7 +66,8 @@ export class Job {
           if (due === Infinity) return;
           while (clock.now() < due) await sleep(Math.min(due - clock.now(), RECHECK_MS), { signal, clock });
         }
-        const claimed = await unlessAborted(this.#claim(claim, shift), shift.interrupted);
+        this.#claiming = this.#claim(claim, shift);
+        const claimed = await unlessAborted(this.#claiming, shift.interrupted);
         failures = 0;
         claim = randomUUID();
         if (claimed && !shift.interrupted.aborted) await this.#run(shift.interrupted);
@@ -81,13 +84,16 @@ export class Job {
   /** Saves the starting point and any changed declaration, so that a restart before the next run changes nothing. */
   async #load(signal: AbortSignal): Promise<void> {
     const { schedule, state, logger } = this.#options;
+    await Promise.allSettled([this.#claiming]);
     await state.fresh();
     const text = state.getItem(schedule.name);
     const saved = text === null ? {} : parseProgress(text);
     if (!saved) logger.warn({ schedule: schedule.name }, "A schedule's saved state is unreadable; it starts afresh");
+    const progress = this.#progress(text);
     // While Pepr's state is left as it is, the runs of a Pepr pod that is still up keep being imported.
-    if (saved?.lastTimestamp && !saved.since && saved.completions !== 0 && !schedule.startTime) return;
-    if (signal.aborted || text === JSON.stringify(this.#progress(text))) return;
+    const imported = saved?.lastTimestamp && !saved.since && saved.completions !== 0;
+    if (imported && progress.startTime === saved.startTime) return;
+    if (signal.aborted || text === JSON.stringify(progress)) return;
     await state.update(schedule.name, current => JSON.stringify(this.#progress(current)));
   }
 

@@ -1,0 +1,43 @@
+import { Client } from "@keelson/client";
+import { Scheduler } from "@keelson/controller";
+import { openStore } from "@keelson/store";
+import { expect, vi } from "vitest";
+import { test } from "../../../tools/test-support/src/index.js";
+import { ManualClock } from "../../../tools/test-support/src/manual-clock.js";
+
+test("replicas whose schedules share a store run each time once, through lost replies", async ({
+  link,
+  namespace,
+  onTestFinished,
+}) => {
+  const clock = new ManualClock();
+  const runs: number[] = [];
+  const run = () => runs.push(clock.monotonic() / 1_000);
+  const schedule = { name: "job", every: 20, unit: "seconds", completions: 5, run } as const;
+  const replicas = [];
+  for (let index = 0; index < 3; index++) {
+    const client = new Client({ kubeconfig: link.kubeconfig });
+    const store = await openStore({ client, namespace, name: "schedule" });
+    const scheduler = new Scheduler({ clock });
+    onTestFinished(async () => {
+      await scheduler.stop();
+      await store.close();
+      await client.close();
+    });
+    scheduler.add(schedule, store);
+    replicas.push({ scheduler, store });
+  }
+
+  for (const { scheduler } of replicas) scheduler.activate();
+  for (let round = 0; round < 5; round++) {
+    await expect.poll(() => clock.pending).toEqual([20_000, 20_000, 20_000]);
+    link.dropReply({ match: ({ method }) => method !== "GET", times: round % 3 || 3 });
+    await clock.advance(20_000);
+    await vi.waitUntil(() => runs.length > round, { timeout: 60_000 });
+  }
+  await Promise.all(replicas.map(({ scheduler }) => scheduler.stop()));
+  expect(runs).toEqual([20, 40, 60, 80, 100]);
+  const { store } = replicas[0]!;
+  await store.fresh();
+  expect(JSON.parse(store.getItem("job")!).completions).toBe(0);
+});
