@@ -1,4 +1,5 @@
 import type { Options } from "tsup";
+import { bundledLicences } from "../../tools/build/licences.js";
 import { packageBuild } from "../../tools/build/tsup.js";
 
 /** What `KubeConfig` imports only to build API clients and Node agents, which this package never asks of it. */
@@ -23,5 +24,5 @@ const narrowKubeConfig: NonNullable<Options["esbuildPlugins"]>[number] = {
 // The kinds and their registry stay outside the bundle, so that they are the very ones that the fluent client exports.
 export default packageBuild({
   noExternal: [/^@kubernetes\/client-node\/dist\/(config|exec_auth)\.js$/],
-  esbuildPlugins: [narrowKubeConfig],
+  esbuildPlugins: [narrowKubeConfig, bundledLicences],
 });

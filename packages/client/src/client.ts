@@ -3,7 +3,7 @@ import type { GenericKind, Operation, PartialDeep } from "kubernetes-fluent-clie
 import { systemClock } from "./clock.js";
 import { Credentials } from "./credentials/credentials.js";
 import { Discovery, type DiscoveryCache } from "./discovery.js";
-import { ApiError, hasStatus, NAMESPACE_REQUIRED, unlessMissing } from "./errors.js";
+import { hasStatus, unlessMissing } from "./errors.js";
 import { createK8s } from "./fluent/k8s.js";
 import type { K8sFunction } from "./fluent/types.js";
 import { checkTimeout } from "./http/call.js";
@@ -11,6 +11,7 @@ import { openConnection, type Connection } from "./http/stream.js";
 import { Transport, type TransportOptions } from "./http/transport.js";
 import { kindOf, type KindRef } from "./kinds.js";
 import { silentLogger } from "./logger.js";
+import { named, Objects } from "./objects.js";
 import type {
   CallOptions,
   ClientOptions,
@@ -24,7 +25,7 @@ import type {
   WriteOptions,
 } from "./options.js";
 import * as requests from "./requests.js";
-import { resourcePath, segment, type Place, type Resource } from "./resource.js";
+import type { Resource } from "./resource.js";
 
 const LIST_ATTEMPTS = 3;
 
@@ -41,6 +42,7 @@ export class Client {
   readonly #transport: Transport;
   readonly #kinds: DiscoveryCache;
   readonly #discovery: Discovery;
+  readonly #objects: Objects;
 
   constructor(options: ClientOptions = {}) {
     const parent = Client.#parent;
@@ -61,6 +63,7 @@ export class Client {
     this.#kinds = parent ? parent.#kinds : new Map();
     this.#transport = new Transport(this.#settings);
     this.#discovery = new Discovery(this.#transport, this.#kinds);
+    this.#objects = new Objects(this.#transport, this.#discovery);
   }
 
   /** Where calls go. It loads the credentials, and asks the server nothing. */
@@ -84,7 +87,7 @@ export class Client {
     at: ObjectRef,
     options: CallOptions & { subresource?: string; text?: boolean } = {},
   ): Promise<T> {
-    return this.#send("get", kind, named(at, options.subresource), options, () => ({
+    return this.#objects.send("get", kind, named(at, options.subresource), options, () => ({
       method: "GET",
       text: options.text,
     }));
@@ -100,7 +103,7 @@ export class Client {
     let token: string | undefined;
     do {
       let type!: Resource;
-      const { items, metadata } = await this.#send<requests.List>(
+      const { items, metadata } = await this.#objects.send<requests.List>(
         "list",
         kind,
         { namespace: options.namespace },
@@ -139,7 +142,7 @@ export class Client {
   async create<T = GenericKind>(kind: KindRef<T>, object: PartialDeep<T>, options: WriteOptions = {}): Promise<T> {
     const { name, namespace } = requests.metadataOf(object);
     const at = options.subresource ? named({ name, namespace }, options.subresource) : { namespace, label: name };
-    return this.#send("create", kind, at, options, resource =>
+    return this.#objects.send("create", kind, at, options, resource =>
       requests.whole("POST", resource, object, this.#query(options)),
     );
   }
@@ -147,7 +150,7 @@ export class Client {
   /** Never repeated after a lost reply. */
   async replace<T = GenericKind>(kind: KindRef<T>, object: T, options: WriteOptions = {}): Promise<T> {
     const at = named(requests.metadataOf(object), options.subresource);
-    return this.#send("replace", kind, at, options, resource =>
+    return this.#objects.send("replace", kind, at, options, resource =>
       requests.whole("PUT", resource, object, this.#query(options)),
     );
   }
@@ -159,7 +162,7 @@ export class Client {
     options: WriteOptions & { force?: boolean } = {},
   ): Promise<T> {
     const at = named(requests.metadataOf(object), options.subresource);
-    return this.#send("apply", kind, at, options, resource =>
+    return this.#objects.send("apply", kind, at, options, resource =>
       requests.apply(resource, object, this.#query(options), options.force),
     );
   }
@@ -171,7 +174,7 @@ export class Client {
     patch: Operation[] | object,
     options: WriteOptions = {},
   ): Promise<T> {
-    return this.#send("patch", kind, named(at, options.subresource), options, () =>
+    return this.#objects.send("patch", kind, named(at, options.subresource), options, () =>
       requests.patch(patch, this.#query(options)),
     );
   }
@@ -179,7 +182,7 @@ export class Client {
   /** False when the object was not there. Repeated after a lost reply only with a `uid` precondition. */
   async delete(kind: KindRef<unknown>, at: ObjectRef, options: DeleteOptions = {}): Promise<boolean> {
     return (
-      (await unlessMissing(this.#send("delete", kind, named(at), options, () => requests.remove(options)))) !==
+      (await unlessMissing(this.#objects.send("delete", kind, named(at), options, () => requests.remove(options)))) !==
       undefined
     );
   }
@@ -194,7 +197,9 @@ export class Client {
       throw new TypeError(`Refusing to delete every ${kindOf(kind).kind}: give a name, or a label or field selector`);
     }
     const query = { labelSelector, fieldSelector };
-    await unlessMissing(this.#send("delete", kind, { namespace }, options, () => ({ method: "DELETE", query })));
+    await unlessMissing(
+      this.#objects.send("delete", kind, { namespace }, options, () => ({ method: "DELETE", query })),
+    );
   }
 
   /** Any API path. Gives parsed JSON, or text when the reply is not JSON. */
@@ -229,49 +234,4 @@ export class Client {
   #query(options: WriteOptions): requests.Query {
     return { fieldManager: options.fieldManager ?? this.fieldManager, dryRun: options.dryRun ? "All" : undefined };
   }
-
-  #send<T>(
-    verb: string,
-    kind: KindRef<unknown>,
-    at: Place & { label?: string },
-    options: CallOptions,
-    build: (resource: Resource) => requests.Request,
-  ): Promise<T> {
-    const gvk = kindOf(kind);
-    const name = at.name ?? at.label;
-    const object = name
-      ? ` ${at.namespace ? `${at.namespace}/` : ""}${name}`
-      : at.namespace
-        ? ` in ${at.namespace}`
-        : "";
-    const action = `${verb} ${at.subresource ? `the ${at.subresource} of ` : ""}${gvk.kind}${object}`;
-    return this.#transport.call(action, options, async call => {
-      const resource = this.#discovery.known(gvk) ?? (await this.#discovery.resolve(call, gvk));
-      if (resource.namespaced && !at.namespace && verb !== "list") {
-        const message = `${resource.kind} is namespaced, and no namespace was given`;
-        throw new ApiError(`Could not ${action}: ${message}`, {
-          status: 404,
-          reason: NAMESPACE_REQUIRED,
-          data: { message },
-        });
-      }
-      try {
-        return await this.#transport.send<T>(call, {
-          ...build(resource),
-          path: resourcePath(resource, at),
-          sensitive: options.sensitive,
-        });
-      } catch (error) {
-        // A missing object is reported as a Status, and a missing resource as plain text.
-        if (hasStatus(error, 404) && typeof error.data === "string") this.#discovery.forget(gvk);
-        throw error;
-      }
-    });
-  }
-}
-
-/** Refuses a missing name, which would otherwise address the whole collection. */
-function named(at: Partial<ObjectRef>, subresource?: string): Place {
-  segment("name", at?.name);
-  return { name: at.name, namespace: at.namespace, subresource };
 }

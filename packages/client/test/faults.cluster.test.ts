@@ -223,7 +223,7 @@ describe.concurrent("a connection for streams", () => {
   const watch = namespace => ({
     ...patient,
     path: `/api/v1/namespaces/${namespace}/configmaps`,
-    query: { watch: "true" },
+    query: { watch: "true", resourceVersion: "0" },
   });
   async function text(stream) {
     let all = "";

@@ -93,6 +93,15 @@ describe.concurrent("discovery", () => {
     expect((await client.resolve({ group, kind: "Mouse" })).apiVersion).toBe(`${group}/v1`);
   });
 
+  test("is made again once a kind has gone", async ({ client, cluster, link, namespace }) => {
+    const kind = await defineKind(cluster);
+    await client.list(kind, { namespace });
+    link.respondWith(404, { times: 1, body: "404 page not found" });
+    await failure(client.list(kind, { namespace }));
+    await client.list(kind, { namespace });
+    expect(link.requests.filter(request => request.path === `/apis/${kind.apiVersion}`)).toHaveLength(2);
+  });
+
   test("finds every built-in kind", async ({ client }) => {
     const kinds = Object.values(a).filter(kind => kind !== a.GenericKind);
     expect(await Promise.all(kinds.map(kind => client.resolve(kind)))).toHaveLength(47);

@@ -38,9 +38,11 @@ export async function runPlugin(user: User, cluster: Cluster, ca: Buffer | undef
   const exec = user.exec as Exec;
   const env = [...(exec.env ?? []), { name: "KUBERNETES_EXEC_INFO", value: execInfo(exec, cluster, ca) }];
   const auth = new ExecAuth();
+  // Not spawn's `timeout`, whose timer keeps the process alive when the command does not exist.
+  const signal = AbortSignal.timeout(PLUGIN_TIMEOUT_MS);
   // The library leaves stdin open and sets no deadline, so a plugin that prompts would wait for ever.
   auth["execFn"] = (command: string, args: string[] | null, options: SpawnOptions) =>
-    spawn(command, args ?? [], { ...options, stdio: ["ignore", "pipe", "pipe"], timeout: PLUGIN_TIMEOUT_MS });
+    spawn(command, args ?? [], { ...options, stdio: ["ignore", "pipe", "pipe"], signal });
 
   let problem = "printed neither status.token nor a client certificate with its key";
   try {
@@ -53,6 +55,7 @@ export async function runPlugin(user: User, cluster: Cluster, ca: Buffer | undef
     // A syntax error quotes the output, which may be a token.
     if (error instanceof SyntaxError) problem = "did not print JSON";
     else if ((error as NodeJS.ErrnoException).code === "ENOENT") problem = `was not found. ${exec.installHint ?? ""}`;
+    else if (signal.aborted) problem = `did not finish within ${PLUGIN_TIMEOUT_MS / 1000} s`;
     else problem = `failed: ${messageOf(error).trim() || "it gave no reason"}`;
   }
   throw new Error(`The credential plugin ${exec.command} of user ${JSON.stringify(user.name)} ${problem}`.trim());
