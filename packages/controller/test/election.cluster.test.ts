@@ -307,6 +307,7 @@ describe.concurrent("the leader", () => {
       link.delay(3_600_000, { match: ({ watch }) => watch });
       await passTimeUntil(clock, () => leader.election.leading);
       expect(leader.events).toEqual(["leading", "paused", "leading"]);
+      expect(writes(link).filter(({ status = 500 }) => status < 300)).toHaveLength(2);
       if (!what.startsWith("held")) expect(leader.times[2]).toBeGreaterThanOrEqual(s(31));
     },
   );
