@@ -3,6 +3,7 @@ import { a, Client, kindOf, setDefaultClient } from "@keelson/client";
 import type { KindRef, KubernetesObject, ObjectRef } from "@keelson/client";
 import { startControlPlane, type Access } from "@keelson/control-plane";
 import { describeModule, isAdmission, Log, Runtime, type Definition } from "@keelson/module";
+import { openStore } from "@keelson/store";
 import { definitionOf, type ModuleParts } from "./definition.js";
 import { waitUntil, type WaitOptions } from "./wait.js";
 import { registerWebhooks, unregisterWebhooks } from "./webhooks.js";
@@ -38,6 +39,8 @@ export interface RunningModule {
     options?: WaitOptions,
   ): Promise<T>;
   waitForGone(kind: KindRef<unknown>, at: ObjectRef, options?: WaitOptions): Promise<void>;
+  /** A capability's store as the API server holds it now, read as another replica would. */
+  stored(capability: { name: string }): Promise<Record<string, string>>;
   /** What `/metrics` would answer. */
   metrics(): Promise<string>;
   /** Removes the webhooks and stops whatever was started. Stored data stays in a control plane that was given. */
@@ -102,6 +105,12 @@ async function start(
   return {
     ...{ cluster, client, namespace, K8s: client.K8s },
     metrics: () => runtime.metrics.text(),
+    async stored(capability) {
+      const store = await openStore({ client, namespace, name: names.store, store: capability.name });
+      const entries = store.keys().map(key => [key, store.getItem(key)]);
+      await store.close();
+      return Object.fromEntries(entries) as Record<string, string>;
+    },
     waitFor: (kind, at, condition = () => true, wait = {}) =>
       waitUntil(
         async () => {

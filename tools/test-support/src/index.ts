@@ -3,3 +3,4 @@ export { test } from "./fixtures.js";
 export { ManualClock } from "./manual-clock.js";
 export { defineKind, type PolicyRule, serviceAccount, uniqueName } from "./objects.js";
 export { condaProgram } from "./programs.js";
+export { type ModuleProcess, spawnModule } from "./module-process.js";

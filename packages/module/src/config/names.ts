@@ -40,6 +40,11 @@ export function finalizerOf({ flavor, id }: Identified, capability: string): str
   return `keelson.dev/${name.slice(0, 52)}-${createHash("sha256").update(name).digest("hex").slice(0, 10)}`;
 }
 
+/** Pepr modules all use one finalizer, so each notes in this annotation which objects are its own to release. */
+export function finalizerMarkerOf({ flavor, id }: Identified): string | undefined {
+  return flavor === "pepr" ? `keelson.dev/finalizer.${id}` : undefined;
+}
+
 /** The annotation in which a mutation leaves its progress. Only Pepr modules have one. */
 export function annotationOf({ flavor, id }: Identified, capability: string): string | undefined {
   return flavor === "pepr" ? `${id}.pepr.dev/${capability}` : undefined;

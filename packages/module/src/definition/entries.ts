@@ -3,7 +3,7 @@ import type { KubernetesObject } from "@keelson/client";
 import type { Binding } from "../capability/binding.js";
 import type { Capability } from "../capability/capability.js";
 import type { Config } from "../config/config.js";
-import { annotationOf, finalizerOf } from "../config/names.js";
+import { annotationOf, finalizerMarkerOf, finalizerOf } from "../config/names.js";
 
 /** A binding within its module: all that is needed to match it, run it and grant it permissions. */
 export type Entry = Binding & {
@@ -20,6 +20,7 @@ export type Entry = Binding & {
   annotation?: string;
   /** For a chain that ends in `Finalize`. */
   finalizer?: string;
+  finalizerMarker?: string;
 };
 
 export type EntryOf<Action extends Entry["action"]> = Extract<Entry, { action: Action }>;
@@ -62,7 +63,10 @@ function entryOf(config: Config, { name: capability, namespaces }: Capability, b
     ignoredNamespaces: config.ignoredNamespaces[isAdmission(binding) ? "admission" : "watch"],
     reach: [...new Set(filters.namespaces.length > 0 ? filters.namespaces : namespaces)],
     annotation: action === "mutate" ? annotationOf(config, capability) : undefined,
-    finalizer: "finalize" in binding ? finalizerOf(config, capability) : undefined,
+    ...("finalize" in binding && {
+      finalizer: finalizerOf(config, capability),
+      finalizerMarker: finalizerMarkerOf(config),
+    }),
   };
   if (entry.action === "validate" && alias !== undefined && Object.hasOwn(config.validationModes, alias)) {
     entry.mode = config.validationModes[alias] ?? entry.mode;
@@ -90,7 +94,7 @@ function identityOf(capability: string, { kind, event, filters, action }: Bindin
 
 /** Adds the finalizer as the object arrives, so that it holds even if the object is deleted before a watcher sees it. */
 function finalizerMutation(config: Config, finalized: Entry, finalizer: string): Entry {
-  const { model, kind, filters, alias, capability, capabilityNamespaces, reach } = finalized;
+  const { model, kind, filters, alias, capability, capabilityNamespaces, reach, finalizerMarker } = finalized;
   const { admission, watch } = config.ignoredNamespaces;
   return {
     ...{ model, kind, filters, alias, capability, capabilityNamespaces, reach },
@@ -105,6 +109,7 @@ function finalizerMutation(config: Config, finalized: Entry, finalizer: string):
       const metadata = (Raw.metadata ??= {});
       if (Request.operation === "UPDATE" && metadata.deletionTimestamp) return;
       if (!metadata.finalizers?.includes(finalizer)) (metadata.finalizers ??= []).push(finalizer);
+      if (finalizerMarker) (metadata.annotations ??= {})[finalizerMarker] = "true";
     },
   };
 }

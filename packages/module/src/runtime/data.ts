@@ -29,6 +29,7 @@ export class ModuleData {
   readonly #surroundings: Surroundings;
   readonly #waits: (() => string | undefined)[] = [];
   readonly #starts: (() => void)[] = [];
+  readonly #importing = new AbortController();
 
   constructor(definition: Definition, surroundings: Surroundings) {
     const { capabilities, names } = definition;
@@ -50,7 +51,8 @@ export class ModuleData {
 
   /** Adds a database to those that `load` waits for. A Pepr module's stores first import the PeprStore of that name. */
   database(name: string, stores: readonly Store[]): Database {
-    const { client, namespace, log: logger, signal } = this.#surroundings;
+    const { client, namespace, log: logger } = this.#surroundings;
+    const { signal } = this.#importing;
     const database = new Database({ client, namespace, name, logger });
     for (const store of stores) database.attach(store);
 
@@ -92,6 +94,7 @@ export class ModuleData {
 
   /** Flushes the stores, until `signal` aborts. */
   async close(signal: AbortSignal): Promise<void> {
+    this.#importing.abort();
     await Promise.all([
       ...this.databases.map(database => database.close({ signal })),
       ...this.views.map(view => view.stop()),

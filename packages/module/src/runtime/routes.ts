@@ -12,10 +12,10 @@ type Watching = EntryOf<"watch" | "reconcile">;
 /** Hands a `Watch` or `Reconcile` binding, with its `Finalize`, to the controller. */
 export function addRoute(controller: Controller, entry: Watching, log: Logger): void {
   const call = caller(entry, log);
-  const { finalize, finalizer: name } = entry;
+  const { finalize, finalizer: name, finalizerMarker: marker } = entry;
   const finalizer: Finalizer<KubernetesObject> | undefined =
     finalize && name
-      ? { name, run: (object, context) => call(object, log => finalize(object, log, context)) }
+      ? { name, marker, run: (object, context) => call(object, log => finalize(object, log, context)) }
       : undefined;
   const route = { ...routeOf(entry, log), ...entry.options, finalizer };
 

@@ -1,0 +1,97 @@
+// Compiled by types.test.ts. Each expected error is a chain that must not compile.
+import { expectTypeOf } from "vitest";
+import { a, GenericKind, WatchPhase } from "@keelson/client";
+import { Capability, K8s, sdk } from "@keelson/module";
+
+const { When, View } = new Capability({ name: "types" });
+const nothing = (): void => {};
+const pods = () => When(a.Pod).IsCreated();
+
+class Site extends GenericKind {
+  declare spec?: { host: string };
+  declare status?: { ready?: boolean };
+}
+
+pods()
+  .InNamespace("a")
+  .WithName("b")
+  .WithLabel("c")
+  .WithAnnotation("d", "e")
+  .WithDeletionTimestamp()
+  .Alias("f")
+  .Mutate(pod => {
+    expectTypeOf(pod.Raw).toEqualTypeOf<a.Pod>();
+    expectTypeOf(sdk.containers(pod)[0]?.image).toEqualTypeOf<string | undefined>();
+  })
+  .Validate(pod => pod.Approve(), { mode: "warn" })
+  .Watch((pod, phase) => {
+    expectTypeOf(pod).toEqualTypeOf<a.Pod>();
+    return phase === WatchPhase.Added;
+  })
+  .Finalize(pod => expectTypeOf(pod).toEqualTypeOf<a.Pod>());
+
+When(Site)
+  .IsCreatedOrUpdated()
+  .Owns(a.Deployment)
+  .InNamespace("a")
+  .Watches(a.Secret, (secret, sites) => {
+    expectTypeOf(secret).toEqualTypeOf<a.Secret>();
+    expectTypeOf(sites.list()).toEqualTypeOf<Site[]>();
+    return [];
+  })
+  .Reconcile(
+    async (site, _phase, _log, context) => {
+      expectTypeOf(site.spec?.host).toEqualTypeOf<string | undefined>();
+      expectTypeOf(await context.apply(a.Deployment, { spec: { replicas: 1 } })).toEqualTypeOf<a.Deployment>();
+      await context.status({ ready: true });
+      // @ts-expect-error -- replicas is a number
+      await context.apply(a.Deployment, { spec: { replicas: "1" } });
+    },
+    { coalesce: true },
+  );
+
+When(a.Pod)
+  .IsConnected()
+  .SubResource("exec")
+  .InNamespace("a")
+  .Validate(exec => (exec.Raw.tty ? exec.Deny() : exec.Approve()));
+
+const secrets = View(a.Secret, { indexes: { type: secret => secret.type } });
+expectTypeOf(secrets.byIndex("type", "Opaque")).toEqualTypeOf<a.Secret[]>();
+K8s(a.Pod)
+  .InNamespace("a")
+  .Watch(pod => void expectTypeOf(pod).toEqualTypeOf<a.Pod>());
+
+// @ts-expect-error -- no such index
+secrets.byIndex("name", "x");
+// @ts-expect-error -- an event comes first
+When(a.Pod).Mutate(nothing);
+// @ts-expect-error -- one event only
+pods().IsUpdated();
+// @ts-expect-error -- namespaces come before labels
+pods().WithLabel("x").InNamespace("a");
+// @ts-expect-error -- one name only
+pods().WithName("a").WithNameRegex(/b/);
+// @ts-expect-error -- filters come before actions
+pods().Mutate(nothing).WithLabel("x");
+// @ts-expect-error -- one mutation only
+pods().Mutate(nothing).Mutate(nothing);
+// @ts-expect-error -- a validation gives a verdict
+pods().Validate(nothing);
+const validated = pods().Validate(pod => pod.Approve());
+// @ts-expect-error -- mutations come before validations
+validated.Mutate(nothing);
+// @ts-expect-error -- Finalize follows Watch or Reconcile
+validated.Finalize(nothing);
+// @ts-expect-error -- Watch or Reconcile, not both
+pods().Watch(nothing).Reconcile(nothing);
+// @ts-expect-error -- only Reconcile coalesces
+pods().Watch(nothing, { coalesce: true });
+// @ts-expect-error -- a parent is reconciled
+pods().Owns(a.Secret).Watch(nothing);
+// @ts-expect-error -- a subresource cannot be watched
+pods().SubResource("status").Watch(nothing);
+// @ts-expect-error -- a connection has nothing to mutate
+When(a.Pod).IsConnected().Mutate(nothing);
+// @ts-expect-error -- a pod has no data
+pods().Mutate(pod => pod.Raw.data);

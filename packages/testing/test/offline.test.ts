@@ -1,0 +1,112 @@
+import { expect, test } from "vitest";
+import { a } from "@keelson/client";
+import { Capability } from "@keelson/module";
+import { offline, waitUntil } from "@keelson/testing";
+
+const pod = (metadata = {}) => ({
+  apiVersion: "v1",
+  kind: "Pod",
+  metadata: { name: "web", namespace: "a", ...metadata },
+});
+const map = (name, namespace, labels, data) => ({
+  apiVersion: "v1",
+  kind: "ConfigMap",
+  metadata: { name, namespace, labels },
+  data,
+});
+
+test("validations see the mutated object, and the caller's object is untouched", async () => {
+  const rules = new Capability({ name: "rules" });
+  rules
+    .When(a.Pod)
+    .IsCreated()
+    .Mutate(request => request.SetLabel("x", "1"))
+    .Validate(request => (request.HasLabel("x") ? request.Approve(["labelled"]) : request.Deny()));
+  const given = pod();
+  expect(await offline({ capabilities: [rules] }).admit(given)).toEqual({
+    allowed: true,
+    message: undefined,
+    warnings: ["labelled"],
+    object: pod({ labels: { x: "1" } }),
+    handled: [
+      { phase: "mutate", name: "rules/Pod/mutate", outcome: "mutated" },
+      { phase: "validate", name: "rules/Pod/validate", outcome: "allowed" },
+    ],
+  });
+  expect(given).toEqual(pod());
+});
+
+test("the manifest's onError decides what a throwing mutation does", async () => {
+  const rules = new Capability({ name: "rules" });
+  rules
+    .When(a.Pod)
+    .IsCreated()
+    .Mutate(() => {
+      throw new Error("broken");
+    });
+  const admit = onError =>
+    offline({ manifest: { keelson: { uuid: "x", onError } }, capabilities: [rules] }).admit(pod());
+  expect(await admit("reject")).toMatchObject({ allowed: false, message: expect.stringContaining("broken") });
+  expect(await admit("ignore")).toMatchObject({ allowed: true, warnings: ["Action failed: broken"] });
+});
+
+test("updates, deletions and connections carry what the API server would send", async () => {
+  const rules = new Capability({ name: "rules" });
+  const tell = ({ Request: { userInfo, dryRun }, Raw, OldResource, Deny }) =>
+    Deny(JSON.stringify([userInfo.username, dryRun, Raw.metadata?.name ?? Raw.command, OldResource?.metadata.labels]));
+  rules.When(a.Pod).IsUpdated().Validate(tell);
+  rules.When(a.Pod).IsDeleted().Validate(tell);
+  rules.When(a.Pod).IsConnected().SubResource("exec").InNamespace("a").Validate(tell);
+  const { admit } = offline({ capabilities: [rules] });
+  const told = async (...args) => JSON.parse((await admit(...args)).message);
+
+  const old = pod({ labels: { old: "" } });
+  expect(await told(pod(), { oldObject: old, dryRun: true })).toEqual(["test-user", true, "web", { old: "" }]);
+  expect(await told(old, { operation: "DELETE", userInfo: { username: "x" } })).toEqual([
+    "x",
+    false,
+    "web",
+    { old: "" },
+  ]);
+  const exec = { apiVersion: "v1", kind: "PodExecOptions", command: ["sh"] };
+  const connect = { operation: "CONNECT", resource: "pods/exec", name: "web", namespace: "a" };
+  expect(await told(exec, connect)).toEqual(["test-user", false, ["sh"], null]);
+  expect((await admit(exec, { ...connect, resource: "pods/attach" })).allowed).toBe(true);
+});
+
+test("a view takes the seeded objects of its own kind, namespace and labels", async () => {
+  const rules = new Capability({ name: "rules" });
+  const view = rules.View(a.ConfigMap, {
+    namespace: "a",
+    labels: { x: "" },
+    indexes: { team: each => each.data?.team },
+  });
+  const wanted = map("wanted", "a", { x: "1" }, { team: "red" });
+  const objects = [wanted, map("elsewhere", "b", { x: "1" }), map("unlabelled", "a"), pod({ labels: { x: "1" } })];
+  offline({ capabilities: [rules], objects });
+
+  await view.fresh();
+  view.list()[0].data.team = "edited";
+  expect([view.list(), view.get("wanted"), view.byIndex("team", "red")]).toEqual([[wanted], wanted, [wanted]]);
+  expect([view.get("unlabelled"), view.byIndex("team", "blue")]).toEqual([undefined, []]);
+});
+
+test("each offline module starts from its own seeded store", async () => {
+  const rules = new Capability({ name: "rules" });
+  rules
+    .When(a.Pod)
+    .IsCreated()
+    .Mutate(() => rules.Store.update("count", count => String(Number(count) + 1)));
+  await offline({ capabilities: [rules], store: { rules: { count: "4" } } }).admit(pod());
+  expect(rules.Store.getItem("count")).toBe("5");
+  offline({ capabilities: [rules] });
+  expect(rules.Store.keys()).toEqual([]);
+});
+
+test("mistakes are named", async () => {
+  const capabilities = [new Capability({ name: "rules" })];
+  expect(() => offline({ capabilities, store: { rule: {} } })).toThrow('name (rules); received "rule"');
+  await expect(offline({ capabilities }).admit({ metadata: {} })).rejects.toThrow("needs apiVersion and kind");
+  const never = () => Promise.reject(new Error("still absent"));
+  await expect(waitUntil(never, { timeoutMs: 1, what: "it" })).rejects.toThrow("waiting for it: still absent");
+});

@@ -1,0 +1,112 @@
+import { describe } from "vitest";
+import { a } from "@keelson/client";
+import { Capability } from "@keelson/module";
+import { runModule } from "@keelson/testing";
+import { serviceAccount, test, uniqueName } from "../../../tools/test-support/src/index.js";
+
+const pod = (name, namespace) => ({
+  metadata: { name, namespace },
+  spec: { containers: [{ name: "app", image: "x" }] },
+});
+
+async function run({ cluster, namespace, onTestFinished }, declare, options = {}) {
+  const rules = new Capability({ name: "rules" });
+  declare(rules);
+  const module = await runModule({ cluster, only: [namespace], capabilities: [rules], ...options });
+  onTestFinished(module.stop);
+  return module;
+}
+
+describe.concurrent("a module on the control plane", () => {
+  test("governs its namespaces from the first request until it stops", async ({
+    cluster,
+    namespace,
+    onTestFinished,
+    api,
+    expect,
+  }) => {
+    const { client, stop } = await run({ cluster, namespace, onTestFinished }, ({ When }) =>
+      When(a.Pod)
+        .IsCreated()
+        .Mutate(request => request.SetLabel("seen", "yes"))
+        .Validate(request => (request.Raw.metadata.name === "bad" ? request.Deny("a bad name") : request.Approve())),
+    );
+    expect((await client.create(a.Pod, pod("good", namespace))).metadata.labels).toEqual({ seen: "yes" });
+    await expect(client.create(a.Pod, pod("bad", namespace))).rejects.toThrow("a bad name");
+
+    const other = uniqueName("other");
+    await client.create(a.Namespace, { metadata: { name: other } });
+    expect((await client.create(a.Pod, pod("bad", other))).metadata.labels).toBeUndefined();
+
+    await stop();
+    const create = () => api("POST", `/api/v1/namespaces/${namespace}/pods`, pod("bad", namespace));
+    await expect.poll(create).toMatchObject({ metadata: { name: "bad" } });
+  });
+
+  test("guards exec, scale and ephemeral containers", async ({ cluster, namespace, onTestFinished, api, expect }) => {
+    const { client } = await run({ cluster, namespace, onTestFinished }, ({ When }) => {
+      When(a.Pod)
+        .IsConnected()
+        .SubResource("exec")
+        .InNamespace(namespace)
+        .WithName("web")
+        .Validate(exec => exec.Deny(`no ${exec.Raw.command} here`));
+      When(a.Deployment)
+        .IsUpdated()
+        .SubResource("scale")
+        .Validate(scale => (scale.Raw.spec.replicas > 3 ? scale.Deny("too many") : scale.Approve()));
+      When(a.Pod)
+        .IsUpdated()
+        .Validate(update => update.Deny(`no ${update.Request.subResource}`));
+    });
+    const pods = `/api/v1/namespaces/${namespace}/pods`;
+    await client.create(a.Pod, pod("web", namespace));
+    await expect(api("POST", `${pods}/web/exec?command=sh&stdout=true`)).rejects.toThrow("no sh here");
+    const debug = { spec: { ephemeralContainers: [{ name: "debug", image: "x" }] } };
+    await expect(api("PATCH", `${pods}/web/ephemeralcontainers`, debug)).rejects.toThrow("no ephemeralcontainers");
+
+    const labels = { app: "web" };
+    const spec = { selector: { matchLabels: labels }, template: { ...pod(), metadata: { labels } } };
+    await client.create(a.Deployment, { metadata: { name: "web", namespace }, spec });
+    const scale = replicas => client.K8s(a.Deployment).InNamespace(namespace).Scale(replicas, "web");
+    await scale(3);
+    await expect(scale(4)).rejects.toThrow("too many");
+  });
+
+  test("reconciles, stores and finalizes, and can be waited for", async ({
+    cluster,
+    namespace,
+    onTestFinished,
+    expect,
+  }) => {
+    const module = await run({ cluster, namespace, onTestFinished }, ({ When, Store }) =>
+      When(a.ConfigMap)
+        .IsCreatedOrUpdated()
+        .Owns(a.Secret)
+        .Reconcile((map, _phase, _log, context) => context.apply(a.Secret, { metadata: { name: map.metadata.name } }))
+        .Finalize(map => Store.setItemAndWait("gone", map.metadata.name)),
+    );
+    const at = { name: "a", namespace };
+    const created = await module.client.create(a.ConfigMap, { metadata: at });
+    expect(created.metadata.finalizers).toEqual(["keelson.dev/test.rules"]);
+    const child = await module.waitFor(a.Secret, at);
+    await module.client.delete(a.Secret, at);
+    await module.waitFor(a.Secret, at, again => again.metadata.uid !== child.metadata.uid);
+
+    await module.client.delete(a.ConfigMap, at);
+    await module.waitForGone(a.ConfigMap, at);
+    expect(await module.stored({ name: "rules" })).toEqual({ gone: "a" });
+    expect(await module.metrics()).toContain('action="finalize",outcome="succeeded"} 1');
+    await expect(module.waitFor(a.ConfigMap, at, undefined, { timeoutMs: 1 })).rejects.toThrow(
+      `ConfigMap ${namespace}/a`,
+    );
+  });
+
+  test("that never becomes ready says what it waits for", async ({ cluster, namespace, onTestFinished, expect }) => {
+    const { kubeconfig } = await serviceAccount(cluster, namespace, "powerless");
+    const options = { kubeconfig, timeoutMs: 500, logLevel: "silent" };
+    await expect(run({ cluster, namespace, onTestFinished }, () => {}, options)).rejects.toThrow(
+      /not ready.*keelson-test-store/,
+    );
+  });
+});
