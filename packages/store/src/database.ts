@@ -196,13 +196,13 @@ export class Database extends EventEmitter<DatabaseEvents> {
   }
 
   async #import(before: () => Promise<void>): Promise<void> {
-    const { server, signal, logger } = this.#context;
+    const { server, signal, logger, backlog } = this.#context;
     for (let failures = 1; ; failures++) {
       try {
         return await before();
       } catch (error) {
         signal.throwIfAborted();
-        logger.warn({ err: error }, "The store's import failed, and will be repeated");
+        if (!backlog.closed) logger.warn({ err: error }, "The store's import failed, and will be repeated");
         await server.pause(backoffMs(failures, { firstMs: 100, maxMs: 30_000 }));
       }
     }

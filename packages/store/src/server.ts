@@ -9,7 +9,10 @@ const timeoutMs = 10_000;
 const maxTurns = 16;
 const warnEveryMs = 30_000;
 
-/** A database's requests to the API server: single attempts, and the waiting between them. */
+/**
+ * A database's requests to the API server: single attempts, and the waiting between them. Their errors can quote stored
+ * data, so they leave this package only through `describeFailure`.
+ */
 export class Server {
   retries = 0;
   /** Why the latest request failed, until one succeeds. */
@@ -151,16 +154,7 @@ export class Server {
   #send(method: string, path: string, body?: string): Promise<BucketObject> {
     const { client, signal } = this.#options;
     const headers = body === undefined ? undefined : { "content-type": "application/json" };
-    return client.request<BucketObject>({
-      method,
-      path,
-      headers,
-      body,
-      signal,
-      timeoutMs,
-      retry: false,
-      sensitive: true,
-    });
+    return client.request<BucketObject>({ method, path, headers, body, signal, timeoutMs, retry: false });
   }
 }
 
