@@ -1,3 +1,4 @@
+import { isUtf8 } from "node:buffer";
 import { isObject } from "./json.js";
 import { isSecret } from "./secrets.js";
 import type { AdmissionRequest, KubernetesObject } from "./types.js";
@@ -42,8 +43,10 @@ function texts(secret: unknown, field: "data" | "stringData"): string[] {
   });
 }
 
+/** Binary data read as text is mostly noise, and costly to spell out, so only its start is looked for in that form. */
 function readings(bytes: Buffer): string[] {
-  return [bytes.toString(), bytes.toString("latin1"), bytes.toString("base64")];
+  const asText = isUtf8(bytes) ? bytes : bytes.subarray(0, 4096);
+  return [asText.toString(), bytes.toString("base64")];
 }
 
 function storedValues(secret: unknown): string[] {
@@ -70,7 +73,7 @@ function spellings(value: string): string[] {
   const escaped = JSON.stringify(value).slice(1, -1);
   const asGoWrites = escaped.replace(/[<>&]/g, character => `u00${character.charCodeAt(0).toString(16)}`);
   const base64 = Buffer.from(value).toString("base64");
-  return [value, value.trim(), base64, escaped, asGoWrites].map(bare);
+  return [...new Set([value, value.trim(), base64, escaped, asGoWrites])].map(bare);
 }
 
 function hide(text: string, values: Set<string>): string {
@@ -85,25 +88,38 @@ function hide(text: string, values: Set<string>): string {
   return result;
 }
 
+/** A digest of the last eight characters: each step shifts the oldest one further out of the 16 bits. */
+function roll(digest: number, text: string, at: number): number {
+  return ((digest << 2) ^ text.charCodeAt(at)) & 0xffff;
+}
+
 /** Marks the characters of `text` that belong to a value, in time proportional to the sizes of both. */
 function matches(text: string, values: Set<string>): Uint8Array {
   const marks = new Uint8Array(text.length);
-  const characters = new Set(text.split(""));
+  const runEndingAt = (source: string, at: number): string => source.slice(at + 1 - runLength, at + 1);
+  const digests = new Uint8Array(0x10000);
   const runs = new Map<string, boolean>();
-  for (let at = 0; at + runLength <= text.length; at++) runs.set(text.slice(at, at + runLength), false);
+  for (let at = 0, digest = 0; at < text.length; at++) {
+    digest = roll(digest, text, at);
+    if (at < runLength - 1) continue;
+    digests[digest] = 1;
+    runs.set(runEndingAt(text, at), false);
+  }
 
   for (const value of values) {
     if (value !== "" && value.length < runLength) {
       for (let at = text.indexOf(value); at >= 0; at = text.indexOf(value, at + 1))
         marks.fill(1, at, at + value.length);
     }
-    for (let at = 0; at + runLength <= value.length; at++) {
-      if (!characters.has(value.charAt(at)) || !characters.has(value.charAt(at + 1))) continue;
-      const run = value.slice(at, at + runLength);
+    for (let at = 0, digest = 0; at < value.length; at++) {
+      digest = roll(digest, value, at);
+      if (at < runLength - 1 || !digests[digest]) continue;
+      const run = runEndingAt(value, at);
       if (runs.has(run)) runs.set(run, true);
     }
   }
-  for (let at = 0; at < text.length; at++)
-    if (runs.get(text.slice(at, at + runLength))) marks.fill(1, at, at + runLength);
+  for (let at = runLength - 1; at < text.length; at++) {
+    if (runs.get(runEndingAt(text, at))) marks.fill(1, at + 1 - runLength, at + 1);
+  }
   return marks;
 }

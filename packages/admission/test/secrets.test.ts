@@ -1,4 +1,5 @@
 import { Admission, redactor } from "@keelson/admission";
+import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { base64, mutate, named, patchOf, patchText, recorder, requestFor } from "./support.js";
 
@@ -156,5 +157,15 @@ describe("no value reaches a log or an error", () => {
     const redact = redactor(request());
     expect(redact(`user ${values.short}, key ${base64(values.old)}.`)).toBe("user [redacted], key [redacted].");
     expect(redact("nothing to hide in a Secret")).toBe("nothing to hide in a Secret");
+  });
+
+  test("redactor() masks any eight characters in a row, from anywhere in any text", () => {
+    const value = fc.string({ unit: fc.constantFrom(...'abcXYZ019 \n"é日'), minLength: 8, maxLength: 60 });
+    const property = fc.property(value, fc.nat(), (text, offset) => {
+      const at = offset % (text.length - 7);
+      const redact = redactor(requestFor({ kind: "Secret", data: { key: base64(text) } }));
+      expect(redact(`(${text.slice(at, at + 8)})`)).toBe("([redacted])");
+    });
+    fc.assert(property, { seed: 5, numRuns: 200 });
   });
 });
