@@ -1,0 +1,48 @@
+import { inspect } from "node:util";
+import { Command, CommanderError, InvalidArgumentError, Option } from "commander";
+import { commands } from "./commands/index.js";
+import { examples } from "./help.js";
+import { reportError, UserError, warn } from "./output.js";
+import { version } from "./version.js";
+
+/** Runs one command as this process's job, and sets `process.exitCode`. */
+export async function main(args: readonly string[]): Promise<void> {
+  process.stdout.on("error", (error: NodeJS.ErrnoException) => {
+    // A reader such as `head` has seen enough. The command goes on, so that it cleans up and gives its verdict.
+    if (error.code !== "EPIPE") throw error;
+  });
+  try {
+    await createProgram().parseAsync(args, { from: "user" });
+  } catch (error) {
+    if (!(error instanceof CommanderError)) reportError(error);
+    if (process.env.KEELSON_DEBUG) process.stderr.write(`${inspect(error)}\n`);
+    process.exitCode = error instanceof UserError || error instanceof CommanderError ? error.exitCode : 1;
+  }
+}
+
+function createProgram(): Command {
+  const program = new Command("keelson")
+    .description("Kubernetes admission webhooks and operators in TypeScript")
+    .version(version, "-V, --version", "print Keelson's version")
+    // `crd create` has a --version of its own.
+    .enablePositionalOptions()
+    .addHelpText("after", examples("keelson init --name demo --yes", "keelson dev", "keelson help check"));
+  for (const command of commands) command.register(program);
+  equip(program, "keelson");
+  return program;
+}
+
+function equip(command: Command, path: string): void {
+  const features = new Option("--features <name=value,...>", "Pepr's feature flags, of which Keelson has none");
+  command
+    .addOption(features.argParser(ignoreFeatures).hideHelp(command.parent !== null))
+    .exitOverride()
+    .configureOutput({ outputError: text => reportError(`${text.replace(/^error: /, "")} (see ${path} --help)`) });
+  for (const child of command.commands) equip(child, `${path} ${child.name()}`);
+}
+
+function ignoreFeatures(list: string): string {
+  if (!list.split(",").every(pair => /^[^=]+=.+$/.test(pair))) throw new InvalidArgumentError("Give name=value pairs.");
+  warn(`--features ${list} has no effect: Keelson has no feature flags; configure the module in package.json instead`);
+  return list;
+}

@@ -1,0 +1,106 @@
+import { existsSync } from "node:fs";
+import { dirname, join, relative, resolve, sep } from "node:path";
+import { build, type BuildFailure, type BuildOptions, type Message } from "esbuild";
+import { readJson } from "../files.js";
+import { UserError, warn } from "../output.js";
+import { importMeta, importMetaFile, kinds, lazyRequires } from "./bundle-plugins.js";
+import { frameworkOf, installAdvice } from "./packages.js";
+import { foldersUpFrom, type PackageJson, type Project } from "./project.js";
+
+export interface BundleOptions {
+  /** Default true. */
+  minify?: boolean;
+  /** False makes a library, which leaves every package outside. Default true. */
+  embed?: boolean;
+  /** Makes the bundle export `offlineFrom` of its own copy of Keelson, in place of the entry's exports. */
+  offline?: boolean;
+}
+
+export interface Bundle {
+  /** CommonJS. It does not name its source map. */
+  code: string;
+  /** Its sources are relative to the project. */
+  map: string;
+  /** Every file that went in, as an absolute path. */
+  inputs?: string[];
+}
+
+/** The same sources give the same bytes, wherever they and their dependencies lie. */
+export async function bundle(project: Project, options: BundleOptions = {}): Promise<Bundle> {
+  const { directory } = project;
+  const { outputFiles, metafile, warnings } = await build({
+    ...settings(project, options),
+    write: false,
+    metafile: true,
+  }).catch((error: Partial<BuildFailure>) => {
+    if (!error.errors?.[0]) throw error;
+    const more = error.errors.length > 1 ? ` (and ${error.errors.length - 1} more)` : "";
+    throw new UserError(explain(error.errors[0], directory) + more);
+  });
+  for (const warning of warnings) warn(explain(warning, directory));
+
+  const output = (suffix: string): string => outputFiles.find(({ path }) => path.endsWith(suffix))?.text ?? "";
+  const files = Object.keys(metafile.inputs).filter(input => existsSync(resolve(directory, input)));
+  const portable = new Map(files.map(input => [input, portableName(input, directory)]));
+  const rename = (path: string): string => portable.get(path) ?? path;
+  const map = JSON.parse(output(".map")) as { sources: string[] };
+  return {
+    // Unminified, each file's path heads its code, in a comment or as the name of its wrapper.
+    code: output(".js").replace(/(?<=^ *(?:\/\/ |"))(?:\.\.|node_modules)\/[^"\n]+/gm, rename),
+    map: JSON.stringify({ ...map, sources: map.sources.map(source => rename(decodeURI(source))) }),
+    inputs: files.map(input => resolve(directory, input)),
+  };
+}
+
+function settings(project: Project, { minify = true, embed = true, offline }: BundleOptions): BuildOptions {
+  const { directory, entry, names } = project;
+  const common: BuildOptions = {
+    absWorkingDir: directory,
+    outfile: "module.js",
+    bundle: true,
+    platform: "node",
+    format: "cjs",
+    target: "node20.19",
+    minify,
+    // Kinds are registered by class name.
+    keepNames: true,
+    sourcemap: "external",
+    sourcesContent: false,
+    logLevel: "silent",
+    inject: [importMetaFile],
+  };
+  if (!embed) return { ...common, entryPoints: [entry], packages: "external", plugins: [importMeta] };
+
+  const { name, folder } = frameworkOf(project);
+  const contents = `import ${JSON.stringify(entry)}; export { offlineFrom } from "${name}/testing";`;
+  return {
+    ...common,
+    ...(offline ? { stdin: { contents, resolveDir: directory } } : { entryPoints: [entry] }),
+    define: { "process.env.KEELSON_FIELD_MANAGER": JSON.stringify(names.fieldManager) },
+    plugins: [importMeta, kinds(folder), lazyRequires],
+  };
+}
+
+/** A dependency's file is named by its package, so that hoisting and links leave no trace. */
+function portableName(input: string, directory: string): string {
+  const inPackage = /^.*\bnode_modules\/(.*)$/.exec(input)?.[1];
+  if (inPackage) return `node_modules/${inPackage}`;
+  if (!input.startsWith("../")) return input;
+  const file = resolve(directory, input);
+  for (const folder of foldersUpFrom(dirname(file))) {
+    const manifest = join(folder, "package.json");
+    const name = existsSync(manifest) && readJson<PackageJson>(manifest).name;
+    if (name) return ["node_modules", name, ...relative(folder, file).split(sep)].join("/");
+  }
+  return input;
+}
+
+function explain({ text, location }: Message, directory: string): string {
+  const unresolved = /^Could not resolve "(.+)"$/.exec(text)?.[1];
+  const advice = text.startsWith("Top-level await")
+    ? "a module is bundled as CommonJS, so move the await into an async function"
+    : unresolved && installAdvice(unresolved, directory);
+  return [location && `${location.file}:${location.line}:${location.column + 1}`, text, advice]
+    .filter(Boolean)
+    .join(": ");
+}

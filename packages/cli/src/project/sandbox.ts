@@ -1,0 +1,101 @@
+import { spawn } from "node:child_process";
+import { on, once } from "node:events";
+import { join, relative } from "node:path";
+import { createInterface } from "node:readline";
+import { moduleChannel, type Description } from "@keelson/module";
+import { plain, UserError } from "../output.js";
+import type { Bundle } from "./bundle.js";
+import type { Project } from "./project.js";
+import { inheritedVariables, stage } from "./stage.js";
+
+/** A module in the build role, in a process that has no credentials. What it prints goes to standard error. */
+export interface Sandbox {
+  description: Description;
+  /** `seed` takes the seeds of `offlineFrom`, and `admit` an object and options. They need a bundle made `offline`. */
+  call<T>(method: "seed" | "admit", ...args: unknown[]): Promise<T>;
+  close(): Promise<void>;
+}
+
+type Reply = { result: unknown } | { error: { message: string; stack?: string } };
+
+const loadTimeoutMs = 60_000;
+const noCluster = "no-cluster-for-this-command";
+
+/** Runs in the module's process. It waits for `new Module`, which may come late, and then answers one call at a time. */
+const host = `
+const fail = error => process.send({ error: { message: String(error?.message ?? error), stack: error?.stack } });
+process.on("uncaughtException", fail).on("disconnect", () => process.exit());
+process.channel.unref();
+let tools, offline;
+require("node:diagnostics_channel").subscribe(${JSON.stringify(moduleChannel)}, module => {
+  const methods = {
+    seed: seeds => void (offline = tools.offlineFrom(module.definition, seeds)),
+    admit: (object, options) => offline.admit(object, options),
+  };
+  process.channel.ref();
+  process.on("message", async ({ method, args }) => process.send({ result: (await methods[method](...args)) ?? null }));
+  setImmediate(() => process.send({ result: module.describe() }));
+});
+tools = require(process.argv[1]);
+`;
+
+export async function openSandbox(project: Project, bundle: Bundle, env: NodeJS.ProcessEnv = {}): Promise<Sandbox> {
+  const { folder, file, remove } = await stage(project, bundle);
+  const child = spawn(process.execPath, ["--enable-source-maps", "--eval", host, file], {
+    cwd: project.directory,
+    stdio: ["ignore", "pipe", "pipe", "ipc"],
+    env: {
+      ...{ LOG_LEVEL: "warn", ...env, ...inheritedVariables() },
+      // Every client prefers this variable to the home folder and to a pod's token, and fails when its file is missing.
+      ...{ PEPR_MODE: "build", KUBECONFIG: join(folder, noCluster) },
+    },
+  });
+  for (const input of [child.stdout, child.stderr]) {
+    if (input) createInterface({ input }).on("line", line => process.stderr.write(`${plain(line)}\n`));
+  }
+  const closed = once(child, "close");
+  const replies = on(child, "message", { close: ["close"] });
+  const close = async (): Promise<void> => {
+    child.kill("SIGKILL");
+    await closed;
+    await remove();
+  };
+  const next = async <T>(ended: string): Promise<T> => {
+    const { done, value } = (await replies.next()) as IteratorResult<[Reply], undefined>;
+    if (done) throw new UserError(ended);
+    if ("error" in value[0]) throw new UserError(explain(value[0].error, project));
+    return value[0].result as T;
+  };
+
+  const timer = setTimeout(() => child.kill("SIGKILL"), loadTimeoutMs);
+  try {
+    const entry = relative(project.directory, project.entry);
+    const description = await next<Description>(
+      `${entry} constructed no module; it must call new Module(manifest, capabilities) within a minute, with no cluster`,
+    );
+    const call = <T>(method: string, ...args: unknown[]): Promise<T> => {
+      child.send({ method, args }, () => undefined);
+      return next<T>("The module ended its process; a handler must not call process.exit()");
+    };
+    return { description, call, close };
+  } catch (error) {
+    await close();
+    throw error;
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
+/** Mends the message of a cluster call that failed for want of credentials, which would otherwise ask for some. */
+export function withoutCluster(message: string): string | undefined {
+  return message.includes(noCluster) ? "it called the cluster, and this command runs it without one" : undefined;
+}
+
+function explain({ message, stack = "" }: { message: string; stack?: string }, { directory }: Project): string {
+  const frames = [...stack.matchAll(/^\s+at (?:.*? \()?(.+:\d+):\d+\)?$/gm)].map(([, place = ""]) => place);
+  const own = frames.find(place => place.startsWith(directory) && !place.includes("node_modules", directory.length));
+  const where = own ? ` at ${relative(directory, own)}` : "";
+  const noCredentials = withoutCluster(message);
+  if (!noCredentials) return `The module failed${where}: ${message}`;
+  return `The module failed${where}: ${noCredentials}; make the call in a handler, or only when process.env.PEPR_MODE !== "build"`;
+}
