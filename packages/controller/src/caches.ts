@@ -70,7 +70,7 @@ export class Caches {
   }
 
   #newPool(): WatchPool {
-    const { client, logger, clock } = this.engine;
-    return new WatchPool({ client, logger, clock });
+    const { client, logger } = this.engine;
+    return new WatchPool({ client, logger });
   }
 }

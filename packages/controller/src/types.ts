@@ -19,6 +19,7 @@ export interface ControllerOptions {
   /** The source named in Events. Default: the client's field manager, and the host's name. */
   reporter?: { controller: string; instance: string };
   logger?: Logger;
+  /** For retries, timeouts, requeues and progress. Watches follow a real server, so they keep real time. */
   clock?: Clock;
 }
 

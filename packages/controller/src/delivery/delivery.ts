@@ -39,8 +39,7 @@ export class Delivery implements Work {
   version: string | null = null;
   /** A later change to the object has been handled already. */
   covered = false;
-  /** Resolves once the object is in the ledger. */
-  entered: Promise<void> | undefined = undefined;
+  #entered: Promise<void> | undefined;
   #skipped = false;
 
   constructor(
@@ -69,11 +68,20 @@ export class Delivery implements Work {
     return { declared, object: this.object, phase: this.phase, action: declared.action };
   }
 
+  /** Holds the call back until the object is in the ledger. */
+  waitFor(entered: Promise<void> | undefined): void {
+    this.#entered = entered;
+    // Awaiting even a settled promise would let a later call, with nothing to wait for, start first.
+    void entered?.then(() => {
+      if (this.#entered === entered) this.#entered = undefined;
+    });
+  }
+
   async run(call: Call): Promise<void> {
     this.sender.starting(this);
     this.calls++;
     this.#skipped = false;
-    if (this.entered) await unlessAborted(this.entered, call.signal);
+    if (this.#entered) await unlessAborted(this.#entered, call.signal);
     this.#skipped = (await this.sender.courier.call(this, call)) === skipped;
   }
 

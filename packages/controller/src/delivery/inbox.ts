@@ -51,7 +51,7 @@ export class Inbox implements Sender {
     }
     delivery.readsLatest = Boolean(this.declared.route.coalesce) && type !== "DELETED";
     delivery.version = version;
-    delivery.entered = this.progress?.enter(change);
+    delivery.waitFor(this.progress?.enter(change));
     this.courier.submit(delivery);
   }
 
@@ -70,7 +70,7 @@ export class Inbox implements Sender {
       delivery = this.#append(new Delivery(this, "MODIFIED", object, initial));
       delivery.readsLatest = true;
       delivery.version = object.metadata.resourceVersion;
-      delivery.entered = this.progress?.ledger.enter(object);
+      delivery.waitFor(this.progress?.ledger.enter(object));
     }
     delivery.initial &&= initial;
     this.courier.submit(delivery);

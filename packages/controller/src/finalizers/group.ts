@@ -16,6 +16,8 @@ export interface Sharers {
 /** A clean-up that one route owes one object. */
 interface Debt {
   job?: Job;
+  /** Until its first call a debt outlives the finalizer: a reconcile from a stale cache may have just run. */
+  tried: boolean;
   paid: boolean;
 }
 
@@ -85,7 +87,7 @@ export class FinalizerGroup {
     const held = this.entry.isOn(object);
     for (const [declared, debt] of debts) {
       if (held && !wanting.includes(declared) && !(debt.paid && wanting.length > 0)) continue;
-      debt.job?.cancel();
+      if (debt.tried || wanting.includes(declared)) debt.job?.cancel();
       debts.delete(declared);
     }
     if (held) {
@@ -95,7 +97,7 @@ export class FinalizerGroup {
       // Which route it matched is unknown, as when it stopped matching while no process ran, so all of them clean up.
       const orphan = debts.size + owing.length === 0 && verdicts.every(verdict => verdict === false);
       if (orphan && this.entry.isOursOn(object)) owing.push(...routes.filter(declared => declared.covers(object)));
-      for (const declared of owing) if (!debts.has(declared)) debts.set(declared, { paid: false });
+      for (const declared of owing) if (!debts.has(declared)) debts.set(declared, { tried: false, paid: false });
       for (const [declared, debt] of debts) if (news || !debt.job) this.#collect(declared, debt, object, initial);
     }
 
@@ -115,10 +117,11 @@ export class FinalizerGroup {
   #collect(declared: Declared, debt: Debt, object: Stored, initial: boolean): void {
     debt.job = this.#queue(`finalize ${declared.index}`, declared, object, initial, async call => {
       const current = this.latest.get(object);
-      if (!current || !this.entry.isOn(current)) return false;
+      if (debt.tried && !(current && this.entry.isOn(current))) return false;
+      debt.tried = true;
       const owed = !debt.paid;
       if (owed) {
-        const result = await this.cleanUp(declared, current, call);
+        const result = await this.cleanUp(declared, current ?? object, call);
         call.signal.throwIfAborted();
         debt.paid = result !== false;
       }
@@ -177,7 +180,7 @@ export class FinalizerGroup {
   #close(uid: string): void {
     const account = this.#accounts.get(uid);
     account?.claim?.cancel();
-    for (const debt of account?.debts.values() ?? []) debt.job?.cancel();
+    for (const debt of account?.debts.values() ?? []) if (debt.tried) debt.job?.cancel();
     this.#accounts.delete(uid);
   }
 }

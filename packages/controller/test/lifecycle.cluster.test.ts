@@ -1,0 +1,150 @@
+import { once } from "node:events";
+import { kind } from "@keelson/client";
+import { describe } from "vitest";
+import { gate, line, test, until } from "./rig.js";
+
+describe.concurrent.for(["watch", "reconcile"] as const)("%s", action => {
+  test("a standby runs nothing, and takes over from its warm cache as a new process would", async ({ rig, expect }) => {
+    const controller = rig.controller();
+    const calls: string[] = [];
+    controller[action]({ ...rig.route("x"), handler: (map, phase) => calls.push(line(map, phase)) });
+    await rig.start(controller, { standby: true });
+    for (const name of ["a", "gone"]) await rig.create(name);
+    await rig.set("a", 2);
+    await rig.remove("gone");
+    await rig.quiet(controller);
+    expect(calls).toEqual([]);
+    rig.link.cut({ newConnections: true });
+    controller.activate();
+    await until(() => controller.stats.depth === 0);
+    expect(calls).toEqual(["ADDED a 2"]);
+  });
+
+  test("pause aborts calls; continuing runs them again, then what waited, and replays nothing", async ({
+    rig,
+    expect,
+  }) => {
+    const controller = rig.controller();
+    const calls: string[] = [];
+    const returning = gate();
+    controller[action]({
+      ...rig.route("x"),
+      async handler(map, phase, { signal }) {
+        if (calls.push(line(map, phase)) === 2) await once(signal, "abort").then(() => returning);
+      },
+    });
+    await rig.start(controller);
+    for (const name of ["done", "a"]) await rig.create(name);
+    await until(() => calls.length === 2);
+    let paused = false;
+    void controller.pause().then(() => (paused = true));
+    await rig.set("a", 2);
+    await rig.caughtUp(controller);
+    expect(paused).toBe(false);
+    returning.open();
+    await until(() => paused);
+    await rig.quiet(controller, { depth: 2 });
+    controller.activate({ continued: true });
+    await rig.quiet(controller);
+    expect(calls).toEqual(["ADDED done 1", "ADDED a 1", "ADDED a 1", "MODIFIED a 2"]);
+    expect(rig.logs).toEqual([]);
+  });
+
+  test("stop lets running calls finish, and starts no more", async ({ rig, expect }) => {
+    const controller = rig.controller();
+    const signals: AbortSignal[] = [];
+    const held = gate();
+    controller[action]({ ...rig.route("x"), handler: (_, __, { signal }) => (signals.push(signal), held) });
+    await rig.start(controller);
+    await rig.create("a");
+    await until(() => signals.length === 1);
+    const stopped = controller.stop();
+    await rig.create("b");
+    await rig.caughtUp(controller);
+    held.open();
+    await stopped;
+    expect([signals.map(signal => signal.aborted), rig.outcomes()]).toEqual([[false], ["x succeeded"]]);
+    expect([controller.stats, rig.clock.pending]).toEqual([{ depth: 0, running: 0 }, []]);
+  });
+});
+
+test.concurrent(
+  "a new term drops waiting work and timers, and never overlaps a call of the old one",
+  async ({ rig, expect }) => {
+    const controller = rig.controller();
+    const calls: string[] = [];
+    const held = gate();
+    controller.reconcile({
+      ...rig.route("x"),
+      async handler(map, phase) {
+        if (calls.push(line(map, phase)) === 1) return { requeueAfterMs: 100 };
+        if (calls.length === 2) await held;
+      },
+    });
+    await rig.start(controller);
+    for (const name of ["timed", "a"]) await rig.create(name);
+    await rig.set("a", 2);
+    await rig.quiet(controller, { running: 1, depth: 1 });
+    void controller.pause();
+    await rig.clock.advance(50);
+    controller.activate();
+    await rig.quiet(controller, { running: 1, depth: 1 });
+    held.open();
+    await rig.clock.advance(100);
+    await rig.quiet(controller);
+    expect(calls).toEqual(["ADDED timed 1", "ADDED a 1", "ADDED timed 1", "ADDED a 2"]);
+  },
+);
+
+test.concurrent("stop aborts a call that outlasts its signal, and does not wait for it", async ({ rig, expect }) => {
+  const controller = rig.controller();
+  const signals: AbortSignal[] = [];
+  controller.reconcile({ ...rig.route("x"), handler: (_, __, { signal }) => (signals.push(signal), gate()) });
+  await rig.start(controller);
+  await rig.create("a");
+  await until(() => signals.length === 1);
+  const patience = new AbortController();
+  const stopped = controller.stop({ signal: patience.signal });
+  patience.abort();
+  await stopped;
+  expect(signals[0]!.aborted).toBe(true);
+});
+
+test.concurrent("changes made during an outage arrive once it ends", async ({ rig, expect }) => {
+  const controller = rig.controller();
+  const calls: string[] = [];
+  controller.reconcile({ ...rig.route("x"), handler: (map, phase) => calls.push(line(map, phase)) });
+  await rig.start(controller);
+  rig.link.cut({ newConnections: true });
+  await rig.create("a");
+  await rig.set("a", 2);
+  await rig.remove("a");
+  rig.link.heal();
+  await until(() => calls.length === 3);
+  expect(calls).toEqual(["ADDED a 1", "MODIFIED a 2", "DELETED a 2"]);
+});
+
+test.concurrent("mistakes in options and routes are named", async ({ rig, expect }) => {
+  expect(() => rig.controller({ queueBy: "name" as never })).toThrow(
+    "queueBy must be one of kindNsName, kindNs, kind, global; received 'name'",
+  );
+  expect(() => rig.controller({ backlog: 0 })).toThrow("backlog must be a whole number of at least 1; received 0");
+  expect(() => rig.controller({ concurrency: 0 })).toThrow("concurrency must be");
+
+  const controller = rig.controller();
+  const route = { ...rig.route("x"), handler: () => {} };
+  const adding = (extra: object) => () => controller.reconcile({ ...route, ...extra });
+  expect(adding({ handler: 1 })).toThrow("x: handler must be a function; received 1");
+  expect(adding({ phases: ["added"] })).toThrow("x: each phase must be one of ADDED, MODIFIED, DELETED");
+  expect(adding({ timeoutMs: -1 })).toThrow("x: timeoutMs must be a finite number above 0; received -1");
+  expect(adding({ resume: true })).toThrow("resume needs the controller's checkpoints option");
+  expect(adding({ finalizer: { name: "", run() {} } })).toThrow("x: finalizer.name must be a non-empty string");
+  adding({ finalizer: { name: "example.com/x", run() {} } })();
+  expect(adding({ finalizer: { name: "example.com/x", marker: "m", run() {} } })).toThrow("and one marker");
+  adding({ owns: [kind.Secret] })();
+  expect(adding({ owns: [kind.Secret] })).toThrow('both save state under the id "x"');
+  expect(() => controller.activate()).toThrow("start() must come before activate()");
+  controller.start();
+  expect(adding({})).toThrow("x: routes must be added before start()");
+  expect(() => controller.start()).toThrow("a controller starts only once");
+});
