@@ -26,6 +26,7 @@ function createProgram(): Command {
     .version(version, "-V, --version", "print Keelson's version")
     // `crd create` has a --version of its own.
     .enablePositionalOptions()
+    .exitOverride()
     .addHelpText("after", examples("keelson init --name demo --yes", "keelson dev", "keelson help check"));
   for (const command of commands) command.register(program);
   equip(program, "keelson");
@@ -36,7 +37,6 @@ function equip(command: Command, path: string): void {
   const features = new Option("--features <name=value,...>", "Pepr's feature flags, of which Keelson has none");
   command
     .addOption(features.argParser(ignoreFeatures).hideHelp(command.parent !== null))
-    .exitOverride()
     .configureOutput({ outputError: text => reportError(`${text.replace(/^error: /, "")} (see ${path} --help)`) });
   for (const child of command.commands) equip(child, `${path} ${child.name()}`);
 }

@@ -47,7 +47,7 @@ export async function bundle(project: Project, options: BundleOptions = {}): Pro
   return {
     // Unminified, each file's path heads its code, in a comment or as the name of its wrapper.
     code: output(".js").replace(/(?<=^ *(?:\/\/ |"))(?:\.\.|node_modules)\/[^"\n]+/gm, rename),
-    map: JSON.stringify({ ...map, sources: map.sources.map(source => rename(decodeURI(source))) }),
+    map: JSON.stringify({ ...map, sources: map.sources.map(source => portableName(decodeURI(source), directory)) }),
     inputs: files.map(input => resolve(directory, input)),
   };
 }
