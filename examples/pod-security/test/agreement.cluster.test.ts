@@ -16,10 +16,11 @@ async function attempt(api, namespace: string, pod) {
   try {
     const body = { ...pod, metadata: { ...pod.metadata, namespace } };
     return { verdict: "allowed", admitted: await api("POST", `/api/v1/namespaces/${namespace}/pods?dryRun=All`, body) };
-  } catch ({ message }) {
+  } catch (error) {
+    const { message } = error;
     if (/violates PodSecurity|denied the request: \[/.test(message)) return { verdict: "denied", message };
     if (message.includes("is invalid")) return { verdict: "invalid", message };
-    throw new Error(message);
+    throw error;
   }
 }
 
