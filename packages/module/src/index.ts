@@ -10,7 +10,7 @@ export { Capability, type CapabilityOptions } from "./capability/capability.js";
 export type { Chain, EventChain } from "./capability/chain-types.js";
 export type { DeclaredView, FreshOptions, View, ViewOptions, ViewSource } from "./capability/view.js";
 export { readConfig, type Config, type Manifest, type PolicyRule } from "./config/config.js";
-export { namesOf, type Names } from "./config/names.js";
+export { clusterRolesOf, identityNamesOf, namesOf, type Names } from "./config/names.js";
 export { ConfigurationError } from "./config/refuse.js";
 export { defineModule, type Definition, type Hooks } from "./definition/definition.js";
 export {

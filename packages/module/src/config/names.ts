@@ -1,4 +1,5 @@
 import { createHash } from "node:crypto";
+import type { IdentityNames } from "@keelson/certificates";
 import type { Config } from "./config.js";
 
 /** The names that reach the cluster. With a `pepr` block they are Pepr's, so that an installation upgrades in place. */
@@ -48,4 +49,17 @@ export function finalizerMarkerOf({ flavor, id }: Identified): string | undefine
 /** The annotation in which a mutation leaves its progress. Only Pepr modules have one. */
 export function annotationOf({ flavor, id }: Identified, capability: string): string | undefined {
   return flavor === "pepr" ? `${id}.pepr.dev/${capability}` : undefined;
+}
+
+/** The module's ClusterRoles, each with a binding of the same name. No id has a colon, so no other module's can collide. */
+export function clusterRolesOf(config: Identified): { declared: string; derived: string; webhooks: string } {
+  const { module } = namesOf(config);
+  return { declared: module, derived: `${module}:keelson`, webhooks: `${module}:webhooks` };
+}
+
+/** The role that permits writing the webhook configurations also owns them, so that they go when admission does. */
+export function identityNamesOf(config: Identified): IdentityNames {
+  const { module } = namesOf(config);
+  const adoptedSecret = config.flavor === "pepr" ? `${module}-tls` : undefined;
+  return { name: module, owner: clusterRolesOf(config).webhooks, adoptedSecret };
 }

@@ -1,6 +1,7 @@
 import type { Phase } from "@keelson/admission";
 import type { a } from "@keelson/client";
 import type { DescribedBinding, Description } from "./description.js";
+import { clusterExemption, namespaceExemption } from "./exemptions.js";
 import { operationsOf } from "./matcher.js";
 
 export type Webhook = NonNullable<a.ValidatingWebhookConfiguration["webhooks"]>[number];
@@ -23,6 +24,14 @@ export function webhooksOf(description: Description, phase: Phase, options: Webh
 
   const bounded = bindings.every(({ reach }) => reach.length > 0);
   const reach = bounded ? [{ key, operator: "In", values: distinct(bindings.flatMap(binding => binding.reach)) }] : [];
+  const exemptions = (selector: Requirement): Pick<Webhook, "matchConditions"> => {
+    const isOwn = selector.operator === "In" && selector.values?.includes(options.namespace);
+    const matchConditions = [
+      ...clusterExemption(description, bindings, options.namespace),
+      ...(isOwn ? [namespaceExemption(description, options.namespace)] : []),
+    ];
+    return matchConditions.length > 0 ? { matchConditions } : {};
+  };
   const entry = (name: string, failurePolicy: string, selector: Requirement): Webhook => ({
     name: `${name}.${names.domain}`,
     admissionReviewVersions: ["v1", "v1beta1"],
@@ -33,6 +42,7 @@ export function webhooksOf(description: Description, phase: Phase, options: Webh
     timeoutSeconds: config.webhookTimeoutSeconds,
     namespaceSelector: { matchExpressions: [selector, ...reach] },
     rules: rulesOf(bindings),
+    ...exemptions(selector),
   });
 
   // A webhook that fails closed must not block its own replacement pods, nor the nodes that they would run on.

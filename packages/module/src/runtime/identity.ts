@@ -1,6 +1,8 @@
 import { existsSync, readFileSync } from "node:fs";
 import type { WebhookServer } from "@keelson/admission";
-import { ConfigurationError, refuse, text } from "../config/refuse.js";
+import { issueCertificate, WebhookIdentity, type Registration } from "@keelson/certificates";
+import { identityNamesOf } from "../config/names.js";
+import { ConfigurationError, refuse, text, wholeNumber } from "../config/refuse.js";
 import type { Settings } from "../config/settings.js";
 import { variable } from "../config/variables.js";
 import type { Definition } from "../definition/definition.js";
@@ -20,22 +22,80 @@ export interface IdentityOptions extends Surroundings {
 }
 
 const apiPathFile = "/app/api-path/value";
+const defaultFiles = { SSL_CERT_PATH: "/etc/certs/tls.crt", SSL_KEY_PATH: "/etc/certs/tls.key" };
+
+/** How long `/healthz` may wait for the shared certificate. Waiting spares most replicas the library that issues one. */
+const sharedWaitMs = 1000;
 
 /** Throws a `ConfigurationError` at once for a bad variable. What it returns does the slow part. */
-export function planIdentity({ env, settings, log }: IdentityOptions): () => Promise<Identity> {
-  const file = (name: string, fallback: string): string => {
-    const path = variable(env, name, text) ?? fallback;
-    return existsSync(path) ? path : refuse(name, "the path of a PEM file that exists", path);
-  };
-  const tls = {
-    certPath: file("SSL_CERT_PATH", "/etc/certs/tls.crt"),
-    keyPath: file("SSL_KEY_PATH", "/etc/certs/tls.key"),
-  };
+export function planIdentity(options: IdentityOptions): () => Promise<Identity> {
+  const { env, settings, log } = options;
   const path = givenPath(env);
-  if (path === undefined && settings.role !== "watcher") {
-    log.warn("PEPR_API_PATH is not set, so /mutate and /validate answer anyone who can reach them");
+  const hasVariables = Object.keys(defaultFiles).some(name => variable(env, name, text));
+  const registration = settings.role === "watcher" ? undefined : variable(env, "KEELSON_WEBHOOKS_FILE", readWebhooks);
+  if (registration && hasVariables) {
+    throw new ConfigurationError(
+      "SSL_CERT_PATH and SSL_KEY_PATH cannot be combined with KEELSON_WEBHOOKS_FILE; to supply a certificate, " +
+        "name its Secret in KEELSON_CERTIFICATE_SECRET (the chart's certificates.secretName)",
+    );
   }
-  return () => Promise.resolve({ tls, path });
+  if (registration) return managed(options, registration, path);
+
+  if (hasVariables || Object.values(defaultFiles).every(file => existsSync(file))) {
+    const file = (name: keyof typeof defaultFiles): string => {
+      const found = variable(env, name, text) ?? defaultFiles[name];
+      return existsSync(found) ? found : refuse(name, "the path of a PEM file that exists", found);
+    };
+    const tls = { certPath: file("SSL_CERT_PATH"), keyPath: file("SSL_KEY_PATH") };
+    if (path === undefined && settings.role !== "watcher") {
+      log.warn("PEPR_API_PATH is not set, so /mutate and /validate answer anyone who can reach them");
+    }
+    return () => Promise.resolve({ tls, path });
+  }
+
+  if (settings.role === "watcher") return async () => ({ tls: await throwAway() });
+  throw new ConfigurationError(
+    "Admission needs a certificate: set SSL_CERT_PATH and SSL_KEY_PATH to PEM files, or run the module with " +
+      "`keelson dev`, or install what `keelson build` writes, which issues one in the cluster",
+  );
+}
+
+/** The certificate and path are shared through the cluster, and the replica registers its webhooks once it serves. */
+function managed(options: IdentityOptions, registration: Registration, path?: string): () => Promise<Identity> {
+  const { env, definition, client, namespace, signal, log } = options;
+  const identity = new WebhookIdentity({
+    ...identityNamesOf(definition.config),
+    ...{ client, namespace, path, signal, logger: log },
+    suppliedSecret: variable(env, "KEELSON_CERTIFICATE_SECRET", text),
+    trustDelayMs: variable(env, "KEELSON_TRUST_DELAY_MS", (key, value) => wholeNumber(key, value, 0, 3_600_000)),
+  });
+  return async () => ({
+    tls: await identity.start().loaded(AbortSignal.timeout(sharedWaitMs)).catch(throwAway),
+    path: () => identity.paths(),
+    waitingFor: () => (identity.waitingFor ? [identity.waitingFor] : []),
+    serving(server, loaded) {
+      identity.on("certificate", certificate => server.setCertificate(certificate));
+      if (identity.certificate) server.setCertificate(identity.certificate);
+      loaded
+        .then(() => identity.register(registration))
+        .catch((err: unknown) => {
+          if (!signal.aborted) log.error({ err }, "Could not register the webhooks");
+        });
+    },
+  });
+}
+
+/** Enough for probes and scrapes, which do not verify it. */
+function throwAway(): Promise<{ cert: string; key: string }> {
+  return issueCertificate({ hosts: ["localhost"], lifetimeMs: 3650 * 86_400_000 });
+}
+
+function readWebhooks(key: string, file: string): Registration {
+  try {
+    return JSON.parse(readFileSync(file, "utf8")) as Registration;
+  } catch (cause) {
+    throw new ConfigurationError(`${key} must name a JSON file of webhooks: ${(cause as Error).message}`, { cause });
+  }
 }
 
 function givenPath(env: NodeJS.ProcessEnv): string | undefined {

@@ -1,0 +1,123 @@
+import { ApiError, backoffMs, sleep } from "@keelson/client";
+import { withAuthorities } from "./certificate.js";
+import {
+  fieldManager,
+  kinds,
+  ownEntries,
+  ownership,
+  pathsIn,
+  phases,
+  registrationAnnotation,
+  registrationDigest,
+  type Configuration,
+  type Phase,
+  type Registration,
+} from "./configurations.js";
+import type { Context } from "./options.js";
+import { probeEntry, probeName, probePath, whyUnreachable } from "./probe.js";
+import { decode, encode, type State } from "./state.js";
+
+/** An installer that once listed a configuration would otherwise delete it, now that its manifests do not. */
+const keep = {
+  "helm.sh/resource-policy": "keep",
+  "argocd.argoproj.io/sync-options": "Prune=false",
+  "argocd.argoproj.io/compare-options": "IgnoreExtraneous",
+  "kustomize.toolkit.fluxcd.io/prune": "disabled",
+};
+const lastApplied = "kubectl.kubernetes.io/last-applied-configuration";
+
+/** Writes one registration, once. What others change in the configurations afterwards stays. */
+export class Registrar {
+  readonly #context: Context;
+  readonly #registration: Registration;
+  readonly #state: () => State;
+
+  constructor(context: Context, registration: Registration, state: () => State) {
+    this.#context = context;
+    this.#registration = registration;
+    this.#state = state;
+  }
+
+  /** Keeps trying, and rejects only when the identity stops. */
+  async run(): Promise<void> {
+    const { signal, clock, logger, name } = this.#context;
+    let told: string | undefined;
+    for (let failures = 1; ; failures++) {
+      const reason = await this.#attempt().catch((error: Error) =>
+        error instanceof ApiError && error.status === 409 ? "another replica wrote first" : error.message,
+      );
+      signal.throwIfAborted();
+      if (reason === undefined) return logger.info({ name }, "The webhooks are registered");
+      // The first attempts are expected to fail, while the Service learns of this replica.
+      if (failures >= 8 && reason !== told) logger.warn({ name, reason: (told = reason) }, "Not enforcing yet");
+      await sleep(backoffMs(failures, { firstMs: 100, maxMs: 3000 }), { signal, clock });
+    }
+  }
+
+  /** Gives what is in the way, if anything. */
+  async #attempt(): Promise<string | undefined> {
+    const context = this.#context;
+    const { client, name, signal, clock, trustDelayMs } = context;
+    const read = (phase: Phase): Promise<Configuration | undefined> => client.find(kinds[phase], { name }, { signal });
+    const entries = (await Promise.all(phases.map(read))).flatMap(live => ownEntries(live, context));
+    const owned = await ownership(context);
+    const first = phases.find(phase => this.#registration[phase]?.length);
+
+    if (first && entries.every(entry => entry.name === probeName)) {
+      const probe = { ...probeEntry(context), clientConfig: this.#clientConfig(probePath, "") };
+      const intent = { metadata: { name, ...owned }, webhooks: [probe] };
+      await client.apply(kinds[first], intent, { fieldManager, force: true, signal });
+      const reason = await whyUnreachable(context);
+      if (reason !== undefined) return reason;
+    }
+    // The other replicas must hear of a new path before the API server does.
+    if (pathsIn(entries).some(path => path !== this.#state().path)) await sleep(trustDelayMs, { signal, clock });
+
+    for (const phase of phases) await this.#write(phase, await read(phase), owned);
+    return undefined;
+  }
+
+  async #write(phase: Phase, found: Configuration | undefined, owned: Configuration["metadata"]): Promise<void> {
+    const { client, name, signal } = this.#context;
+    const { [phase]: wanted = [], labels, annotations } = this.#registration;
+    if (wanted.length === 0 && ownEntries(found, this.#context).length === 0) return;
+    // Unlike a create, an apply can be permitted for one name.
+    const live =
+      found ?? (await client.apply(kinds[phase], { metadata: { name, ...owned } }, { fieldManager, signal }));
+    const own = ownEntries(live, this.#context);
+    const others = (live.webhooks ?? []).filter(
+      entry => !own.includes(entry) && !wanted.some(({ name }) => name === entry.name),
+    );
+    if (wanted.length + others.length === 0) {
+      const preconditions = { resourceVersion: live.metadata?.resourceVersion };
+      return void (await client.delete(kinds[phase], { name }, { preconditions, signal }));
+    }
+
+    const digest = registrationDigest(this.#registration);
+    const path = `/${phase}/${this.#state().path}`;
+    const isCurrent =
+      live.metadata?.annotations?.[registrationAnnotation] === digest &&
+      own.length > 0 &&
+      own.every(({ clientConfig }) => clientConfig.service?.path === path);
+    if (isCurrent) return;
+
+    const clientConfig = this.#clientConfig(path, own.map(entry => decode(entry.clientConfig.caBundle)).join("\n"));
+    const metadata = {
+      ...live.metadata,
+      ...owned,
+      labels: { ...live.metadata?.labels, ...labels },
+      annotations: { ...live.metadata?.annotations, ...keep, ...annotations, [registrationAnnotation]: digest },
+    };
+    // `kubectl apply --prune` deletes only objects that have it.
+    Reflect.deleteProperty(metadata.annotations, lastApplied);
+    const webhooks = [...wanted.map(entry => ({ ...entry, clientConfig })), ...others];
+    await client.replace(kinds[phase], { ...live, metadata, webhooks }, { fieldManager, signal });
+  }
+
+  #clientConfig(path: string, bundle: string): NonNullable<Configuration["webhooks"]>[number]["clientConfig"] {
+    const { name, namespace, clock } = this.#context;
+    const { current, next } = this.#state();
+    const caBundle = encode(withAuthorities(bundle, next ? [current, next] : [current], clock.now()));
+    return { service: { name, namespace, path }, caBundle };
+  }
+}
