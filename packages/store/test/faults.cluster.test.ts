@@ -12,16 +12,17 @@ describe.concurrent("lost replies", () => {
     const results = await Promise.all(
       replicas.map(async ({ store, link }) => {
         const values = [];
-        for (const n of range(100)) {
-          if (n % 5 === 0) link.dropReply({ match: isWrite });
-          values.push(Number(await store.update("n", increment)));
+        for (const round of range(20)) {
+          if (round % 4 === 0) link.dropReply({ match: isWrite });
+          const added = await Promise.all(range(5).map(() => store.update("n", increment)));
+          values.push(...added.map(Number));
         }
         return values;
       }),
     );
     expect(results.flat().sort((a, b) => a - b)).toEqual(range(300).map(n => n + 1));
     expect((await replica()).store.getItem("n")).toBe("300");
-    expect(replicas[0]!.database.stats.retries).toBeGreaterThanOrEqual(20);
+    expect(replicas[0]!.database.stats.retries).toBeGreaterThanOrEqual(5);
   });
 
   test("a write whose reply was lost is not applied again over a later one", async ({ replica, expect }) => {
@@ -103,29 +104,6 @@ describe.concurrent("outages", () => {
     await store.setItemAndWait("k", "v");
     expect(database.stats.retries).toBeGreaterThan(0);
     expect(contents((await replica()).store)).toEqual({ k: "v" });
-  });
-
-  test("past the bound on count a write is refused at once, and the earlier ones land", async ({ replica, expect }) => {
-    const { store, link, database, lines } = await replica();
-    link.cut({ newConnections: true });
-    for (let n = 1; n <= limits.pendingWrites + 500; n++) store.setItem("k", String(n));
-    await expect(store.setItemAndWait("more", "x")).rejects.toMatchObject({ code: "BacklogFull", key: "more" });
-    expect(contents(store)).toEqual({ k: "100000" });
-    link.heal();
-    await store.flush();
-    expect(database.stats).toMatchObject({ writes: 100_000, failedWrites: 501, pendingWrites: 0 });
-    expect(lines.filter(line => line.includes("write failed")).length).toBeLessThan(100);
-    await store.setItemAndWait("more", "x");
-    expect(contents((await replica()).store)).toEqual({ k: "100000", more: "x" });
-  });
-
-  test("the bound on bytes holds before the store has loaded too", async ({ replica, expect }) => {
-    const { store, database } = await replica({ start: false });
-    const value = "x".repeat(limits.valueBytes - 1);
-    for (let n = 0; n < limits.pendingBytes / limits.valueBytes; n++) store.setItem("k", value);
-    await expect(store.setItemAndWait("k", "")).rejects.toMatchObject({ code: "BacklogFull" });
-    await database.close();
-    expect(database.stats).toMatchObject({ pendingWrites: 0, failedWrites: 513 });
   });
 
   test("closing with a deadline fails what is left, and says which may have landed", async ({ replica, expect }) => {
@@ -300,4 +278,30 @@ describe.concurrent("objects that others touch", () => {
       expect(database.stats.unreadable).toBe(0);
     },
   );
+});
+
+// These keep the event loop busy, so they run alone.
+describe("the backlog", () => {
+  test("past the bound on count a write is refused at once, and the earlier ones land", async ({ replica, expect }) => {
+    const { store, link, database, lines } = await replica();
+    link.cut({ newConnections: true });
+    for (let n = 1; n <= limits.pendingWrites + 500; n++) store.setItem("k", String(n));
+    await expect(store.setItemAndWait("more", "x")).rejects.toMatchObject({ code: "BacklogFull", key: "more" });
+    expect(contents(store)).toEqual({ k: "100000" });
+    link.heal();
+    await store.flush();
+    expect(database.stats).toMatchObject({ writes: 100_000, failedWrites: 501, pendingWrites: 0 });
+    expect(lines.filter(line => line.includes("write failed")).length).toBeLessThan(100);
+    await store.setItemAndWait("more", "x");
+    expect(contents((await replica()).store)).toEqual({ k: "100000", more: "x" });
+  });
+
+  test("the bound on bytes holds before the store has loaded too", async ({ replica, expect }) => {
+    const { store, database } = await replica({ start: false });
+    const value = "x".repeat(limits.valueBytes - 1);
+    for (let n = 0; n < limits.pendingBytes / limits.valueBytes; n++) store.setItem("k", value);
+    await expect(store.setItemAndWait("k", "")).rejects.toMatchObject({ code: "BacklogFull" });
+    await database.close();
+    expect(database.stats).toMatchObject({ pendingWrites: 0, failedWrites: 513 });
+  });
 });

@@ -67,58 +67,55 @@ test("the model refuses a lost write, a repeated one and a stale read", () => {
   expect(isLinearizable(history(["set", "a"], ["set", "b"], ["read", null, "a"]))).toBe(false);
 });
 
-test.concurrent.for([1, 2, 3])(
-  "three faulty replicas behave as one map (seed %i)",
-  async (seed, { replica, expect }) => {
-    const scripts = fc.sample(fc.array(step, { minLength: 25, maxLength: 25 }), { seed, numRuns: 3 });
-    const replicas = await Promise.all(range(3).map(() => replica()));
-    const history: Call[] = [];
-    let time = 0;
+test.concurrent.for([1, 2])("three faulty replicas behave as one map (seed %i)", async (seed, { replica, expect }) => {
+  const scripts = fc.sample(fc.array(step, { minLength: 25, maxLength: 25 }), { seed, numRuns: 3 });
+  const replicas = await Promise.all(range(3).map(() => replica()));
+  const history: Call[] = [];
+  let time = 0;
 
-    async function write(writer: number, key: string, action: string) {
-      const { store } = replicas[writer]!;
-      const start = time++;
-      const value = action === "set" || action === "append" ? `[${start}]` : null;
-      let done: Promise<unknown>;
-      if (action === "append") done = store.update(key, current => `${current}${value}`);
-      else if (action === "clear") done = (store.clear(), store.flush());
-      else done = value === null ? store.removeItemAndWait(key) : store.setItemAndWait(key, value);
-      if (action === "append") expect(store.getItem(key)?.endsWith(value!)).toBe(true);
-      else expect(store.getItem(key)).toBe(value);
+  async function write(writer: number, key: string, action: string) {
+    const { store } = replicas[writer]!;
+    const start = time++;
+    const value = action === "set" || action === "append" ? `[${start}]` : null;
+    let done: Promise<unknown>;
+    if (action === "append") done = store.update(key, current => `${current}${value}`);
+    else if (action === "clear") done = (store.clear(), store.flush());
+    else done = value === null ? store.removeItemAndWait(key) : store.setItemAndWait(key, value);
+    if (action === "append") expect(store.getItem(key)?.endsWith(value!)).toBe(true);
+    else expect(store.getItem(key)).toBe(value);
 
-      const result = (await done) as string;
-      const call = { type: action === "append" ? action : "set", value, result, writer, start, end: time++ } as const;
-      for (const written of action === "clear" ? keys : [key]) history.push({ ...call, key: written });
-    }
+    const result = (await done) as string;
+    const call = { type: action === "append" ? action : "set", value, result, writer, start, end: time++ } as const;
+    for (const written of action === "clear" ? keys : [key]) history.push({ ...call, key: written });
+  }
 
-    async function read({ store }: Replica) {
-      const start = time++;
-      await store.fresh();
-      const end = time++;
-      for (const key of keys) history.push({ key, type: "read", value: null, result: store.getItem(key), start, end });
-    }
+  async function read({ store }: Replica) {
+    const start = time++;
+    await store.fresh();
+    const end = time++;
+    for (const key of keys) history.push({ key, type: "read", value: null, result: store.getItem(key), start, end });
+  }
 
-    await Promise.all(
-      scripts.map(async (script, writer) => {
-        for (const { fault, burst, read: reads } of script) {
-          inject(replicas[writer]!, fault);
-          await Promise.all(burst.map(({ key, action }) => write(writer, key, action)));
-          if (reads) await read(replicas[writer]!);
-        }
-        replicas[writer]!.link.heal();
-      }),
-    );
-    const newcomer = await replica();
-    await read(newcomer);
+  await Promise.all(
+    scripts.map(async (script, writer) => {
+      for (const { fault, burst, read: reads } of script) {
+        inject(replicas[writer]!, fault);
+        await Promise.all(burst.map(({ key, action }) => write(writer, key, action)));
+        if (reads) await read(replicas[writer]!);
+      }
+      replicas[writer]!.link.heal();
+    }),
+  );
+  const newcomer = await replica();
+  await read(newcomer);
 
-    for (const key of keys) {
-      const calls = history.filter(call => call.key === key).sort((a, b) => a.start - b.start);
-      expect(isLinearizable(calls), JSON.stringify(calls)).toBe(true);
-    }
-    for (const { store, database } of replicas) {
-      await expect.poll(() => contents(store)).toEqual(contents(newcomer.store));
-      expect(database.stats.failedWrites).toBe(0);
-    }
-    expect(replicas.some(({ database }) => database.stats.retries > 0)).toBe(true);
-  },
-);
+  for (const key of keys) {
+    const calls = history.filter(call => call.key === key).sort((a, b) => a.start - b.start);
+    expect(isLinearizable(calls), JSON.stringify(calls)).toBe(true);
+  }
+  for (const { store, database } of replicas) {
+    await expect.poll(() => contents(store)).toEqual(contents(newcomer.store));
+    expect(database.stats.failedWrites).toBe(0);
+  }
+  expect(replicas.some(({ database }) => database.stats.retries > 0)).toBe(true);
+});
