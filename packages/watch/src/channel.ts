@@ -54,7 +54,7 @@ export class Channel {
           },
         };
       },
-      { signal, clock, onSlow },
+      { client: this.#client, signal, clock, onSlow },
     );
 
     let heardAt = clock.monotonic();

@@ -39,6 +39,8 @@ export class Freshness<T> {
   readonly #callers = new Set<Caller>();
   /** The callers waiting on each census, so that an event costs the same however many they are. */
   readonly #waiting = new Map<Census, Set<Caller>>();
+  /** The callers that the list under way will serve. It is abandoned once they have all left, in case it hangs. */
+  #served = new Set<Caller>();
   #listing: { abort: AbortController; done: Promise<void> } | undefined;
   #listError: Error | undefined;
   #cancelHurry: (() => void) | undefined;
@@ -106,7 +108,7 @@ export class Freshness<T> {
   /** Lists until that works for the callers so far, or until none is left. */
   async #serve(signal: AbortSignal): Promise<void> {
     for (let failures = 1; !signal.aborted; failures++) {
-      const callers = this.#unserved();
+      const callers = (this.#served = new Set(this.#unserved()));
       try {
         const census = await this.#takeCensus(signal);
         this.#listError = undefined;
@@ -145,11 +147,10 @@ export class Freshness<T> {
     return { version, newest, count, takenAt: clock.monotonic() };
   }
 
-  #assign(census: Census, callers: Caller[]): void {
-    const remaining = new Set(callers.filter(caller => this.#callers.has(caller)));
-    if (remaining.size === 0) return;
-    for (const caller of remaining) caller.census = census;
-    this.#waiting.set(census, remaining);
+  #assign(census: Census, callers: Set<Caller>): void {
+    if (callers.size === 0) return;
+    for (const caller of callers) caller.census = census;
+    this.#waiting.set(census, new Set(callers));
     this.check();
     if (this.#waiting.size > 0 && !this.#cancelHurry) this.#hurryLater();
   }
@@ -167,7 +168,7 @@ export class Freshness<T> {
     this.#callers.delete(caller);
     const peers = caller.census && this.#waiting.get(caller.census);
     if (caller.census && peers?.delete(caller) && peers.size === 0) this.#waiting.delete(caller.census);
-    if (this.#callers.size === 0) this.#listing?.abort.abort();
+    if (this.#served.delete(caller) && this.#served.size === 0) this.#listing?.abort.abort();
     if (this.#waiting.size > 0) return;
     this.#cancelHurry?.();
     this.#cancelHurry = undefined;

@@ -1,4 +1,5 @@
-import type { Clock } from "@keelson/client";
+import type { Client, Clock } from "@keelson/client";
+import { queueSpare } from "./spares.js";
 
 /** How long a request may go unanswered before a second one is sent beside it. */
 export const promptMs = 3_000;
@@ -21,12 +22,13 @@ export interface Attempt<T> {
  */
 export function hedge<T>(
   attempt: (spare: boolean) => Attempt<T>,
-  { signal, clock, onSlow }: { signal: AbortSignal; clock: Clock; onSlow?: OnSlow },
+  { client, signal, clock, onSlow }: { client: Client; signal: AbortSignal; clock: Clock; onSlow?: OnSlow },
 ): Promise<T> {
   return new Promise((resolve, reject) => {
     signal.throwIfAborted();
     const running = new Set<Attempt<T>>();
-    let spare: Attempt<T> | undefined;
+    let leaveQueue: (() => void) | undefined;
+    let cancelSpareTimer: (() => void) | undefined;
     let waitedMs = 0;
     let cancelTimer = clock.setTimeout(onSilence, promptMs);
     signal.addEventListener("abort", onAbort);
@@ -50,10 +52,21 @@ export function hedge<T>(
       waitedMs += promptMs;
       const error = new Error(`The API server has not answered for ${waitedMs / 1000} s`);
       if (waitedMs >= patienceMs) return fail(error);
-      if (spare && running.delete(spare)) spare.cancel();
-      spare = launch(true);
+      if (!leaveQueue) askForSpare();
       cancelTimer = clock.setTimeout(onSilence, promptMs);
       onSlow?.(error, waitedMs);
+    }
+
+    function askForSpare(): void {
+      leaveQueue = queueSpare(client, () => {
+        const spare = launch(true);
+        cancelSpareTimer = clock.setTimeout(() => {
+          running.delete(spare);
+          spare.cancel();
+          leaveQueue?.();
+          askForSpare();
+        }, promptMs);
+      });
     }
 
     function onAbort(): void {
@@ -67,6 +80,8 @@ export function hedge<T>(
 
     function end(): void {
       cancelTimer();
+      cancelSpareTimer?.();
+      leaveQueue?.();
       signal.removeEventListener("abort", onAbort);
       for (const loser of running) loser.cancel();
       running.clear();

@@ -71,7 +71,7 @@ export class Source<T> {
         if (spare) result.finally(() => client.close()).catch(() => undefined);
         return { result, cancel: () => abort.abort() };
       },
-      { ...call, clock: this.#clock },
+      { ...call, client: this.#client, clock: this.#clock },
     );
   }
 

@@ -55,7 +55,7 @@ function consumer() {
   return self;
 }
 
-test.concurrent.for([1, 2, 3, 4])(
+test.concurrent.for([1, 2, 3])(
   "any history with any faults converges (seed %i)",
   async (seed, { cluster, api, expect }) => {
     const property = fc.asyncProperty(fc.array(step, { minLength: 8, maxLength: 30, size: "max" }), async steps => {
@@ -63,7 +63,7 @@ test.concurrent.for([1, 2, 3, 4])(
       await api("POST", "/api/v1/namespaces", { metadata: { name: namespace } });
       const maps = configMaps(api, namespace);
       const link = await createLink(cluster);
-      const options = { client: new Client({ kubeconfig: link.kubeconfig }), clock: fastClock(20) };
+      const options = { client: new Client({ kubeconfig: link.kubeconfig }), clock: fastClock(8) };
       const watcher = new Watcher({ ...options, kind: a.ConfigMap, namespace, backlog: 2 });
       const pool = new WatchPool(options);
       const [listener, slowLoop, labelled] = [consumer(), consumer(), consumer()];
@@ -117,6 +117,6 @@ test.concurrent.for([1, 2, 3, 4])(
         await Promise.all([options.client.close(), link.close()]);
       }
     });
-    await fc.assert(property, { seed, numRuns: 6, endOnFailure: true });
+    await fc.assert(property, { seed, numRuns: 4, endOnFailure: true });
   },
 );

@@ -232,12 +232,21 @@ describe.concurrent("what is missing at first is waited for", () => {
     await defineKind(cluster, { group });
     await create("first");
     await watching(link);
-    await api("DELETE", `/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.${group}`);
+    const crd = `/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.${group}`;
+    await api("DELETE", crd);
     await expect.poll(() => watcher.state.lastError?.status).toBe(404);
 
     await defineKind(cluster, { group });
     await create("second");
     await expect.poll(() => seen).toEqual(["ADDED first", "DELETED first", "ADDED second"]);
+
+    link.cut({ newConnections: true });
+    await api("DELETE", crd);
+    await expect.poll(() => api("GET", crd).catch(error => error.status)).toBe(404);
+    await defineKind(cluster, { group });
+    await create("third");
+    link.heal();
+    await expect.poll(() => seen.slice(3)).toEqual(["DELETED second", "ADDED third"]);
   });
 
   test("but not once the watcher is stopped", async ({ watch, link, expect }) => {

@@ -33,11 +33,15 @@ describe.concurrent("after fresh(), the cache holds every acknowledged write", (
 
   test("a deletion that only the count reveals", async ({ follow, maps, link, expect }) => {
     for (const name of ["old", "recent"]) await maps.create(name);
-    const { watcher } = await follow();
-    link.delay(250, { match: watches });
+    const clock = new ManualClock();
+    const { watcher } = await follow({ clock });
+    link.delay(Infinity, { match: watches });
     await maps.remove("old");
-    await watcher.fresh(patient);
-    expect(contents(watcher.cache.list())).toEqual(["recent=1"]);
+    let read;
+    void watcher.fresh().then(() => (read = contents(watcher.cache.list())));
+    await expect.poll(() => read !== undefined || clock.pending.includes(300)).toBe(true);
+    link.heal();
+    await expect.poll(() => read).toEqual(["recent=1"]);
   });
 
   test("callers who arrive during a list share the next one", async ({ follow, maps, link, expect }) => {
@@ -116,6 +120,17 @@ describe.concurrent("after fresh(), the cache holds every acknowledged write", (
     await expect.poll(() => (callers.push(watcher.fresh(patient)), watcher.cache.size), { interval: 100 }).toBe(1);
     await Promise.all(callers);
     expect(link.requests.filter(watches).length).toBeLessThanOrEqual(3);
+  });
+
+  test("a list that hangs holds up nobody after its own callers have left", async ({ follow, link, expect }) => {
+    const { watcher } = await follow({ clock: new ManualClock() });
+    const abort = new AbortController();
+    link.delay(Infinity, { match: request => request === link.requests.find(lists) });
+    const first = watcher.fresh({ signal: abort.signal }).catch(error => error.name);
+    await expect.poll(() => link.requests.find(lists)?.status).toBe(200);
+    const second = watcher.fresh();
+    abort.abort();
+    expect(await Promise.all([first, second])).toEqual(["AbortError", undefined]);
   });
 
   test("also when it is called before the first list, and its own list fails at first", async ({

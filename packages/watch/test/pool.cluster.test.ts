@@ -1,4 +1,4 @@
-import { getEventListeners } from "node:events";
+import { getEventListeners, once } from "node:events";
 import { a, Client } from "@keelson/client";
 import { WatchPool } from "@keelson/watch";
 import { describe } from "vitest";
@@ -131,10 +131,9 @@ describe.concurrent("a pool", () => {
   });
 
   test("runs 150 watchers without a warning, and its signal stops them all", async ({
-    client,
+    cluster,
     api,
     namespace,
-    link,
     expect,
     onTestFinished,
   }) => {
@@ -143,6 +142,7 @@ describe.concurrent("a pool", () => {
     process.on("warning", onWarning);
     onTestFinished(() => void process.off("warning", onWarning));
     const abort = new AbortController();
+    const client = new Client({ kubeconfig: cluster.kubeconfig });
     const pool = new WatchPool({ client, signal: abort.signal });
     const { resources } = await api("GET", "/api/v1");
     const kinds = resources.filter(({ namespaced, verbs }) => namespaced && verbs.includes("watch")).slice(0, 10);
@@ -150,8 +150,7 @@ describe.concurrent("a pool", () => {
     const feeds = kinds.map(({ kind }) => pool.feed({ group: "", version: "v1", kind }, { namespaces }));
     const seen = record(feeds[kinds.findIndex(({ kind }) => kind === "ConfigMap")]);
     pool.start();
-    await pool.synced();
-    await watching(link, 150);
+    await Promise.all(pool.watchers.map(watcher => once(watcher.events, "connected")));
     await configMaps(api, namespace).create("a");
 
     await expect.poll(() => seen).toEqual(["ADDED a=1"]);

@@ -141,10 +141,30 @@ describe.concurrent("silence", () => {
     expect(link.connections - connections).toBeLessThanOrEqual(150 / 3 + 3);
 
     // This attempt has most of a minute left, which must not be waited out.
-    expect(clock.pending).toEqual([expect.toSatisfy(ms => ms <= 3000)]);
+    expect(Math.max(...clock.pending)).toBeLessThanOrEqual(3000);
     link.heal();
     await clock.advance(3000);
     await expect.poll(() => seen).toEqual(["ADDED a=1"]);
+  });
+
+  test("many watchers share a few probes in a silent outage, and all catch up", async ({
+    watch,
+    client,
+    link,
+    expect,
+  }) => {
+    const clock = new ManualClock();
+    await client.resolve(a.ConfigMap);
+    const { connections } = link;
+    link.freeze({ newConnections: true });
+    const watchers = Array.from({ length: 12 }, () => watch({ clock }).start());
+    await expect.poll(() => link.connections - connections).toBe(12);
+    await clock.advance(3000);
+    await expect.poll(() => link.connections - connections).toBe(12 + 8);
+
+    link.heal();
+    await clock.advance(3000);
+    await expect.poll(() => watchers.filter(watcher => watcher.state.synced).length).toBe(12);
   });
 
   test("a slow but living server is reached", async ({ watch, maps, link, expect }) => {
