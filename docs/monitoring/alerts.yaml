@@ -1,0 +1,78 @@
+# A Prometheus rule file. For the Prometheus operator, make it the `spec` of a PrometheusRule.
+groups:
+  - name: keelson
+    rules:
+      - alert: KeelsonAdmissionErrors
+        expr: sum by (job, binding) (rate(keelson_admission_handler_total{outcome=~"error|timeout"}[5m])) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.binding }} in {{ $labels.job }} throws or hangs, which may refuse writes."
+      - alert: KeelsonReviewsRefused
+        expr: sum by (job, status) (rate(keelson_admission_refused_total{status=~"5.."}[5m])) > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.job }} answers reviews with {{ $labels.status }}."
+      - alert: KeelsonAdmissionSlow
+        expr: histogram_quantile(0.99, sum by (job, le) (rate(keelson_admission_review_duration_seconds_bucket[5m]))) > 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }} takes over a second for some reviews."
+      - alert: KeelsonWatchStale
+        expr: max by (job, watch) (keelson_watch_staleness_seconds) > 60
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: The watch of {{ $labels.watch }} in {{ $labels.job }} is behind.
+      - alert: KeelsonNoLeader
+        expr: max by (job) (keelson_leader) == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: No replica of {{ $labels.job }} runs handlers.
+      - alert: KeelsonHandlerFailing
+        expr: sum by (job, binding) (rate(keelson_handler_total{outcome!="succeeded"}[5m])) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.binding }} in {{ $labels.job }} keeps failing."
+      - alert: KeelsonQueueSlow
+        expr: histogram_quantile(0.9, sum by (job, le) (rate(keelson_queue_wait_seconds_bucket[5m]))) > 30
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Events in {{ $labels.job }} wait over 30 seconds for a handler.
+      - alert: KeelsonScheduleFailing
+        expr: sum by (job, schedule) (increase(keelson_schedule_runs_total{outcome="failed"}[30m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: The schedule {{ $labels.schedule }} in {{ $labels.job }} failed.
+      - alert: KeelsonStoreStuck
+        expr: keelson_store_pending_writes > 0 and rate(keelson_store_writes_total[5m]) == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.store }} cannot be written."
+      - alert: KeelsonStoreWritesFailed
+        expr: increase(keelson_store_failed_writes_total[15m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: Writes to {{ $labels.store }} were refused.
+      - alert: KeelsonStoreDamaged
+        expr: increase(keelson_store_lost_buckets_total[1h]) > 0 or keelson_store_unreadable_buckets > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: Part of {{ $labels.store }} was deleted or cannot be read.
