@@ -19,12 +19,21 @@ export default defineConfig({
     testTimeout: 120_000,
     hookTimeout: 120_000,
     expect: { poll: { timeout: 60_000, interval: 25 } },
-    // No test may reach the developer's own cluster through default credentials.
-    env: { KUBECONFIG: "/nonexistent/kubeconfig", KUBERNETES_SERVICE_HOST: "", KUBERNETES_SERVICE_PORT: "" },
+    // No test may reach the developer's own cluster through default credentials, or download a release.
+    env: {
+      KUBECONFIG: "/nonexistent/kubeconfig",
+      KUBERNETES_SERVICE_HOST: "",
+      KUBERNETES_SERVICE_PORT: "",
+      KEELSON_ENVTEST_INDEX: "off",
+    },
     projects: [
       {
         extends: true,
-        test: { name: "offline", include: [`${tests}/*.test.ts`], exclude: ["**/*.cluster.test.ts", "**/node_modules"] },
+        test: {
+          name: "offline",
+          include: [`${tests}/*.test.ts`],
+          exclude: ["**/*.cluster.test.ts", "**/node_modules"],
+        },
       },
       {
         extends: true,

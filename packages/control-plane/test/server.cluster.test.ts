@@ -1,12 +1,13 @@
 import { readFile, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { writeKubeconfig } from "@keelson/control-plane";
-import { describe } from "vitest";
+import { describe, inject } from "vitest";
 import { parse } from "yaml";
 import { apiFor, test, uniqueName } from "../../../tools/test-support/src/index.js";
 
 describe.concurrent("the API server", () => {
-  test("has its dependents collected and its namespaces deleted", async ({ api, namespace, expect }) => {
+  test("has its dependents collected and its namespaces deleted", async ({ api, namespace, expect, skip }) => {
+    skip(!inject("garbageCollector"));
     const path = `/api/v1/namespaces/${namespace}/configmaps`;
     const { metadata } = await api("POST", path, { metadata: { name: "owner" } });
     const ownerReferences = [{ apiVersion: "v1", kind: "ConfigMap", name: "owner", uid: metadata.uid }];
