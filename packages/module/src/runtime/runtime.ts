@@ -63,7 +63,7 @@ export class Runtime {
     if (this.#stopping) return;
     this.#loaded = true;
     this.worker?.start();
-    for (const watcher of this.worker?.controller.watchers ?? []) this.metrics.peprWatch(watcher);
+    if (this.worker) this.metrics.peprWatches(this.worker.controller);
     this.#options.log.debug("Controller startup complete");
   }
 
