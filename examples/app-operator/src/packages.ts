@@ -1,0 +1,83 @@
+import { a, Capability, type Condition, type ObjectRef, type ReconcileContext } from "keelson";
+import { packageCrd } from "./crd.js";
+import { ingressFor, urlOf } from "./ingresses.js";
+import { Package } from "./package.js";
+import { defaultDeny, egressTo, policyFor, type Egress } from "./policies.js";
+
+export const packages = new Capability({
+  name: "packages",
+  description: "Closes a Package's namespace to all but the traffic that it declares",
+  crds: [packageCrd],
+});
+const { When, View } = packages;
+
+const apiService = { namespace: "default", labels: { component: "apiserver", provider: "kubernetes" } };
+const apiSlices = { namespace: "default", labels: { "kubernetes.io/service-name": "kubernetes" } };
+const services = View(a.Service, apiService);
+const slices = View(a.EndpointSlice, apiSlices);
+
+When(Package)
+  .IsCreatedOrUpdated()
+  .Alias("packages")
+  .Owns(a.NetworkPolicy)
+  .Owns(a.Ingress)
+  .Watches(a.Service, apiServerUsers, apiService)
+  .Watches(a.EndpointSlice, apiServerUsers, apiSlices)
+  .Reconcile(
+    async (app, _phase, _log, context) => {
+      // Its children now belong to the garbage collector, which deletes or orphans them as the user asked.
+      if (app.metadata.deletionTimestamp) return;
+
+      if (app.status?.observedGeneration !== app.metadata.generation) {
+        await context.status({ phase: "Pending", conditions: ready("Unknown", "Applying") });
+      }
+      try {
+        await deploy(app, context);
+      } catch (error) {
+        const { message } = error as Error;
+        context.event({ type: "Warning", reason: "ApplyFailed", message });
+        await context.status({ phase: "Failed", conditions: ready("False", "ApplyFailed", message) });
+        throw error;
+      }
+    },
+    { coalesce: true },
+  );
+
+async function deploy(app: Package, context: ReconcileContext<Package>): Promise<void> {
+  const { allow, expose } = app.spec;
+
+  await context.apply(a.NetworkPolicy, defaultDeny(app));
+  const toApiServer = usesApiServer(app) ? await apiServerEgress() : [];
+  for (const rule of allow) await context.apply(a.NetworkPolicy, policyFor(app, rule, toApiServer));
+  for (const exposure of expose) await context.apply(a.Ingress, ingressFor(app, exposure));
+  await context.prune();
+
+  await context.status({
+    phase: "Ready",
+    networkPolicies: allow.length + 1,
+    ingresses: expose.length,
+    endpoints: expose.map(urlOf),
+    conditions: ready("True", "Applied"),
+  });
+}
+
+async function apiServerEgress(): Promise<Egress[]> {
+  // A view has a watch of its own, which may not yet have the change that caused this run.
+  await Promise.all([services.fresh(), slices.fresh()]);
+  return egressTo(services.get("kubernetes"), slices.list());
+}
+
+function usesApiServer({ spec }: Package): boolean {
+  return spec.allow.some(({ to }) => to?.apiServer);
+}
+
+function apiServerUsers(_changed: unknown, apps: { list(): Package[] }): ObjectRef[] {
+  return apps
+    .list()
+    .filter(usesApiServer)
+    .map(({ metadata }) => metadata);
+}
+
+function ready(status: Condition["status"], reason: string, message?: string): Condition[] {
+  return [{ type: "Ready", status, reason, message }];
+}
