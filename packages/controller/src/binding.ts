@@ -9,7 +9,7 @@ import type { WatchCalls } from "./delivery/watch-calls.js";
 import type { Engine } from "./engine.js";
 import type { FinalizerGroup } from "./finalizers/group.js";
 import { Latest } from "./latest.js";
-import { cached, isTerminating, nameOf, type Stored } from "./objects.js";
+import { cached, isTerminating, type Stored } from "./objects.js";
 import { OwnWrites } from "./reconcile/own-writes.js";
 import { Requeues } from "./reconcile/requeues.js";
 import { runWithContext, type WriteObserver } from "./reconcile/runs.js";
@@ -122,7 +122,7 @@ export class Binding {
       submit: delivery => {
         const earlier = delivery.job;
         delivery.job = ordered.add(declared.queueKey(delivery.object, queueBy), delivery, {
-          lane: `${declared.index}/${queueBy === "kindNsName" ? "" : nameOf(delivery.object)}`,
+          lane: `${declared.index}/${queueBy === "kindNsName" ? "" : delivery.name}`,
           coalesce: earlier !== undefined,
           background: delivery.initial,
           timeoutMs: declared.route.timeoutMs,

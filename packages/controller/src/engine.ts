@@ -84,9 +84,10 @@ export class Engine {
       this.logger.error(fields, messages[outcome]);
     }
     const { namespace, name: objectName } = object.metadata;
-    const { kind, route } = declared;
-    const handled = { name: route.name, kind, namespace, objectName, phase, action, outcome };
-    this.#shielded(() => this.events.emit("handled", { ...handled, attempt, waitMs, durationMs, error }));
+    const { kind } = declared;
+    const { name } = declared.route;
+    const handled = { name, kind, namespace, objectName, phase, action, outcome, attempt, waitMs, durationMs, error };
+    this.#shielded(() => this.events.emit("handled", handled));
   }
 
   #shielded(emit: () => void): void {

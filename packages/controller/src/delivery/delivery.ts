@@ -2,7 +2,7 @@ import type { Call, Job, Outcome } from "@keelson/queue";
 import type { Phase } from "@keelson/watch";
 import type { Declared } from "../declared.js";
 import type { Work } from "../engine.js";
-import type { Stored } from "../objects.js";
+import { nameOf, type Stored } from "../objects.js";
 
 /** What a handler's call comes to when the handler turned out to have nothing to do. */
 export const skipped = Symbol("skipped");
@@ -26,6 +26,8 @@ export interface Sender {
 
 /** One change on its way to one route's handler. */
 export class Delivery implements Work {
+  /** Shared with namesakes. */
+  readonly name: string;
   job: Job | undefined = undefined;
   /** Calls started so far. */
   calls = 0;
@@ -49,7 +51,9 @@ export class Delivery implements Work {
     public object: Stored,
     /** Part of the start-up backlog. */
     public initial: boolean,
-  ) {}
+  ) {
+    this.name = nameOf(object);
+  }
 
   get uid(): string {
     return this.object.metadata.uid;

@@ -128,7 +128,7 @@ export class Inbox implements Sender {
   }
 
   #append(delivery: Delivery): Delivery {
-    const name = nameOf(delivery.object);
+    const { name } = delivery;
     const open = this.#open.get(name);
     if (!open) this.#open.set(name, [delivery]);
     else {
@@ -141,7 +141,7 @@ export class Inbox implements Sender {
   /** Only a delivery that has failed can be superseded: every other one still gets its call. */
   #dropIfSuperseded(delivery: Delivery): boolean {
     if (delivery.job?.state !== "retrying") return false;
-    const open = this.#open.get(nameOf(delivery.object))!;
+    const open = this.#open.get(delivery.name)!;
     const next = open[open.indexOf(delivery) + 1];
     const patience = this.declared.action === "watch" ? 0 : callsBeforeNamesake;
     const replaced = next && (next.uid === delivery.uid || delivery.calls >= patience);
@@ -153,7 +153,7 @@ export class Inbox implements Sender {
 
   #end(delivery: Delivery, how: "succeeded" | "superseded" | "permanent"): void {
     this.progress?.ended(delivery, how, this.#of(delivery.object));
-    const name = nameOf(delivery.object);
+    const { name } = delivery;
     const open = this.#open.get(name)!;
     const index = open.indexOf(delivery);
     const before = open[index - 1];

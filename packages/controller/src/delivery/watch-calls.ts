@@ -53,7 +53,7 @@ export class WatchCalls {
   readonly #line = new Line<Delivery>();
   readonly #shares = new Map<Declared, Share>();
   readonly #limit: number;
-  #turn: NodeJS.Immediate | undefined;
+  #turnScheduled = false;
   #paused = false;
 
   constructor(private readonly engine: Engine) {
@@ -98,9 +98,10 @@ export class WatchCalls {
   }
 
   #schedule(): void {
-    if (this.#paused || this.#line.size === 0) return;
-    this.#turn ??= setImmediate(() => {
-      this.#turn = undefined;
+    if (this.#paused || this.#turnScheduled || this.#line.size === 0) return;
+    this.#turnScheduled = true;
+    setImmediate(() => {
+      this.#turnScheduled = false;
       for (let n = 0; n < startsPerTurn && this.#line.size > 0 && !this.#paused; n++) {
         const delivery = this.#line.take()!;
         const share = this.#shares.get(delivery.sender.declared)!;
