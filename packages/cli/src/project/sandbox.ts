@@ -8,7 +8,7 @@ import type { Bundle } from "./bundle.js";
 import type { Project } from "./project.js";
 import { inheritedVariables, stage } from "./stage.js";
 
-/** A module in the build role, in a process that has no credentials. What it prints goes to standard error. */
+/** A module in the build role, in a process without the user's credentials. What it prints goes to standard error. */
 export interface Sandbox {
   description: Description;
   /** `seed` takes the seeds of `offlineFrom`, and `admit` an object and options. They need a bundle made `offline`. */
@@ -29,7 +29,11 @@ process.channel.unref();
 let tools, offline;
 require("node:diagnostics_channel").subscribe(${JSON.stringify(moduleChannel)}, module => {
   const methods = {
-    seed: seeds => void (offline = tools.offlineFrom(module.definition, seeds)),
+    seed(seeds) {
+      // What an audited rule would have denied is part of the report, and only a warning carries its reason.
+      for (const entry of module.definition.entries) if (entry.mode === "audit") entry.mode = "warn";
+      offline = tools.offlineFrom(module.definition, seeds);
+    },
     admit: (object, options) => offline.admit(object, options),
   };
   process.channel.ref();
@@ -39,7 +43,11 @@ require("node:diagnostics_channel").subscribe(${JSON.stringify(moduleChannel)}, 
 tools = require(process.argv[1]);
 `;
 
-export async function openSandbox(project: Project, bundle: Bundle, env: NodeJS.ProcessEnv = {}): Promise<Sandbox> {
+export async function openSandbox(
+  project: Project,
+  bundle: Bundle,
+  { env, kubeconfig }: { env?: NodeJS.ProcessEnv; kubeconfig?: string } = {},
+): Promise<Sandbox> {
   const { folder, file, remove } = await stage(project, bundle);
   const child = spawn(process.execPath, ["--enable-source-maps", "--eval", host, file], {
     cwd: project.directory,
@@ -47,7 +55,7 @@ export async function openSandbox(project: Project, bundle: Bundle, env: NodeJS.
     env: {
       ...{ LOG_LEVEL: "warn", ...env, ...inheritedVariables() },
       // Every client prefers this variable to the home folder and to a pod's token, and fails when its file is missing.
-      ...{ PEPR_MODE: "build", KUBECONFIG: join(folder, noCluster) },
+      ...{ PEPR_MODE: "build", KUBECONFIG: kubeconfig ?? join(folder, noCluster) },
     },
   });
   for (const input of [child.stdout, child.stderr]) {
@@ -63,7 +71,7 @@ export async function openSandbox(project: Project, bundle: Bundle, env: NodeJS.
   const next = async <T>(ended: string): Promise<T> => {
     const { done, value } = (await replies.next()) as IteratorResult<[Reply], undefined>;
     if (done) throw new UserError(ended);
-    if ("error" in value[0]) throw new UserError(explain(value[0].error, project));
+    if ("error" in value[0]) throw new UserError(explainFailure(value[0].error, project));
     return value[0].result as T;
   };
 
@@ -86,16 +94,20 @@ export async function openSandbox(project: Project, bundle: Bundle, env: NodeJS.
   }
 }
 
-/** Mends the message of a cluster call that failed for want of credentials, which would otherwise ask for some. */
-export function withoutCluster(message: string): string | undefined {
-  return message.includes(noCluster) ? "it called the cluster, and this command runs it without one" : undefined;
+/** A cluster call fails here with a message that asks for credentials, which would not help. */
+export function explainNoCluster(message: string): string {
+  const complaint = new RegExp(`No Kubernetes credentials: .*?${noCluster}, which does not exist`, "g");
+  return message.replace(complaint, "it called the cluster, and this command runs it without one");
 }
 
-function explain({ message, stack = "" }: { message: string; stack?: string }, { directory }: Project): string {
+export function explainFailure(
+  { message, stack = "" }: { message: string; stack?: string },
+  { directory }: Project,
+): string {
   const frames = [...stack.matchAll(/^\s+at (?:.*? \()?(.+:\d+):\d+\)?$/gm)].map(([, place = ""]) => place);
   const own = frames.find(place => place.startsWith(directory) && !place.includes("node_modules", directory.length));
   const where = own ? ` at ${relative(directory, own)}` : "";
-  const noCredentials = withoutCluster(message);
-  if (!noCredentials) return `The module failed${where}: ${message}`;
-  return `The module failed${where}: ${noCredentials}; make the call in a handler, or only when process.env.PEPR_MODE !== "build"`;
+  if (!message.includes(noCluster)) return `The module failed${where}: ${message}`;
+  const fix = 'make the call in a handler, or only when process.env.PEPR_MODE !== "build"';
+  return `The module called the cluster${where} while it was loaded without one; ${fix}`;
 }

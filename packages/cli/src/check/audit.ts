@@ -1,0 +1,94 @@
+import { a, ApiError, type Client, type GroupVersionKind, type KubernetesObject } from "@keelson/client";
+import type { Description } from "@keelson/module";
+import { labelSelector } from "@keelson/watch";
+import { connect, type ClusterOptions } from "../cluster.js";
+import { messageOf, progress, UserError, warn } from "../output.js";
+import { readProject } from "../project/index.js";
+import type { Sandbox } from "../project/sandbox.js";
+import { readStores } from "../store/database.js";
+import { openPolicies, policiesOf } from "./check.js";
+import { judge } from "./judge.js";
+import { startReadOnlyProxy } from "./read-only-proxy.js";
+import { Report } from "./report.js";
+import { workloads } from "./workloads.js";
+
+export interface AuditOptions extends ClusterOptions {
+  entryPoint?: string;
+  moduleNamespace?: string;
+  json?: boolean;
+}
+
+export async function audit(options: AuditOptions): Promise<number> {
+  const project = readProject({ directory: process.cwd(), entry: options.entryPoint });
+  const { client, context, server } = await connect(options);
+  progress(`Auditing ${context} (${server})`);
+  const proxy = await startReadOnlyProxy(client);
+  let sandbox: Sandbox | undefined;
+  try {
+    await needNamespace(client, options.namespace);
+    sandbox = await openPolicies(project, proxy.kubeconfig);
+    return await auditWith(client, sandbox, options);
+  } finally {
+    await sandbox?.close();
+    await Promise.all([proxy.close(), client.close()]);
+  }
+}
+
+/** A misspelt namespace would otherwise pass its audit. */
+async function needNamespace(client: Client, name: string | undefined): Promise<void> {
+  if (name === undefined) return;
+  await client.get(a.Namespace, { name }).catch((error: unknown) => {
+    if (isMissing(error)) throw new UserError(`There is no namespace "${name}"; give --namespace one that exists`);
+  });
+}
+
+async function auditWith(client: Client, sandbox: Sandbox, options: AuditOptions): Promise<number> {
+  const { description } = sandbox;
+  const { namespace, moduleNamespace = description.names.defaultNamespace } = options;
+  const stores = await readStores(client, { namespace: moduleNamespace, name: description.names.store });
+  const store = Object.fromEntries(description.capabilities.map(({ name }) => [name, stores.get(name) ?? {}]));
+  await sandbox.call("seed", { objects: await viewed(client, description), store });
+
+  const report = new Report(options);
+  const review = judge(sandbox, { moduleNamespace, dryRun: true });
+  for (const kind of auditedKinds(description)) {
+    progress(`Reading ${kind.kind}`);
+    let objects: KubernetesObject[] = [];
+    try {
+      if (namespace !== undefined && !(await client.resolve(kind)).namespaced) continue;
+      objects = (await client.list<KubernetesObject>(kind, { namespace })).items;
+    } catch (error) {
+      if (isMissing(error)) warn(`The cluster does not serve ${kind.kind}`);
+      else report.fault({ message: `Cannot list ${kind.kind}: ${messageOf(error)}` });
+    }
+    for (const object of objects) report.add(await review({ object }));
+  }
+  return report.finish();
+}
+
+/** A view that cannot be read ends the audit, since a verdict from partial data would be wrong. */
+async function viewed(client: Client, { views }: Description): Promise<KubernetesObject[]> {
+  const lists = views.map(async ({ kind, namespace, labels = {} }) => {
+    try {
+      return (await client.list<KubernetesObject>(kind, { namespace, labelSelector: labelSelector(labels) })).items;
+    } catch (error) {
+      if (!isMissing(error)) throw new UserError(`Cannot fill the view of ${kind.kind}: ${messageOf(error)}`);
+      warn(`The cluster does not serve ${kind.kind}, so its view is empty`);
+      return [];
+    }
+  });
+  return (await Promise.all(lists)).flat();
+}
+
+function auditedKinds(description: Description): GroupVersionKind[] {
+  const bound = policiesOf(description).map(({ kind }) => kind);
+  const kinds = bound.some(({ group, kind }) => group === "" && kind === "Pod") ? [...bound, ...workloads] : bound;
+  const distinct = new Map(
+    kinds.map(({ group, version, kind }) => [`${group}/${version}/${kind}`, { group, version, kind }]),
+  );
+  return [...distinct.values()];
+}
+
+function isMissing(error: unknown): boolean {
+  return error instanceof ApiError && error.status === 404;
+}

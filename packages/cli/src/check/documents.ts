@@ -1,0 +1,102 @@
+import { FAILSAFE_SCHEMA, loadAll, Type, YAMLException } from "js-yaml";
+import { scalarValue } from "./scalars.js";
+
+/** A fault in a file, at a line counted from 1. */
+export class InputError extends Error {
+  readonly line: number | undefined;
+
+  constructor(message: string, line?: number) {
+    super(message);
+    this.line = line;
+  }
+}
+
+export interface Documents {
+  /** JSON data, without the empty documents. */
+  values: unknown[];
+  /** Where a mapping's first key stands. */
+  lineOf(value: unknown): number | undefined;
+}
+
+/** Aliases can make a few lines stand for billions of values. No API server accepts an object near this size. */
+const mostAliasedValues = 1_000_000;
+const mergeKey = "\0merge:";
+
+export function isMapping(value: unknown): value is Record<string, unknown> {
+  return typeof value === "object" && value !== null && !Array.isArray(value);
+}
+
+/** Reads YAML documents, or a stream of JSON ones, as kubectl does. */
+export function readDocuments(source: string): Documents {
+  const text = source
+    // Files that were joined with `cat` have a byte-order mark each.
+    .replace(/^\uFEFF/gm, "")
+    .replace(/\r\n?/g, "\n");
+  const lines = new WeakMap<object, number>();
+  const lineOf = (value: unknown): number | undefined => (isMapping(value) ? lines.get(value) : undefined);
+  const raw = parse(text.trimStart().startsWith("{") ? text.replace(/(?<=\}\s*\n)(?=\{)/g, "--- ") : text, lines);
+
+  let budget = text.length + mostAliasedValues;
+  const inside = new Set<object>();
+  const expand = (value: unknown, line: number | undefined): unknown => {
+    if (budget-- === 0) throw new InputError("its aliases expand to over a million values; write them out", line);
+    if (Number.isNaN(value)) throw new InputError("JSON has no .inf or .nan; quote it to mean the text", line);
+    if (typeof value === "string") return value.startsWith(mergeKey) ? "<<" : value;
+    if (typeof value !== "object" || value === null) return value;
+    const at = lineOf(value) ?? line;
+    if (inside.has(value)) throw new InputError("an anchor holds an alias of itself; remove it", at);
+    inside.add(value);
+    const copy = Array.isArray(value) ? value.map(item => expand(item, at)) : Object.fromEntries(pairsOf(value, at));
+    inside.delete(value);
+    if (at !== undefined) lines.set(copy, at);
+    return copy;
+  };
+  // For kubectl a merge overrides the keys before it, and of several mappings the first wins.
+  const pairsOf = (mapping: object, line: number | undefined): [string, unknown][] =>
+    Object.entries(mapping).flatMap(([key, item]): [string, unknown][] => {
+      const value = expand(item, line);
+      if (!key.startsWith(mergeKey)) return [[key, value]];
+      const merged = [value].flat().reverse();
+      if (!merged.every(isMapping)) throw new InputError("<< must be given a mapping, or a list of them", line);
+      return merged.flatMap(Object.entries);
+    });
+  return { values: raw.filter(value => value != null).map(value => expand(value, undefined)), lineOf };
+}
+
+function parse(text: string, lines: WeakMap<object, number>): unknown[] {
+  // For each node that is being read, the line on which the first node within it ended.
+  const open: (number | undefined)[] = [];
+  try {
+    return loadAll(text, null, {
+      schema: kubectlSchema(),
+      // As for kubectl, a repeated key overrides.
+      json: true,
+      listener(event, { result, line }) {
+        if (event === "open") return void open.push(undefined);
+        const first = open.pop() ?? line + 1;
+        if (isMapping(result) && !lines.has(result)) lines.set(result, first);
+        if (open.length > 0) open[open.length - 1] ??= first;
+      },
+    });
+  } catch (error) {
+    if (!(error instanceof YAMLException)) throw error;
+    // The message would quote the file, which may hold a Secret.
+    throw new InputError(`it is not valid YAML or JSON: ${error.reason}`, error.mark && error.mark.line + 1);
+  }
+}
+
+function kubectlSchema(): typeof FAILSAFE_SCHEMA {
+  let merges = 0;
+  const scalar = (tag: string, construct: (text: string) => unknown): Type =>
+    new Type(tag, { kind: "scalar", construct: (text: string | null) => construct(text ?? "") });
+  const standard = "tag:yaml.org,2002:";
+  return FAILSAFE_SCHEMA.extend({
+    implicit: [scalar("!plain", text => (text === "<<" ? `${mergeKey}${merges++}` : scalarValue(text)))],
+    explicit: [
+      ...["null", "bool", "int", "float"].map(name => scalar(standard + name, scalarValue)),
+      scalar(`${standard}binary`, text => Buffer.from(text, "base64").toString()),
+      // Any other tag is ignored.
+      ...(["scalar", "sequence", "mapping"] as const).map(kind => new Type("", { kind, multi: true })),
+    ],
+  });
+}

@@ -1,0 +1,44 @@
+import type { a, KubernetesObject } from "@keelson/client";
+import { isMapping } from "./documents.js";
+
+type Template = NonNullable<a.PodTemplate["template"]>;
+
+const inSpec = ["spec", "template"];
+
+/** The built-in kinds that make pods, and where each keeps its template. */
+export const workloads = [
+  { group: "apps", version: "v1", kind: "Deployment", path: inSpec },
+  { group: "apps", version: "v1", kind: "StatefulSet", path: inSpec },
+  { group: "apps", version: "v1", kind: "DaemonSet", path: inSpec },
+  { group: "apps", version: "v1", kind: "ReplicaSet", path: inSpec },
+  { group: "batch", version: "v1", kind: "Job", path: inSpec },
+  { group: "batch", version: "v1", kind: "CronJob", path: ["spec", "jobTemplate", ...inSpec] },
+  { group: "", version: "v1", kind: "ReplicationController", path: inSpec },
+];
+
+export function groupOf({ apiVersion = "" }: { apiVersion?: string }): string {
+  return apiVersion.slice(0, Math.max(apiVersion.indexOf("/"), 0));
+}
+
+export function isOfKind(
+  object: { apiVersion?: string; kind?: string },
+  kind: { group: string; kind: string },
+): boolean {
+  return object.kind === kind.kind && groupOf(object) === kind.group;
+}
+
+export function podTemplateOf(object: KubernetesObject): Template | undefined {
+  const path = workloads.find(kind => isOfKind(object, kind))?.path;
+  const template = path?.reduce<unknown>((holder, key) => (isMapping(holder) ? holder[key] : undefined), object);
+  return isMapping(template) ? template : undefined;
+}
+
+/** A pod such as the workload's controller would create. One that another workload owns, as an old revision, has none. */
+export function podOf(workload: KubernetesObject): a.Pod | undefined {
+  const template = podTemplateOf(workload);
+  const { name = workload.metadata?.generateName, namespace, ownerReferences = [] } = workload.metadata ?? {};
+  if (!template || ownerReferences.some(owner => workloads.some(kind => isOfKind(owner, kind)))) return undefined;
+  const suffix = workload.kind === "StatefulSet" ? "0" : "xxxxx";
+  const metadata = { ...template.metadata, generateName: `${name}-`, name: `${name}-${suffix}`, namespace };
+  return { apiVersion: "v1", kind: "Pod", metadata, spec: template.spec };
+}

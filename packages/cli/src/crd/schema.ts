@@ -1,0 +1,94 @@
+import { relative } from "node:path";
+import ts from "typescript";
+import { UserError } from "../output.js";
+
+export type Schema = Record<string, unknown>;
+
+const { TypeFlags } = ts;
+const anything = { "x-kubernetes-preserve-unknown-fields": true };
+const primitives = [
+  ["string", TypeFlags.StringLike],
+  ["number", TypeFlags.NumberLike],
+  ["boolean", TypeFlags.BooleanLike],
+] as const;
+
+/** The structural OpenAPI schema of a declared type. It throws for a type that a CRD cannot express. */
+export function schemaOf(checker: ts.TypeChecker, declaration: ts.Node): Schema {
+  const enclosing = new Set<ts.Type>();
+
+  function convert(type: ts.Type, at: ts.Node): Schema {
+    const refuse = (why: string): never => {
+      const file = at.getSourceFile();
+      const place = `${relative(".", file.fileName)}:${file.getLineAndCharacterOfPosition(at.getStart()).line + 1}`;
+      throw new UserError(
+        `${place}: a CRD cannot express ${checker.typeToString(type)}, ${why}; use unknown to allow any value`,
+      );
+    };
+    if (type.flags & (TypeFlags.Any | TypeFlags.Unknown | TypeFlags.NonPrimitive)) return anything;
+    const all = type.isUnion() ? type.types : [type];
+    const members = all.filter(({ flags }) => !(flags & (TypeFlags.Undefined | TypeFlags.Null)));
+    const nullable = all.some(({ flags }) => flags & TypeFlags.Null) ? { nullable: true } : {};
+
+    const kinds = new Set(members.map(({ flags }) => primitives.find(([, like]) => flags & like)?.[0]));
+    if (kinds.size === 2 && kinds.has("string") && kinds.has("number"))
+      return { "x-kubernetes-int-or-string": true, ...nullable };
+    const [primitive] = kinds;
+    if (kinds.size === 1 && primitive) {
+      const values = members.flatMap(member => (member.isLiteral() ? [member.value] : []));
+      return { type: primitive, ...(values.length === members.length && { enum: values }), ...nullable };
+    }
+
+    const [only] = members;
+    if (!only || members.length > 1) return refuse("which is not of one kind");
+    if (
+      !(only.flags & (TypeFlags.Object | TypeFlags.Intersection)) ||
+      only.getCallSignatures().length > 0 ||
+      checker.isTupleType(only)
+    ) {
+      return refuse("which is not a JSON value of one type");
+    }
+    if (enclosing.has(only)) return refuse("which contains itself");
+    enclosing.add(only);
+    const schema = structure(only, at);
+    enclosing.delete(only);
+    return { ...schema, ...nullable };
+  }
+
+  function structure(type: ts.Type, at: ts.Node): Schema {
+    if (type.getSymbol()?.name === "Date") return { type: "string", format: "date-time" };
+    const items = checker.isArrayType(type) && type.getNumberIndexType();
+    if (items) return { type: "array", items: convert(items, at) };
+
+    const fields = type.getProperties();
+    const values = type.getStringIndexType();
+    if (values && fields.length === 0) return { type: "object", additionalProperties: convert(values, at) };
+    const required = fields.filter(({ flags }) => !(flags & ts.SymbolFlags.Optional)).map(nameOf);
+    return {
+      type: "object",
+      ...(values && anything),
+      properties: Object.fromEntries(fields.map(field => [nameOf(field), property(field, at)])),
+      ...(required.length > 0 && { required }),
+    };
+  }
+
+  function property(field: ts.Symbol, parent: ts.Node): Schema {
+    const declared = field.valueDeclaration;
+    const at = declared && !declared.getSourceFile().isDeclarationFile ? declared : parent;
+    const description = ts.displayPartsToString(field.getDocumentationComment(checker)).replaceAll("\r", "").trim();
+    const schema = convert(checker.getTypeOfSymbol(field), at);
+    const isInteger = field.getJsDocTags().some(({ name }) => name === "integer");
+    return { ...(description && { description }), ...(isInteger ? whole(schema) : schema) };
+  }
+
+  return convert(checker.getTypeAtLocation(declaration), declaration);
+}
+
+/** As in Pepr, whose scaffolds capitalise their fields. */
+function nameOf({ name }: ts.Symbol): string {
+  return name.charAt(0).toLowerCase() + name.slice(1);
+}
+
+function whole(schema: Schema): Schema {
+  if (schema.type === "array") return { ...schema, items: whole(schema.items as Schema) };
+  return schema.type === "number" ? { ...schema, type: "integer" } : schema;
+}

@@ -1,0 +1,121 @@
+import { randomBytes } from "node:crypto";
+import { isIPv6 } from "node:net";
+import { registerWebhooks, unregisterWebhooks } from "@keelson/testing";
+import { count, messageOf, paint, print, progress, reportError, UserError, warn } from "../output.js";
+import { bundle, readProject, type Project } from "../project/index.js";
+import { Sources } from "./sources.js";
+import type { Target } from "./target.js";
+import { startVersion, type Version } from "./version.js";
+
+/**
+ * Keeps the newest version that works in charge of a target. A new one takes over the webhooks only once it is ready,
+ * and the old one stops only once the API server has turned to the new.
+ */
+export class Session {
+  readonly #project: Project;
+  readonly #target: Target;
+  readonly #namespace: string;
+  /** Not the module's own, so that a deployment's webhooks are left alone. */
+  readonly #name: string;
+  readonly #path = randomBytes(24).toString("hex");
+  readonly #sources: Sources;
+  #current: (Version & { source: string }) | undefined;
+  #attempt = new AbortController();
+  /** Loads, crashes and the end take turns. */
+  #turn = Promise.resolve();
+
+  constructor(project: Project, target: Target, namespace: string) {
+    this.#project = project;
+    this.#target = target;
+    this.#namespace = namespace;
+    this.#name = `${project.names.module}-dev`;
+    this.#sources = new Sources(project.directory, () => this.reload());
+  }
+
+  /** Gives up a load that is under way. */
+  reload(): void {
+    this.#attempt.abort();
+    const { signal } = (this.#attempt = new AbortController());
+    this.#inTurn(async () => {
+      try {
+        if (!signal.aborted) await this.#load(signal);
+      } catch (error) {
+        if (signal.aborted) return;
+        reportError(error);
+        progress(this.#current ? "The last good version is still running" : "Waiting for an edit");
+      }
+    });
+  }
+
+  async close(): Promise<void> {
+    this.#attempt.abort();
+    this.#sources.close();
+    await this.#turn;
+    // The load that was under way may have watched anew.
+    this.#attempt.abort();
+    this.#sources.close();
+    const last = this.#current;
+    this.#current = undefined;
+    try {
+      await this.#serve(undefined);
+    } catch (error) {
+      const command = `kubectl delete --ignore-not-found mutatingwebhookconfiguration,validatingwebhookconfiguration ${this.#name}`;
+      throw new UserError(`Could not remove the webhooks (${messageOf(error)}); run ${command}`);
+    } finally {
+      await last?.stop();
+    }
+  }
+
+  #inTurn(step: () => Promise<void>): void {
+    this.#turn = this.#turn.then(step).catch(reportError);
+  }
+
+  async #load(signal: AbortSignal): Promise<void> {
+    this.#sources.follow();
+    const project = readProject(this.#project);
+    const built = await bundle(project, { minify: false });
+    this.#sources.follow(built.inputs);
+    const source = JSON.stringify(project.config) + built.code;
+    if (source === this.#current?.source) return progress("The running version is up to date");
+
+    progress(this.#current ? "Reloading" : "Loading the module");
+    const options = { target: this.#target, namespace: this.#namespace, path: this.#path, signal };
+    const next = { ...(await startVersion(project, built, options)), source };
+    const { problems, warnings, bindings } = next.description;
+    try {
+      if (problems[0]) throw new UserError(problems[0]);
+      await this.#serve(next);
+    } catch (error) {
+      await this.#serve(this.#current).finally(next.stop);
+      throw error;
+    }
+
+    const previous = this.#current;
+    this.#current = next;
+    void next.ended.then(reason => this.#inTurn(() => this.#lost(next, reason)));
+    await previous?.stop();
+    warnings.forEach(warn);
+    print(
+      `${paint("green", previous ? "Reloaded" : "Running")} ${project.names.module} with ${count(bindings.length, "binding")}`,
+    );
+  }
+
+  /** Webhooks that fail closed would block writes until the next edit. */
+  async #lost(version: Version, reason: string): Promise<void> {
+    if (this.#current !== version) return;
+    this.#current = undefined;
+    reportError(reason);
+    await this.#serve(undefined);
+    progress("Its webhooks are removed. Waiting for an edit");
+  }
+
+  #serve(version: Version | undefined): Promise<void> {
+    const { client, host, tls } = this.#target;
+    if (!version) return unregisterWebhooks(client, this.#name);
+    const url = `https://${isIPv6(host) ? `[${host}]` : host}:${version.port}`;
+    // The longest that Kubernetes allows, for the sake of breakpoints.
+    const config = { ...version.description.config, webhookTimeoutSeconds: 30 };
+    const registration = { name: this.#name, namespace: this.#namespace, url, path: this.#path, ca: tls.ca };
+    return registerWebhooks(client, { ...version.description, config }, registration);
+  }
+}
