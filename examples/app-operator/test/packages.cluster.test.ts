@@ -51,7 +51,8 @@ const childNames = async at => (await children(at)).map(({ metadata }) => metada
 describe.concurrent("a Package", () => {
   // This comes first, because the garbage collector takes up to 30 s to learn of a new kind. Foreground deletion ends as
   // soon as it has, whereas children left by a background deletion would wait out its backoff.
-  test("takes its children along when it is deleted, unless asked to orphan them", async ({ expect }) => {
+  test("takes its children along when it is deleted, unless asked to orphan them", async ({ expect, skip }) => {
+    skip(!inject("garbageCollector"));
     const orphans = ["app.allow-dns", "app.default-deny", "theirs", "app.web"];
     for (const [policy, left] of Object.entries({ Foreground: ["theirs"], Orphan: orphans, Background: ["theirs"] })) {
       const at = await deployed({ allow: [dns], expose: [web] });
