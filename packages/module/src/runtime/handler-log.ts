@@ -1,6 +1,7 @@
 import { redactor, type AdmissionRequest } from "@keelson/admission";
 import type { KubernetesObject } from "@keelson/client";
 import { pino, type Logger } from "pino";
+import type { DeclaredKind } from "../capability/binding.js";
 import type { Entry } from "../definition/entries.js";
 
 export type Redact = (text: string) => string;
@@ -16,7 +17,7 @@ export function handlerLog(log: Logger, entry: Entry, about: object, redact: Red
 }
 
 /** For a watched Secret, what masks its values. Undefined for any other kind. */
-export function objectRedactor({ kind }: Entry, object: KubernetesObject): Redact | undefined {
+export function objectRedactor({ kind }: DeclaredKind, object: KubernetesObject): Redact | undefined {
   return kind.kind === "Secret" ? redactor({ kind, object } as AdmissionRequest) : undefined;
 }
 
@@ -28,6 +29,21 @@ export function maskError(thrown: unknown, redact: Redact): unknown {
     if (key !== "name") Reflect.deleteProperty(thrown, key);
   }
   return Object.defineProperties(thrown, { message: { value: redact(message) }, stack: { value: redact(stack) } });
+}
+
+/** A synchronous callback on objects of a kind, whose errors never carry a Secret's values. */
+export function maskingThrows<Rest extends unknown[], Result>(
+  declared: DeclaredKind,
+  callback: (object: KubernetesObject, ...rest: Rest) => Result,
+): typeof callback {
+  return (object, ...rest) => {
+    try {
+      return callback(object, ...rest);
+    } catch (thrown) {
+      const redact = objectRedactor(declared, object);
+      throw redact ? maskError(thrown, redact) : thrown;
+    }
+  };
 }
 
 function maskFields(fields: object, redact: Redact): object {

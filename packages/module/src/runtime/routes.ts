@@ -5,7 +5,7 @@ import type { Logger } from "pino";
 import type { Selection } from "../capability/binding.js";
 import type { EntryOf } from "../definition/entries.js";
 import { phasesOf, whyNot } from "../definition/matcher.js";
-import { handlerLog, maskError, objectRedactor } from "./handler-log.js";
+import { handlerLog, maskError, maskingThrows, objectRedactor } from "./handler-log.js";
 
 type Watching = EntryOf<"watch" | "reconcile">;
 
@@ -33,7 +33,7 @@ export function addRoute(controller: Controller, entry: Watching, log: Logger): 
     watches: entry.watches.map(related => ({
       kind: related.kind,
       scope: scopeOf(related),
-      toParents: related.toParents,
+      toParents: maskingThrows(related, related.toParents),
     })),
     handler: (object, phase, context) => call(object, log => entry.handler(object, phase as WatchPhase, log, context)),
   });
