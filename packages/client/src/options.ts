@@ -17,7 +17,7 @@ export interface ForkOptions {
   fieldManager?: string;
   /** The deadline of a call, with its waiting and retries; of each page, for a list. Default 30,000. */
   timeoutMs?: number;
-  /** How many requests are in flight at once; others wait their turn. Default 32. */
+  /** How many reads, and how many writes, are in flight at once; others wait their turn. Default 32. */
   connections?: number;
 }
 

@@ -189,20 +189,21 @@ describe.concurrent("the pool", () => {
     expect(link.connections).toBe(1 + 3);
   });
 
-  test("never sends a write that was given up while it waited", async ({ client, link }) => {
+  test("lets reads pass waiting writes, and never sends one that was given up", async ({ client, link }) => {
     const single = client.fork({ connections: 1 });
     const controller = new AbortController();
     link.delay(600_000, { match: request => request.path === "/readyz" });
     const blocking = failure(
-      single.request({ method: "GET", path: "/readyz", signal: controller.signal, retry: false }),
+      single.request({ method: "PUT", path: "/readyz", signal: controller.signal, retry: false }),
     );
     await expect(single.request({ method: "POST", path: "/x", timeoutMs: 50 })).rejects.toThrow(
       "while waiting for a free connection",
     );
-    const next = single.request(version);
+    const next = failure(single.request({ method: "PUT", path: "/later" }));
+    expect(await single.request(version)).toHaveProperty("gitVersion");
     controller.abort("enough");
     expect(await blocking).toBe("enough");
-    await next;
+    expect(await next).toMatchObject({ answered: true });
     expect(count(link, "POST")).toBe(0);
   });
 

@@ -301,4 +301,30 @@ describe.concurrent("a running module", () => {
     expect(JSON.stringify(lines)).not.toContain("horse");
     expect(JSON.stringify(lines)).not.toContain(btoa(password));
   });
+
+  test("keeps a Secret's values out of what an index or toParents throws", async ({
+    cluster,
+    namespace,
+    api,
+    onTestFinished,
+    expect,
+  }) => {
+    const rules = capability({ namespaces: [namespace] });
+    const parse = secret => JSON.parse(atob(secret.data.settings));
+    rules.View(a.Secret, { namespace, indexes: { owner: parse } });
+    rules
+      .When(a.ConfigMap)
+      .IsCreated()
+      .Watches(a.Secret, parse, { namespace })
+      .Reconcile(() => {});
+    const { lines } = await run({ cluster, namespace, onTestFinished }, define(rules));
+    await expect.poll(() => lines.map(({ msg }) => msg)).toContain("Scheduling processed");
+    const errors = () => lines.filter(({ err }) => err?.type === "SyntaxError");
+    await api("POST", `/api/v1/namespaces/${namespace}/secrets`, {
+      metadata: { name: "db" },
+      stringData: { settings: "correct horse" },
+    });
+    await expect.poll(() => new Set(errors().map(({ msg }) => msg)).size).toBe(2);
+    expect(JSON.stringify(lines)).not.toContain("horse");
+  });
 });

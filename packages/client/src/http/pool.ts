@@ -1,6 +1,9 @@
 import type { Route } from "../credentials/credentials.js";
 import { Line } from "./line.js";
 
+/** Reads and writes each have the limit to themselves: a webhook can hold every write while it waits for a read. */
+export type Lane = "read" | "write";
+
 /**
  * Lends connections, one request at a time. Unlike undici's pool, it can disown all of them while the requests on them
  * finish, without sending its waiting requests down the same dead connections.
@@ -9,8 +12,8 @@ export class Pool {
   readonly #limit: number;
   readonly #idle: Line[] = [];
   /** Lent since the last `retire()`. Only these count towards the limit, and only these are used again. */
-  readonly #lent = new Set<Line>();
-  readonly #waiting = new Set<() => void>();
+  readonly #lent = { read: new Set<Line>(), write: new Set<Line>() };
+  readonly #waiting = { read: new Set<() => void>(), write: new Set<() => void>() };
   #route: Route | undefined;
 
   constructor(limit: number) {
@@ -18,24 +21,24 @@ export class Pool {
   }
 
   /** A connection, unless all are in use. */
-  take(route: Route): Line | undefined {
+  take(route: Route, lane: Lane): Line | undefined {
     if (route !== this.#route) {
       this.#route = route;
       this.retire();
     }
-    return this.#lent.size < this.#limit ? this.#lend() : undefined;
+    return this.#lent[lane].size < this.#limit ? this.#lend(lane) : undefined;
   }
 
   /** Queues for the next free connection, after `take()` gave none. Returns the way to leave the queue. */
-  wait(receive: (line: Line) => void): () => void {
-    const serve = (): void => receive(this.#lend());
-    this.#waiting.add(serve);
-    return () => this.#waiting.delete(serve);
+  wait(lane: Lane, receive: (line: Line) => void): () => void {
+    const serve = (): void => receive(this.#lend(lane));
+    this.#waiting[lane].add(serve);
+    return () => this.#waiting[lane].delete(serve);
   }
 
   /** "dead" retires the others too: what silenced one connection has usually silenced all. */
   release(line: Line, state: "reusable" | "spent" | "dead"): void {
-    const current = this.#lent.delete(line);
+    const current = this.#lent.read.delete(line) || this.#lent.write.delete(line);
     if (current && state === "reusable") this.#idle.push(line);
     else line.destroy();
     if (current && state === "dead") this.retire();
@@ -45,21 +48,24 @@ export class Pool {
   /** Later requests get new connections. Those in flight go on. */
   retire(): void {
     for (const line of this.#idle.splice(0)) line.destroy();
-    this.#lent.clear();
+    this.#lent.read.clear();
+    this.#lent.write.clear();
     this.#serveWaiting();
   }
 
-  #lend(): Line {
+  #lend(lane: Lane): Line {
     const line = this.#idle.pop() ?? new Line(this.#route!);
-    this.#lent.add(line);
+    this.#lent[lane].add(line);
     return line;
   }
 
   #serveWaiting(): void {
-    for (const serve of this.#waiting) {
-      if (this.#lent.size >= this.#limit) return;
-      this.#waiting.delete(serve);
-      serve();
+    for (const lane of ["read", "write"] as const) {
+      for (const serve of this.#waiting[lane]) {
+        if (this.#lent[lane].size >= this.#limit) break;
+        this.#waiting[lane].delete(serve);
+        serve();
+      }
     }
   }
 }

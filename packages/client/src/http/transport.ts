@@ -108,7 +108,9 @@ export class Transport {
     const message = outgoing(session, request);
     const writes = request.method !== "GET";
     call.progress = " while waiting for a free connection";
-    const line = this.#pool.take(session.route) ?? (await call.step<Line>(resolve => this.#pool.wait(resolve)));
+    const lane = writes ? "write" : "read";
+    const line =
+      this.#pool.take(session.route, lane) ?? (await call.step<Line>(resolve => this.#pool.wait(lane, resolve)));
     call.progress = ` with no answer from ${message.origin}${writes ? "; the write may have been made" : ""}`;
     const startedAt = clock.monotonic();
     try {

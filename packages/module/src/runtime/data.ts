@@ -4,6 +4,7 @@ import { Database, type Store } from "@keelson/store";
 import { labelSelector, Watcher } from "@keelson/watch";
 import type { Logger } from "pino";
 import type { Definition } from "../definition/definition.js";
+import { maskingThrows } from "./handler-log.js";
 import { followPeprStore, type PeprImport } from "./pepr-import.js";
 
 /** What every part of a running module is given. `signal` aborts when the module has stopped. */
@@ -27,6 +28,8 @@ export class ModuleData {
   readonly views: Watcher[];
   readonly #definition: Definition;
   readonly #surroundings: Surroundings;
+  /** The stores' own connections, so that their writes never queue behind handlers' writes that a webhook holds. */
+  readonly #storeClient: Client;
   readonly #waits: (() => string | undefined)[] = [];
   readonly #starts: (() => void)[] = [];
   readonly #importing = new AbortController();
@@ -36,6 +39,7 @@ export class ModuleData {
     const { client, log: logger } = surroundings;
     this.#definition = definition;
     this.#surroundings = surroundings;
+    this.#storeClient = client.fork();
     this.database(
       names.store,
       capabilities.map(({ Store }) => Store),
@@ -43,7 +47,10 @@ export class ModuleData {
     this.views = capabilities
       .flatMap(({ views }) => views)
       .map(view => {
-        const { kind, namespace, labels = {}, indexes } = view;
+        const { kind, namespace, labels = {} } = view;
+        const indexes = Object.fromEntries(
+          Object.entries(view.indexes).map(([name, keysOf]) => [name, maskingThrows(view, keysOf)]),
+        );
         const options = { client, kind, namespace, labelSelector: labelSelector(labels), indexes, logger };
         return (view.source = new Watcher<KubernetesObject>(options));
       });
@@ -53,7 +60,7 @@ export class ModuleData {
   database(name: string, stores: readonly Store[]): Database {
     const { client, namespace, log: logger } = this.#surroundings;
     const { signal } = this.#importing;
-    const database = new Database({ client, namespace, name, logger });
+    const database = new Database({ client: this.#storeClient, namespace, name, logger });
     for (const store of stores) database.attach(store);
 
     let peprImport: PeprImport | undefined;
@@ -99,5 +106,6 @@ export class ModuleData {
       ...this.databases.map(database => database.close({ signal })),
       ...this.views.map(view => view.stop()),
     ]);
+    await this.#storeClient.close();
   }
 }
