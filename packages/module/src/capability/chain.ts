@@ -11,6 +11,7 @@ import {
   text,
   wholeNumber,
 } from "../config/refuse.js";
+import { operationsOf } from "../definition/matcher.js";
 import type { Action, Binding, BindingEvent, DeclaredKind, Filters, Related, Subject } from "./binding.js";
 import type { WholeObjectSubResource } from "./chain-types.js";
 import { declareKind, readSelection } from "./declared-kind.js";
@@ -24,6 +25,18 @@ const wholeObject: readonly string[] = [
   "finalize",
   "approval",
 ] satisfies WholeObjectSubResource[];
+
+/** The one operation as which the API server presents each subresource, whatever verb RBAC has for it. */
+const operationOf = new Map<string, "CREATE" | "UPDATE" | "CONNECT">([
+  ...["binding", "eviction", "token"].map(name => [name, "CREATE"] as const),
+  ...["scale", ...wholeObject].map(name => [name, "UPDATE"] as const),
+  ...["attach", "exec", "portforward", "proxy"].map(name => [name, "CONNECT"] as const),
+]);
+const advice = {
+  CREATE: "a CREATE; use IsCreated()",
+  UPDATE: "an UPDATE; use IsUpdated()",
+  CONNECT: "a CONNECT; use IsConnected()",
+};
 
 /**
  * What `When` returns, without its types: `chain-types.ts` says which step may follow which, and what each means.
@@ -125,6 +138,11 @@ function refuseUnmatchable(method: string, { kind, event, filters }: Subject, is
   const carriesObject = event !== "CONNECT" && (!subResource || wholeObject.includes(subResource));
   if (!carriesObject && (deletionTimestamp || Object.keys({ ...labels, ...annotations }).length > 0)) {
     fail(`a request for ${subResource ?? "a connection"} does not carry the object; filter by namespace or name only`);
+  }
+  if (subResource === "log") fail("the API server sends no request for log to a webhook, since it is a read");
+  const operation = subResource && operationOf.get(subResource);
+  if (operation && !operationsOf[event].includes(operation)) {
+    fail(`a request for ${subResource} is ${advice[operation]}`);
   }
 }
 
