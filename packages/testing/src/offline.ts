@@ -3,9 +3,10 @@ import type { HandlerReport } from "@keelson/admission";
 import { copy, type KubernetesObject } from "@keelson/client";
 import { admissionOf, Log, type Definition } from "@keelson/module";
 import { attachMemory } from "@keelson/store";
+import { useNoCluster } from "./default-client.js";
 import { definitionOf, type ModuleParts } from "./definition.js";
 import { fixedView } from "./fixed-view.js";
-import { requestFor, type AdmitOptions } from "./request.js";
+import { checkTyped, requestFor, type AdmitOptions } from "./request.js";
 
 export interface Seeds {
   /** What the views hold. Each takes the objects of its own kind, namespace and labels. */
@@ -34,6 +35,7 @@ export interface OfflineModule {
 
 /** A module's policies with no cluster. It takes over the capabilities' stores and views, until they are next used. */
 export function offline(parts: ModuleParts & Seeds): OfflineModule {
+  useNoCluster();
   return offlineFrom(definitionOf(parts), parts);
 }
 
@@ -46,6 +48,7 @@ export function offlineFrom(definition: Definition, seeds: Seeds = {}): OfflineM
     const names = capabilities.map(({ name }) => name).join(", ");
     throw new RangeError(`Each key of store must be a capability's name (${names}); received "${stranger}"`);
   }
+  objects.forEach((object, index) => checkTyped(`objects[${index}]`, object));
   for (const { name, Store, ScheduleStore, views } of capabilities) {
     for (const view of views) view.source = fixedView(view, objects);
     attachMemory(Store, Object.hasOwn(store, name) ? store[name] : {});

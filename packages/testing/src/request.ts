@@ -24,11 +24,15 @@ export function groupVersionOf({ apiVersion = "" }: KubernetesObject): { group: 
   return { group: apiVersion.slice(0, Math.max(slash, 0)), version: apiVersion.slice(slash + 1) };
 }
 
+export function checkTyped(what: string, object: KubernetesObject): asserts object is { kind: string } & typeof object {
+  if (typeof object?.apiVersion !== "string" || typeof object.kind !== "string") {
+    throw new TypeError(`${what} needs apiVersion and kind, such as { apiVersion: "v1", kind: "Pod" }`);
+  }
+}
+
 /** The request that the API server would send for `object`, but without its defaults. */
 export function requestFor(definition: Definition, object: KubernetesObject, options: AdmitOptions): AdmissionRequest {
-  if (typeof object?.apiVersion !== "string" || typeof object.kind !== "string") {
-    throw new TypeError('The object needs apiVersion and kind, such as { apiVersion: "v1", kind: "Pod" }');
-  }
+  checkTyped("The object", object);
   const { oldObject, operation = oldObject ? "UPDATE" : "CREATE", dryRun = false } = options;
   const kind = { ...groupVersionOf(object), kind: object.kind };
   const [plural = knownPlural(kind, definition.crds) ?? defaultPlural(kind), subResource] =

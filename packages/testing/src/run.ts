@@ -1,9 +1,10 @@
 import { randomBytes } from "node:crypto";
-import { a, Client, kindOf, setDefaultClient } from "@keelson/client";
+import { a, Client, kindOf } from "@keelson/client";
 import type { KindRef, KubernetesObject, ObjectRef } from "@keelson/client";
 import { startControlPlane, type Access } from "@keelson/control-plane";
 import { describeModule, isAdmission, Log, Runtime, type Definition } from "@keelson/module";
 import { openStore } from "@keelson/store";
+import { useTestCluster } from "./default-client.js";
 import { definitionOf, type ModuleParts } from "./definition.js";
 import { waitUntil, type WaitOptions } from "./wait.js";
 import { registerWebhooks, unregisterWebhooks } from "./webhooks.js";
@@ -87,7 +88,7 @@ async function start(
   const kubeconfig = options.kubeconfig ?? cluster.kubeconfig;
   const own = new Client({ kubeconfig, fieldManager: names.fieldManager, logger: log });
   undo.push(() => Promise.all([client.close(), own.close()]));
-  setDefaultClient(own);
+  useTestCluster(own);
   await client.apply(a.Namespace, { metadata: { name: namespace } });
 
   const runtime = new Runtime(definition, { role: "dev", client: own, namespace, log });

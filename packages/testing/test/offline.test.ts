@@ -1,6 +1,6 @@
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { a } from "@keelson/client";
-import { Capability } from "@keelson/module";
+import { Capability, K8s } from "@keelson/module";
 import { offline, waitUntil } from "@keelson/testing";
 
 const pod = (metadata = {}) => ({
@@ -103,10 +103,23 @@ test("each offline module starts from its own seeded store", async () => {
   expect(rules.Store.keys()).toEqual([]);
 });
 
+test("a handler's K8s() call never goes to the cluster of the person who runs the test", async () => {
+  vi.stubEnv("KUBECONFIG", "no-such-kubeconfig");
+  onTestFinished(() => void vi.unstubAllEnvs());
+  const rules = new Capability({ name: "rules" });
+  rules
+    .When(a.Pod)
+    .IsCreated()
+    .Mutate(() => K8s(a.Namespace).Delete("a"));
+  const { message } = await offline({ capabilities: [rules] }).admit(pod());
+  expect(message).toContain("K8s() has no cluster in an offline test");
+});
+
 test("mistakes are named", async () => {
   const capabilities = [new Capability({ name: "rules" })];
   expect(() => offline({ capabilities, store: { rule: {} } })).toThrow('name (rules); received "rule"');
   await expect(offline({ capabilities }).admit({ metadata: {} })).rejects.toThrow("needs apiVersion and kind");
+  expect(() => offline({ capabilities, objects: [pod(), { metadata: {} }] })).toThrow("objects[1] needs apiVersion");
   const never = () => Promise.reject(new Error("still absent"));
   await expect(waitUntil(never, { timeoutMs: 1, what: "it" })).rejects.toThrow("waiting for it: still absent");
 });
