@@ -150,7 +150,7 @@ export interface Logger {
 export interface AdmissionOptions {
   /** Run in order on one shared copy of the object. A function picks those that match a request. */
   mutations?: readonly Mutation[] | ((request: AdmissionRequest) => readonly Mutation[]);
-  /** All run, in order, even after a denial. A function picks those that match a request. */
+  /** All run, even after a denial: those that enforce, then the others. A function picks those that match a request. */
   validations?: readonly Validation[] | ((request: AdmissionRequest) => readonly Validation[]);
   /** What a mutation's throw or timeout does. Default `reject`. */
   onError?: OnError;

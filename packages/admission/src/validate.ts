@@ -9,7 +9,7 @@ export async function runValidations(review: Review, validations: readonly Valid
   const denials: string[] = [];
   let draft: ValidateRequest | undefined;
 
-  for (const validation of validations) {
+  for (const validation of enforcingFirst(validations)) {
     draft ??= review.open(new ValidateRequest(review.request));
     const { name, mode } = validation;
     const context = new Context();
@@ -33,6 +33,13 @@ export async function runValidations(review: Review, validations: readonly Valid
   response.allowed = denials.length === 0;
   response.status = { code: response.allowed ? 200 : 422, message: denials.join("; ") };
   return response;
+}
+
+/** A policy on trial must not change a verdict, as it could by using up the time or by editing `Raw`. */
+function enforcingFirst(validations: readonly Validation[]): readonly Validation[] {
+  const onTrial = ({ mode }: Validation): boolean => mode === "warn" || mode === "audit";
+  if (!validations.some(onTrial)) return validations;
+  return [...validations.filter(validation => !onTrial(validation)), ...validations.filter(onTrial)];
 }
 
 function checked(name: string, result: unknown): Verdict {

@@ -219,6 +219,16 @@ describe("deadlines", () => {
     expect(tookMs).toBeLessThan(9600);
   });
 
+  test.each(["warn", "audit"] as const)("a validation in mode %s cannot change another's verdict", async mode => {
+    const trial = { name: "trial", mode, run: request => (delete request.Raw.metadata, never()) };
+    const slow = async request => {
+      await new Promise(resolve => setTimeout(resolve, 2000));
+      return request.Raw.metadata ? request.Approve() : request.Deny("it lost its metadata");
+    };
+    const { response } = await timed(new Admission({ validations: [trial, ...named(slow)] }).validate(requestFor(pod)));
+    expect(response).toMatchObject({ allowed: true });
+  });
+
   test("a hung mutation's later edits never reach the patch, while the next mutation's do", async () => {
     const after = (ms: number) => new Promise(resolve => setTimeout(resolve, ms));
     const mutations = named(
