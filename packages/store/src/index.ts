@@ -7,3 +7,4 @@ export { attachMemory } from "./memory.js";
 export { openStore, type OpenStore, type OpenStoreOptions } from "./open.js";
 export { importSnapshot, Store } from "./store.js";
 export type { StoreData, Subscriber } from "./subscribers.js";
+export { databaseSelector } from "./format.js";

@@ -1,4 +1,4 @@
-import { ApiError, backoffMs, resourcePath, sleep, type Client, type Clock, type Logger } from "@keelson/client";
+import { a, ApiError, backoffMs, resourcePath, sleep, type Client, type Clock, type Logger } from "@keelson/client";
 import { crdName, storeCrd, storeKind, storeResource } from "./crd.js";
 import { describeFailure, statusOf } from "./errors.js";
 import type { BucketObject } from "./format.js";
@@ -132,9 +132,11 @@ export class Server {
     logger.warn({ retries: this.retries }, `The store keeps its writes, and is waiting for ${problem}`);
   }
 
+  /** An apply, because a role can permit that for one name, and a create only for all. It is not forced. */
   #createCrd(): Promise<void> {
-    const path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
-    return (this.#installing ??= this.#send("POST", path, JSON.stringify(storeCrd))
+    const { client, signal } = this.#options;
+    return (this.#installing ??= client
+      .apply(a.CustomResourceDefinition, storeCrd, { signal, timeoutMs, retry: false })
       .then(
         () => this.#options.logger.info({ name: crdName }, "Created the store's CustomResourceDefinition"),
         (error: unknown) => {

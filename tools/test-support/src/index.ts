@@ -4,3 +4,4 @@ export { ManualClock } from "./manual-clock.js";
 export { defineKind, type PolicyRule, serviceAccount, uniqueName } from "./objects.js";
 export { condaProgram } from "./programs.js";
 export { type ModuleProcess, spawnModule } from "./module-process.js";
+export { type Pod, type Service, startPod, startService } from "./pod.js";

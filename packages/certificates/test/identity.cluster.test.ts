@@ -1,0 +1,182 @@
+import { issueCertificate, renewAnnotation, WebhookIdentity, whyUnreachable } from "@keelson/certificates";
+import { Client, systemClock } from "@keelson/client";
+import { describe, vi } from "vitest";
+import { test } from "../../../tools/test-support/src/index.js";
+import { base64, dataOf, fingerprints, rig } from "./support.js";
+
+const patience = { timeout: 60_000 };
+const dayMs = 86_400_000;
+const shifted = (offset: { ms: number }) => ({ ...systemClock, now: () => Date.now() + offset.ms });
+
+describe.concurrent("a webhook's identity", () => {
+  test("blocks nothing until the API server can reach a replica", async ({ cluster, namespace, onTestFinished, expect }) => {
+    const r = await rig({ cluster, namespace, onTestFinished });
+    const replicas = await Promise.all([1, 2, 3].map(() => r.replica({}, { routed: false })));
+    expect(new Set(replicas.map(each => each.certificate!.cert + each.paths())).size).toBe(1);
+    expect(replicas[0]!.paths()).toEqual([expect.stringMatching(/^[0-9a-f]{64}$/)]);
+
+    const registered = Promise.all(replicas.map(each => each.register(r.registration)));
+    const client = new Client({ kubeconfig: cluster.kubeconfig });
+    const why = () => whyUnreachable({ client, name: r.name, namespace });
+    expect(await r.during(() => expect.poll(why).toMatch(/failed calling webhook/))).toEqual(["allowed"]);
+
+    const verdicts = await r.during(async () => {
+      for (const { port } of replicas) r.service.endpoints.add(port);
+      await registered;
+      await r.enforced();
+    });
+    expect(verdicts.filter(each => each !== "allowed")).toEqual(["denied"]);
+    expect((await r.api("GET", r.configuration)).webhooks).toMatchObject([r.entry]);
+
+    await r.api("DELETE", `/apis/rbac.authorization.k8s.io/v1/clusterroles/${r.name}`);
+    await expect.poll(r.verdict).toBe("allowed");
+    await expect.poll(() => r.api("GET", r.secret).catch(error => error.status)).toBe(404);
+  });
+
+  test("renews certificate and CA with a third of their life left, failing no request", async ({ cluster, namespace, onTestFinished, expect }) => {
+    const r = await rig({ cluster, namespace, onTestFinished });
+    const offset = { ms: -61 * dayMs };
+    const replicas = await Promise.all([1, 2].map(() => r.replica({ clock: shifted(offset) })));
+    await replicas[0]!.register(r.registration);
+    await r.enforced();
+    const old = replicas[0]!.certificate!;
+
+    const verdicts = await r.during(async () => {
+      offset.ms = 0;
+      await r.api("PATCH", r.secret, { metadata: { labels: { wake: "up" } } });
+      await vi.waitUntil(() => replicas.every(({ certificate }) => certificate!.cert !== old.cert), patience);
+    });
+    expect(verdicts).toEqual(["denied"]);
+    expect(replicas[0]!.certificate).toEqual(replicas[1]!.certificate);
+    expect(await r.trusted()).toEqual(fingerprints(old.ca + replicas[0]!.certificate!.ca));
+  });
+
+  test("replaces a certificate that expired while no replica ran, and drops its CA", async ({ cluster, namespace, onTestFinished, expect }) => {
+    const r = await rig({ cluster, namespace, onTestFinished });
+    const expired = await issueCertificate({ hosts: [r.host], now: Date.now() - 100 * dayMs });
+    await r.api("POST", `${r.core}/secrets`, { metadata: { name: `${r.name}-identity` }, data: { ...dataOf(expired), path: base64("p") } });
+    const clientConfig = { service: { name: r.name, namespace, path: "/validate/p" }, caBundle: base64(expired.ca) };
+    await r.api("POST", r.configurations, { metadata: { name: r.name }, webhooks: [{ ...r.entry, clientConfig }] });
+
+    const replica = await r.replica({ trustDelayMs: 3_600_000 });
+    await r.enforced();
+    expect(await r.trusted()).toEqual(fingerprints(replica.certificate!.ca));
+  });
+
+  test.for(["kept", "lost"])("takes over from an earlier server whose Secret was %s", async (fate, { cluster, namespace, onTestFinished, expect }) => {
+    const r = await rig({ cluster, namespace, onTestFinished }, { adoptedSecret: "old-tls" });
+    const old = await issueCertificate({ hosts: [r.host] });
+    const data = { ...dataOf(old), "ca.crt": undefined };
+    if (fate === "kept") await r.api("POST", `${r.core}/secrets`, { metadata: { name: "old-tls" }, data });
+    const clientConfig = { service: { name: r.name, namespace, path: "/validate/old" }, caBundle: base64(old.ca) };
+    await r.api("POST", r.configurations, { metadata: { name: r.name }, webhooks: [{ ...r.entry, clientConfig }] });
+    r.service.endpoints.add((await r.serve(old, () => ["old"])).port);
+    await r.enforced();
+
+    const verdicts = await r.during(async () => {
+      const replica = await r.replica({}, { routed: false });
+      await replica.register(r.registration);
+      expect(replica.certificate!.cert === old.cert).toBe(fate === "kept");
+      expect(replica.paths()).toEqual(["old"]);
+      // As with a kubelet, whose readiness probe comes later than the API server's reload.
+      await vi.waitUntil(async () => (await r.trusted()).includes(fingerprints(replica.certificate!.ca)[0]!), patience);
+      for (let round = 0; round < 10; round++) await r.verdict();
+      r.service.endpoints.add(replica.port);
+      for (let round = 0; round < 4; round++) await r.verdict();
+    });
+    expect(verdicts).toEqual(["denied"]);
+  });
+
+  test("serves a supplied certificate, follows it to a new CA, and ignores a broken one", async ({ cluster, namespace, onTestFinished, expect }) => {
+    const r = await rig({ cluster, namespace, onTestFinished }, { suppliedSecret: "supplied" });
+    const waiting = r.identity();
+    await expect.poll(() => waiting.waitingFor).toBe("the webhook's certificate: the Secret supplied does not exist");
+    const supplied = `${r.core}/secrets/supplied`;
+    await r.api("POST", `${r.core}/secrets`, { metadata: { name: "supplied" }, data: dataOf(await issueCertificate({ hosts: ["other"] })) });
+    await expect.poll(() => waiting.waitingFor).toContain(`tls.crt does not have the DNS name ${r.host}`);
+
+    const [first, second] = await Promise.all([1, 2].map(() => issueCertificate({ hosts: [r.host] })));
+    await r.api("PATCH", supplied, { data: dataOf(first!) });
+    const replica = await r.replica();
+    expect(replica.certificate).toEqual(first);
+    await replica.register(r.registration);
+    await r.enforced();
+    const verdicts = await r.during(async () => {
+      await r.api("PATCH", supplied, { data: dataOf({ ...second!, key: first!.key }) });
+      await expect.poll(() => replica.warnings.join()).toContain("tls.key is not the key of tls.crt");
+      await r.api("PATCH", supplied, { data: dataOf(second!) });
+      await expect.poll(() => replica.certificate).toEqual(second);
+    });
+    expect(verdicts).toEqual(["denied"]);
+  });
+
+  test("moves to a given path, and survives the loss of its Secret, failing no request", async ({ cluster, namespace, onTestFinished, expect }) => {
+    const r = await rig({ cluster, namespace, onTestFinished });
+    const old = await r.replica({ path: "first" });
+    await old.register(r.registration);
+    await r.enforced();
+    const verdicts = await r.during(async () => {
+      await (await r.replica({ path: "second" })).register(r.registration);
+      await expect.poll(() => old.paths()).toEqual(["second"]);
+      await r.api("DELETE", r.secret);
+      await expect.poll(async () => (await r.api("GET", r.secret)).data).toMatchObject(dataOf(old.certificate!));
+    });
+    expect(verdicts).toEqual(["denied"]);
+    expect((await r.clientConfig()).service.path).toBe("/validate/second");
+  });
+
+  test("does not fight another writer", async ({ cluster, namespace, onTestFinished, expect }) => {
+    const r = await rig({ cluster, namespace, onTestFinished });
+    const replica = await r.replica({ trustDelayMs: 0 });
+    await replica.register(r.registration);
+    const { cert, ca } = replica.certificate!;
+    const edit = (path: string, value: string) => r.api("PATCH", r.configuration, [{ op: "add", path: `/webhooks/0/${path}`, value }]);
+
+    await edit("failurePolicy", "Ignore");
+    const restarted = await r.replica();
+    await restarted.register(r.registration);
+    await restarted.stop();
+    expect((await r.api("GET", r.configuration)).webhooks[0].failurePolicy).toBe("Ignore");
+
+    await r.api("PATCH", r.secret, { metadata: { annotations: { [renewAnnotation]: "now" } } });
+    await expect.poll(() => replica.certificate!.cert).not.toBe(cert);
+    await edit("clientConfig/caBundle", base64(ca));
+    await expect.poll(r.trusted).toHaveLength(2);
+    const { metadata } = await edit("clientConfig/caBundle", base64(ca));
+    await expect.poll(() => replica.warnings.join()).toContain("Another writer removed the CA");
+    expect((await r.api("GET", r.configuration)).metadata.resourceVersion).toBe(metadata.resourceVersion);
+
+    await r.api("DELETE", r.configuration);
+    await expect.poll(() => replica.warnings.join()).toContain("A webhook configuration was deleted");
+    const before = replica.certificate!.cert;
+    await r.api("PATCH", r.secret, { metadata: { annotations: { [renewAnnotation]: "now" } } });
+    await expect.poll(() => replica.certificate!.cert).not.toBe(before);
+    await expect(r.api("GET", r.configuration)).rejects.toMatchObject({ status: 404 });
+  });
+
+  test("keeps others' entries, and removes its own when a registration no longer has them", async ({ cluster, namespace, onTestFinished, expect }) => {
+    const r = await rig({ cluster, namespace, onTestFinished });
+    const replica = await r.replica();
+    await replica.register(r.registration);
+    await replica.register({});
+    await expect(r.api("GET", r.configuration)).rejects.toMatchObject({ status: 404 });
+
+    const foreign = { ...r.entry, name: "other.example.com", rules: undefined, clientConfig: { service: { name: "other", namespace } } };
+    await r.api("POST", r.configurations, { metadata: { name: r.name }, webhooks: [foreign] });
+    const names = async () => (await r.api("GET", r.configuration)).webhooks.map(({ name }: { name: string }) => name);
+    await replica.register(r.registration);
+    expect(await names()).toEqual(["deny.example.com", "other.example.com"]);
+    await replica.register({});
+    expect(await names()).toEqual(["other.example.com"]);
+  });
+
+  test.for([
+    [{ name: "Bad_Name" }, "name must be a DNS label; received 'Bad_Name'"],
+    [{ path: "a/b" }, "path must hold only letters"],
+    [{ trustDelayMs: NaN }, "trustDelayMs must be at least 0; received NaN"],
+    [{ lifetimeMs: 60_000 }, "lifetimeMs must be at least 300000, to renew in time; received 60000"],
+  ] as const)("refuses %o", ([options, message], { cluster, expect }) => {
+    const client = new Client({ kubeconfig: cluster.kubeconfig });
+    expect(() => new WebhookIdentity({ client, name: "a", namespace: "b", ...options })).toThrow(message);
+  });
+});

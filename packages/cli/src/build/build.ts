@@ -1,0 +1,102 @@
+import { mkdir, rm, writeFile } from "node:fs/promises";
+import { dirname, join, parse, relative, resolve } from "node:path";
+import { readVariable } from "@keelson/compat";
+import { outputFolders, outputsOf } from "../manifests/index.js";
+import { plain, print, printJson, progress, UserError, warn } from "../output.js";
+import { bundle, readProject, typeCheck, type Bundle, type Project } from "../project/index.js";
+import { pushImage, readIncluded } from "./image.js";
+import { planProject, whyImage, type PlanOptions } from "./plan.js";
+
+export interface BuildOptions extends Omit<PlanOptions, "image"> {
+  entryPoint?: string;
+  output: string;
+  embed: boolean;
+  zarf?: "manifest" | "chart";
+  customImage?: string;
+  registryInfo?: string;
+  registry?: "GitHub" | "Iron Bank";
+  json?: boolean;
+}
+
+type Files = Record<string, string | Buffer>;
+
+export async function build(options: BuildOptions): Promise<void> {
+  const project = readProject({ directory: process.cwd(), entry: options.entryPoint });
+  await (options.embed ? buildModule : buildLibrary)(project, options);
+}
+
+async function buildModule(project: Project, options: BuildOptions): Promise<void> {
+  const { customImage, registryInfo, registry, zarf = "manifest" } = options;
+  const instead = "the module runs on any image that has Node; name one with --custom-image";
+  // Whoever asks for a hardened image must not get another without noticing.
+  if (registry === "Iron Bank") throw new UserError(`--registry chooses one of Pepr's images, but ${instead}`);
+  if (registry) warn(`--registry has no effect: ${instead}`);
+  const included = readIncluded(project);
+
+  const customName = options.customName ?? readVariable(process.env, "PEPR_CUSTOM_BUILD_NAME")?.value;
+  const { plan, built } = await planProject(project, { ...options, customName, image: customImage });
+  const { config, names } = plan.description;
+  const folders = outputFolders(config.id);
+  const context = resolve(options.output, folders.image);
+  const reason = whyImage(plan);
+  const tag = config.version.replace(/[^\w.-]/g, "_");
+  if (reason && registryInfo) plan.image = `${registryInfo}/custom-${config.flavor}-controller:${tag}`;
+  else if (reason && !customImage) plan.image = `${names.module}:${tag}`;
+  else if (registryInfo) warn("--registry-info has no effect: this module runs on the stock image, so none is built");
+
+  const files = {
+    ...codeFiles(project, names.module, built),
+    ...outputsOf(plan, { zarf, imageFiles: reason || customImage ? included : undefined }),
+  };
+  // A template left over from another build, or from Pepr's, would become part of the chart.
+  for (const folder of Object.values(folders)) await rm(join(options.output, folder), { recursive: true, force: true });
+  await write(files, options.output);
+
+  if (reason && registryInfo) await pushImage(plan.image, context);
+  else if (reason) {
+    const naming = customImage ? "" : "; --custom-image gives it another name";
+    warn(`${reason}, so it needs an image: build ${relative(".", context)} and push it as ${plan.image}${naming}`);
+  }
+  report(files, options, { hash: plan.payload.hash, compressedBytes: plan.payload.bytes, image: plan.image });
+}
+
+async function buildLibrary(project: Project, options: BuildOptions): Promise<void> {
+  const deploymentFlags = {
+    "--namespace": options.namespace,
+    "--rbac-mode": options.rbacMode,
+    "--timeout": options.timeout,
+    "--zarf": options.zarf,
+    "--custom-name": options.customName,
+    "--with-pull-secret": options.withPullSecret,
+    "--custom-image": options.customImage,
+    "--registry-info": options.registryInfo,
+    "--registry": options.registry,
+  };
+  for (const [flag, value] of Object.entries(deploymentFlags)) {
+    if (value !== undefined)
+      warn(`${flag} has no effect with --no-embed; give it to the build that deploys the library`);
+  }
+  progress("Type-checking");
+  await typeCheck(project);
+  const files = codeFiles(project, parse(project.entry).name, await bundle(project, { embed: false, minify: false }));
+  await write(files, options.output);
+  report(files, options, {});
+}
+
+function codeFiles({ isEsm }: Project, stem: string, { code, map }: Bundle): Files {
+  const name = `${stem}.${isEsm ? "cjs" : "js"}`;
+  return { [name]: code, [`${name}.map`]: map };
+}
+
+async function write(files: Files, output: string): Promise<void> {
+  for (const [name, content] of Object.entries(files)) {
+    await mkdir(dirname(join(output, name)), { recursive: true });
+    await writeFile(join(output, name), content);
+  }
+}
+
+function report(files: Files, { output, json }: BuildOptions, facts: object): void {
+  const names = [...new Set(Object.keys(files).map(name => join(output, name.replace(/\/.*/, "/"))))];
+  if (json) printJson({ ...facts, files: names });
+  else for (const name of names) print(plain(name));
+}

@@ -1,0 +1,122 @@
+import { a, ApiError, type Client } from "@keelson/client";
+import { checkName, planProject, whyImage } from "../build/plan.js";
+import { connect, type ClusterOptions, type Connection } from "../cluster.js";
+import { isNeeded, objectsOf, type ClusterObject, type Plan } from "../manifests/index.js";
+import { confirm, count, plain, print, progress, UserError } from "../output.js";
+import { readProject, type Project } from "../project/index.js";
+import { createdAnnotation, installed, installedIn, refOf, removeWebhooks, titleOf } from "./objects.js";
+import { awaitRollout } from "./rollout.js";
+
+export interface DeployOptions extends ClusterOptions {
+  entryPoint?: string;
+  image?: string;
+  force?: boolean;
+  yes?: boolean;
+  withPullSecret?: string;
+  timeout: number;
+  pullSecret?: string;
+  dockerServer?: string;
+  dockerUsername?: string;
+  dockerEmail?: string;
+  dockerPassword?: string;
+}
+
+export async function deploy(options: DeployOptions): Promise<void> {
+  const { pullSecret, dockerServer, dockerUsername, dockerEmail, dockerPassword } = options;
+  const given = [pullSecret, dockerServer, dockerUsername, dockerEmail, dockerPassword].filter(Boolean).length;
+  if (given > 0 && given < 5) {
+    throw new UserError(
+      "Give all of --pull-secret, --docker-server, --docker-username, --docker-email and --docker-password, or none",
+    );
+  }
+  if (pullSecret && (options.image ?? options.withPullSecret)) {
+    throw new UserError("--pull-secret only creates a Secret; give --image and --with-pull-secret to a second deploy");
+  }
+  checkName("--namespace", options.namespace);
+  const project = readProject({ directory: process.cwd(), entry: options.entryPoint });
+  const connection = await connect(options);
+  try {
+    await (pullSecret ? createPullSecret : deployModule)(connection, project, options);
+  } finally {
+    await connection.client.close();
+  }
+}
+
+async function deployModule(connection: Connection, project: Project, options: DeployOptions): Promise<void> {
+  const { client, context, server } = connection;
+  const { plan } = await planProject(project, options);
+  const { module } = plan.description.names;
+  const reason = whyImage(plan);
+  if (reason && !options.image) {
+    throw new UserError(`${reason}, so it needs an image: push the one that keelson build describes, and give --image`);
+  }
+  const question = `Deploy ${module} to the namespace ${plan.namespace} of the context ${context} (${server})?`;
+  await confirm(question, options);
+  const home = await installedIn(client, module);
+  if (home && home !== plan.namespace) {
+    throw new UserError(
+      `${module} already runs in the namespace ${home}; give --namespace ${home}, or undeploy it first`,
+    );
+  }
+
+  const objects = objectsOf(plan);
+  progress(`Applying ${count(objects.length, "object")} to the context ${context} (${server})`);
+  await ensureNamespace(client, plan.namespace);
+  // A refusal halfway would leave a bundle that the running pods' spec does not name.
+  for (const dryRun of [true, false]) {
+    for (const object of objects) await apply(client, plan, object, { dryRun, force: options.force });
+  }
+  await prune(client, plan, objects);
+  if (options.timeout === 0) return print(`Applied ${module}; its rollout was not waited for`);
+  await awaitRollout(client, plan, objects, options.timeout);
+  print(`${module} is running in ${plan.namespace}`);
+}
+
+async function ensureNamespace(client: Client, name: string): Promise<void> {
+  if (await client.find(a.Namespace, { name })) return;
+  await client.create(a.Namespace, { metadata: { name, annotations: { [createdAnnotation]: "true" } } });
+}
+
+async function apply(
+  client: Client,
+  plan: Plan,
+  object: ClusterObject,
+  options: { dryRun: boolean; force?: boolean },
+): Promise<void> {
+  const ref = refOf(object);
+  try {
+    await client.apply<object>(ref.kind, object, { ...options, fieldManager: plan.description.names.fieldManager });
+  } catch (error) {
+    if (!(error instanceof ApiError && error.status === 409)) throw error;
+    throw new UserError(`Another tool manages ${titleOf(ref)}: ${error.data?.message}. Pass --force to take it over`);
+  }
+}
+
+/** Removes what an earlier version of the module needed and this one does not. */
+async function prune(client: Client, { description, namespace }: Plan, objects: ClusterObject[]): Promise<void> {
+  const { module } = description.names;
+  if (!isNeeded("admission", description)) await removeWebhooks(client, module);
+  const wanted = new Set(objects.map(object => titleOf(refOf(object))));
+  for (const ref of await installed(client, module, namespace)) {
+    if (wanted.has(titleOf(ref))) continue;
+    progress(`Deleting ${titleOf(ref)}, which the module no longer needs`);
+    await client.delete(ref.kind, ref);
+  }
+}
+
+async function createPullSecret(connection: Connection, { names }: Project, options: DeployOptions): Promise<void> {
+  const { client, context, server } = connection;
+  const { pullSecret: name = "", namespace = names.defaultNamespace, dockerServer = "", force } = options;
+  const { dockerUsername: username, dockerPassword: password, dockerEmail: email } = options;
+  await confirm(`Write the Secret ${namespace}/${name} in the context ${context} (${server})?`, options);
+  const encode = (text: string): string => Buffer.from(text).toString("base64");
+  const auths = { [dockerServer]: { username, password, email, auth: encode(`${username}:${password}`) } };
+  const secret = {
+    metadata: { name, namespace },
+    type: "kubernetes.io/dockerconfigjson",
+    data: { ".dockerconfigjson": encode(JSON.stringify({ auths })) },
+  };
+  await ensureNamespace(client, namespace);
+  await client.apply(a.Secret, secret, { force, fieldManager: names.fieldManager });
+  print(plain(`Wrote the Secret ${namespace}/${name}; deploy with --with-pull-secret ${name} to use it`));
+}

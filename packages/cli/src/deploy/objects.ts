@@ -1,0 +1,50 @@
+import { a, kindOf, type Client, type GroupVersionKind, type KubernetesObject } from "@keelson/client";
+import { moduleLabel, type ClusterObject } from "../manifests/index.js";
+
+/** The kinds that an installation has, in the order in which to remove them. */
+const installedKinds = [
+  ...[a.Deployment, a.PodDisruptionBudget, a.Service, a.ConfigMap, a.Secret],
+  ...[a.RoleBinding, a.Role, a.ClusterRoleBinding, a.ClusterRole, a.ServiceAccount],
+].map(model => kindOf(model));
+
+export const webhookKinds = {
+  mutate: kindOf(a.MutatingWebhookConfiguration),
+  validate: kindOf(a.ValidatingWebhookConfiguration),
+};
+
+export interface Ref {
+  kind: GroupVersionKind;
+  name: string;
+  namespace?: string;
+}
+
+export function refOf({ apiVersion = "", kind = "", metadata }: KubernetesObject | ClusterObject): Ref {
+  const [version = "", group = ""] = apiVersion.split("/").reverse();
+  return { kind: { group, version, kind }, name: metadata?.name ?? "", namespace: metadata?.namespace };
+}
+
+export function titleOf({ kind, name, namespace }: Ref): string {
+  return `${kind.kind} ${namespace ? `${namespace}/` : ""}${name}`;
+}
+
+/** What any installer has applied for the module, in the order in which to remove it. */
+export async function installed(client: Client, module: string, namespace: string): Promise<Ref[]> {
+  const options = { namespace, labelSelector: `${moduleLabel}=${module}`, metadataOnly: true };
+  const lists = await Promise.all(installedKinds.map(kind => client.list<KubernetesObject>(kind, options)));
+  return lists.flatMap(({ items }) => items.map(refOf));
+}
+
+/** The namespace of an existing installation, since a cluster holds a module only once. */
+export async function installedIn(client: Client, module: string): Promise<string | undefined> {
+  return (await client.find(a.ClusterRoleBinding, { name: module }))?.subjects?.[0]?.namespace;
+}
+
+/** Deletes the module's webhook configurations, and gives those that there were. */
+export async function removeWebhooks(client: Client, name: string): Promise<Ref[]> {
+  const removed: Ref[] = [];
+  for (const kind of Object.values(webhookKinds)) if (await client.delete(kind, { name })) removed.push({ kind, name });
+  return removed;
+}
+
+/** On a namespace that `deploy` created, and that `undeploy --purge` may therefore delete. */
+export const createdAnnotation = "keelson.dev/created-by-deploy";

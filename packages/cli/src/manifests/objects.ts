@@ -1,0 +1,90 @@
+import type { Registration } from "@keelson/certificates";
+import { clusterRolesOf, webhooksOf, type Description, type PolicyRule } from "@keelson/module";
+import { isNeeded, sides, type ClusterObject, type Plan, type Side } from "./plan.js";
+import { clusterRules, namespaceRules } from "./rbac.js";
+import { namespaceLabels } from "./values.js";
+import { budgetOf, deploymentOf, payloadSecretName, serviceOf, webhooksFile } from "./workloads.js";
+
+/** On everything that belongs to one module alone, with the module's name as its value. */
+export const moduleLabel = "keelson.dev/module";
+
+const rbacGroup = "rbac.authorization.k8s.io";
+
+/** Every object that the module could have, needed or not, in the order in which to apply them. */
+export type Parts = { namespace: ClusterObject } & Record<"common" | "payload" | Side, ClusterObject[]>;
+
+/**
+ * What the admission pods register. No installer applies the webhook configurations themselves: it would make them
+ * block before a pod serves, and take their CA and path away in an upgrade.
+ */
+export function registrationOf(description: Description, namespace: string): Required<Registration> {
+  const entries = (phase: "mutate" | "validate"): Required<Registration>["mutate"] =>
+    webhooksOf(description, phase, { namespace, clientConfig: {} }).map(entry => ({
+      ...entry,
+      clientConfig: undefined,
+    }));
+  const labels = { [moduleLabel]: description.names.module };
+  return { mutate: entries("mutate"), validate: entries("validate"), labels, annotations: {} };
+}
+
+export function partsOf(plan: Plan): Parts {
+  const { description, namespace, payload } = plan;
+  const { module } = description.names;
+  const [roles, cluster, local] = [
+    clusterRolesOf(description.config),
+    clusterRules(description),
+    namespaceRules(description),
+  ];
+  const webhooks = JSON.stringify(registrationOf(description, namespace), null, 2);
+  const core = (kind: string, name: string, fields = {}): ClusterObject => ({
+    ...{ apiVersion: "v1", kind, metadata: { name, namespace } },
+    ...fields,
+  });
+  const grant = (kind: "Role" | "ClusterRole", name: string, rules: PolicyRule[]): ClusterObject[] => {
+    const head = { apiVersion: `${rbacGroup}/v1`, kind, metadata: kind === "Role" ? { name, namespace } : { name } };
+    const subjects = [{ kind: "ServiceAccount", name: module, namespace }];
+    return [
+      { ...head, rules },
+      { ...head, kind: `${kind}Binding`, roleRef: { apiGroup: rbacGroup, kind, name }, subjects },
+    ];
+  };
+  const labelled = (objects: ClusterObject[]): ClusterObject[] =>
+    objects.map(object => ({
+      ...object,
+      metadata: { ...object.metadata, labels: { ...object.metadata.labels, [moduleLabel]: module } },
+    }));
+
+  return {
+    namespace: { apiVersion: "v1", kind: "Namespace", metadata: { name: namespace, labels: namespaceLabels(plan) } },
+    common: labelled([
+      core("ServiceAccount", module),
+      ...grant("ClusterRole", roles.derived, cluster.derived),
+      ...grant("ClusterRole", roles.declared, cluster.declared),
+      ...grant("Role", `${module}-store`, local.store),
+    ]),
+    payload: labelled(
+      (payload.inSecrets ? payload.files : []).map(([file, content], index) =>
+        core("Secret", payloadSecretName(plan, index), {
+          type: "Opaque",
+          data: { [file]: content.toString("base64") },
+        }),
+      ),
+    ),
+    admission: labelled([
+      ...grant("ClusterRole", roles.webhooks, cluster.webhooks),
+      ...grant("Role", `${module}-identity`, local.identity),
+      core("ConfigMap", `${module}-webhooks`, { data: { [webhooksFile]: webhooks } }),
+      serviceOf("admission", plan),
+      deploymentOf("admission", plan, webhooks),
+      budgetOf(plan),
+    ]),
+    watcher: labelled([serviceOf("watcher", plan), deploymentOf("watcher", plan, webhooks)]),
+  };
+}
+
+/** What the module needs, in the order in which to apply it. */
+export function objectsOf(plan: Plan): ClusterObject[] {
+  const parts = partsOf(plan);
+  const needed = sides.filter(side => isNeeded(side, plan.description));
+  return [parts.namespace, ...parts.common, ...parts.payload, ...needed.flatMap(side => parts[side])];
+}

@@ -1,0 +1,71 @@
+import { chartOf, chartVersion } from "./chart.js";
+import { objectsOf, partsOf } from "./objects.js";
+import { loadDirectory } from "./payload.js";
+import { stockImage, type Plan } from "./plan.js";
+import { toDocuments, toYaml } from "./yaml.js";
+
+type Files = Record<string, string | Buffer>;
+
+export interface OutputOptions {
+  zarf: "manifest" | "chart";
+  /** By path within the project. Undefined when the stock image will do. */
+  imageFiles?: Record<string, Buffer>;
+}
+
+/** The folders that hold nothing but this module's output. */
+export function outputFolders(id: string): { chart: string; image: string; zarf: string } {
+  return { chart: `${id}-chart`, image: `${id}-image`, zarf: `${id}-zarf` };
+}
+
+/** What `build` writes beside the bundle, by path. */
+export function outputsOf(plan: Plan, { zarf, imageFiles }: OutputOptions): Files {
+  const { flavor, id } = plan.description.config;
+  const folders = outputFolders(id);
+  const manifest = `${flavor}-module-${id}.yaml`;
+  return {
+    [manifest]: toDocuments(objectsOf(plan)),
+    ...within(folders.chart, chartOf(plan)),
+    ...zarfOf(plan, zarf, manifest),
+    ...(imageFiles && within(folders.image, imageOf(plan, imageFiles))),
+  };
+}
+
+function within(folder: string, files: Files): Files {
+  return Object.fromEntries(Object.entries(files).map(([path, content]) => [`${folder}/${path}`, content]));
+}
+
+function imageOf({ payload }: Plan, included: Record<string, Buffer>): Files {
+  const files = {
+    ...within("app", included),
+    ...(!payload.inSecrets && within(loadDirectory.slice(1), Object.fromEntries(payload.files))),
+  };
+  const copy = Object.keys(files).length > 0 ? ["COPY app/ /app/"] : [];
+  const lines = [`ARG BASE=${stockImage}`, "FROM ${BASE}", "WORKDIR /app", ...copy, "USER 65532:65532", ""];
+  return { Dockerfile: lines.join("\n"), ...files };
+}
+
+function zarfOf(plan: Plan, form: OutputOptions["zarf"], manifest: string): Files {
+  const { description, namespace, image, customName: name = "module" } = plan;
+  const { config, names } = description;
+  const folders = outputFolders(config.id);
+  // Zarf makes a Helm release of each entry, which holds its files twice. Two pieces of the bundle fit in one.
+  const apart = form === "manifest" ? partsOf(plan).payload.slice(2) : [];
+  const rest = objectsOf(plan).filter(({ metadata }) => !apart.some(piece => piece.metadata.name === metadata.name));
+  const split =
+    apart.length > 0 && within(folders.zarf, { "bundle.yaml": toDocuments(apart), "module.yaml": toDocuments(rest) });
+  const manifests = split
+    ? [
+        { name: `${name}-bundle`, namespace, files: [`${folders.zarf}/bundle.yaml`] },
+        { name, namespace, files: [`${folders.zarf}/module.yaml`] },
+      ]
+    : [{ name, namespace, files: [manifest] }];
+  const charts = [{ name, namespace, version: chartVersion(plan), localPath: folders.chart }];
+  return {
+    ...split,
+    "zarf.yaml": toYaml({
+      kind: "ZarfPackageConfig",
+      metadata: { name: names.module, description: config.description, version: config.version },
+      components: [{ name, required: true, images: [image], ...(form === "chart" ? { charts } : { manifests }) }],
+    }),
+  };
+}

@@ -1,0 +1,42 @@
+import type { Description } from "@keelson/module";
+import type { Payload } from "./payload.js";
+
+/** Everything that decides what is installed. The same plan always gives the same bytes. */
+export interface Plan {
+  description: Description;
+  payload: Payload;
+  namespace: string;
+  image: string;
+  pullSecrets: string[];
+  /** Names the Zarf component and the ServiceMonitors. */
+  customName?: string;
+}
+
+export interface ClusterObject {
+  apiVersion: string;
+  kind: string;
+  metadata: { name: string; namespace?: string; labels?: Record<string, string>; annotations?: Record<string, string> };
+  [field: string]: unknown;
+}
+
+export const stockImage = "docker.io/library/node:24-slim";
+
+export type Side = "admission" | "watcher";
+export const sides: readonly Side[] = ["admission", "watcher"];
+
+/** A module with no bindings keeps its admission pods, so that its import-time code runs somewhere. */
+export function isNeeded(side: Side, { bindings, schedules }: Description): boolean {
+  const watches = schedules.length > 0 || bindings.some(({ action }) => action === "watch" || action === "reconcile");
+  if (side === "watcher") return watches;
+  return !watches || bindings.some(({ action }) => action === "mutate" || action === "validate");
+}
+
+/** Of its Deployment and Service. */
+export function nameOf(side: Side, { names }: Pick<Description, "names">): string {
+  return side === "admission" ? names.module : `${names.module}-watcher`;
+}
+
+/** A Deployment's selector cannot change, so this must stay exactly as Pepr has it. */
+export function selectorOf(side: Side, description: Description): Record<string, string> {
+  return { app: nameOf(side, description), [`${description.names.domain}/controller`]: side };
+}

@@ -1,0 +1,205 @@
+/** Stands for the namespace in `objects.json`. */
+export const namespacePlaceholder = "KEELSON-NAMESPACE-PLACEHOLDER";
+
+const helpers = `{{/* The module's objects, as the plain manifests have them. The templates lay the values over these. */}}
+{{- define "keelson.objects" -}}
+{{- $built := .Files.Get "objects.json" | replace "${namespacePlaceholder}" .Values.namespace.name }}
+{{- range $key, $value := ($built | fromJson).fixed }}
+{{- if ne (index $.Values $key) $value }}
+{{- fail (printf "The value %s must be %s, as in the bundle that this chart holds. Leave it out; in place of --reuse-values, use --reset-then-reuse-values." $key $value) }}
+{{- end }}
+{{- end }}
+{{- $built }}
+{{- end }}
+
+{{/* Given the root and a live object: not empty if this release installed it. */}}
+{{- define "keelson.isOurs" -}}
+{{- $root := first . }}
+{{- $annotations := dig "metadata" "annotations" dict (last .) }}
+{{- if and (eq (get $annotations "meta.helm.sh/release-name") $root.Release.Name) (eq (get $annotations "meta.helm.sh/release-namespace") $root.Release.Namespace) }}yes{{ end }}
+{{- end }}
+
+{{/* What the admission pods register with the API server. */}}
+{{- define "keelson.webhooks" -}}
+{{- $values := .Values.admission }}
+{{- $registration := (include "keelson.objects" . | fromJson).registration }}
+{{- range $entries := list $registration.mutate $registration.validate }}
+{{- range $index, $entry := $entries }}
+{{- $_ := set $entry "timeoutSeconds" $values.webhookTimeout }}
+{{- if eq $index 0 }}
+{{- $_ = set $entry "failurePolicy" $values.failurePolicy }}
+{{- $exempt := first $entry.namespaceSelector.matchExpressions }}
+{{- $_ = set $exempt "values" (concat $exempt.values $.Values.additionalIgnoredNamespaces | uniq) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- $_ := set $registration "labels" (merge $registration.labels $values.webhookLabels) }}
+{{- set $registration "annotations" $values.webhookAnnotations | toPrettyJson }}
+{{- end }}
+`;
+
+const namespace = `{{- /* Other modules may share it, and it holds their stored data, so it is never claimed and never deleted. */}}
+{{- $live := lookup "v1" "Namespace" "" .Values.namespace.name }}
+{{- if or (not $live) (include "keelson.isOurs" (list . $live)) }}
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: {{ .Values.namespace.name | quote }}
+  labels: {{ .Values.namespace.labels | toJson }}
+  annotations: {{ merge (dict "helm.sh/resource-policy" "keep") .Values.namespace.annotations | toJson }}
+{{- end }}
+`;
+
+const common = `{{- $built := include "keelson.objects" . | fromJson }}
+{{- range $built.common }}
+{{- if and (eq .kind "ClusterRole") (eq .metadata.name $.Values.uuid) }}
+{{- $_ := set . "rules" $.Values.rbac }}
+{{- end }}
+---
+{{ toYaml . }}
+{{- end }}
+{{- range $built.payload }}
+{{- $file := keys .data | first }}
+---
+{{ set . "data" (dict $file (include $file $)) | toYaml }}
+{{- end }}
+{{- with .Values.secrets.apiPath }}
+{{- if not (regexMatch "^[A-Za-z0-9_.~-]+\\\\s*$" (b64dec .)) }}
+{{- fail "The value secrets.apiPath must be the base64 of letters, digits and the characters _ . ~ -" }}
+{{- end }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  name: {{ $.Values.uuid }}-api-path
+  namespace: {{ $.Values.namespace.name | quote }}
+type: Opaque
+data:
+  value: {{ quote . }}
+{{- end }}
+`;
+
+const workloads = `{{- $built := include "keelson.objects" . | fromJson }}
+{{- $webhooks := include "keelson.webhooks" . }}
+{{- range $side := list "admission" "watcher" }}
+{{- $values := index $.Values $side }}
+{{- $isAdmission := eq $side "admission" }}
+{{- $supplied := and $isAdmission $.Values.certificates.secretName }}
+{{- range $object := ternary (index $built $side) list $values.enabled }}
+
+{{- if eq .kind "ConfigMap" }}
+{{- $_ := set .data "webhooks.json" $webhooks }}
+{{- end }}
+
+{{- if and (eq .kind "Role") $supplied }}
+{{- $rule := dict "apiGroups" (list "") "resources" (list "secrets") "resourceNames" (list $supplied) "verbs" (list "get" "list" "watch") }}
+{{- $_ := set . "rules" (append .rules $rule) }}
+{{- end }}
+
+{{- if eq .kind "Deployment" }}
+{{- $template := .spec.template.metadata }}
+{{- $pod := .spec.template.spec }}
+{{- $container := first $pod.containers }}
+{{- $_ := set .metadata "labels" (merge dict (default dict $values.labels) .metadata.labels) }}
+{{- $_ = set .metadata "annotations" $values.annotations }}
+{{- $_ = set .spec "replicas" $values.replicas }}
+{{- $_ = set $template "labels" (merge $template.labels $values.podLabels) }}
+{{- $annotations := deepCopy $values.podAnnotations }}
+{{- if $isAdmission }}
+{{- $_ = set $annotations "keelson.dev/webhooks" (print $webhooks $.Values.secrets.apiPath | sha256sum) }}
+{{- end }}
+{{- if $annotations }}{{ $_ = set $template "annotations" $annotations }}{{ end }}
+
+{{- range $key := list "securityContext" "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+{{- $_ = unset $pod $key }}
+{{- with index $values $key }}{{ $_ = set $pod $key . }}{{ end }}
+{{- end }}
+{{- $_ = set $pod "terminationGracePeriodSeconds" $values.terminationGracePeriodSeconds }}
+{{- $_ = set $pod "volumes" (concat $pod.volumes $values.extraVolumes) }}
+{{- $_ = unset $pod "imagePullSecrets" }}
+{{- range $.Values.imagePullSecrets }}
+{{- $_ = set $pod "imagePullSecrets" (append (default list $pod.imagePullSecrets) (dict "name" .)) }}
+{{- end }}
+{{- if $values.antiAffinity }}
+{{- $apart := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" .spec.selector }}
+{{- $required := dict "requiredDuringSchedulingIgnoredDuringExecution" (list $apart) }}
+{{- $_ = set $pod "affinity" (merge (dict "podAntiAffinity" $required) $values.affinity) }}
+{{- /* With a replica on every node, a new one fits only after an old one has gone. */}}
+{{- if gt (int $values.replicas) 1 }}{{ $_ = set .spec.strategy.rollingUpdate "maxUnavailable" 1 }}{{ end }}
+{{- end }}
+
+{{- range $key := list "image" "command" "envFrom" "resources" "startupProbe" "readinessProbe" "livenessProbe" }}
+{{- $_ = unset $container $key }}
+{{- with index $values $key }}{{ $_ = set $container $key . }}{{ end }}
+{{- end }}
+{{- $_ = set $container "securityContext" $values.containerSecurityContext }}
+{{- $mounts := $values.extraVolumeMounts }}
+{{- $taken := list }}
+{{- range $mounts }}{{ $taken = append $taken .mountPath }}{{ end }}
+{{- range reverse $container.volumeMounts }}
+{{- if not (has .mountPath $taken) }}{{ $mounts = prepend $mounts . }}{{ end }}
+{{- end }}
+{{- $_ = set $container "volumeMounts" $mounts }}
+
+{{- $fixed := index $built.env $side }}
+{{- with $.Values.additionalIgnoredNamespaces }}
+{{- $fixed = append $fixed (dict "name" "PEPR_ADDITIONAL_IGNORED_NAMESPACES" "value" (join "," .)) }}
+{{- end }}
+{{- if and $isAdmission $.Values.secrets.apiPath }}
+{{- $from := dict "secretKeyRef" (dict "name" (print $.Values.uuid "-api-path") "key" "value") }}
+{{- $fixed = append $fixed (dict "name" "PEPR_API_PATH" "valueFrom" $from) }}
+{{- end }}
+{{- if $supplied }}
+{{- $fixed = append $fixed (dict "name" "KEELSON_CERTIFICATE_SECRET" "value" $supplied) }}
+{{- end }}
+{{- $names := list }}
+{{- range $fixed }}{{ $names = append $names .name }}{{ end }}
+{{- $env := list }}
+{{- range $values.env }}{{ if not (has .name $names) }}{{ $env = append $env . }}{{ end }}{{ end }}
+{{- $_ = set $container "env" (concat $env $fixed) }}
+{{- end }}
+---
+{{ toYaml $object }}
+{{- end }}
+
+{{- if and $values.enabled $values.serviceMonitor.enabled }}
+{{- $monitor := index $built.monitors $side }}
+{{- $_ := merge $monitor.metadata (pick $values.serviceMonitor "labels" "annotations") }}
+---
+{{ toYaml $monitor }}
+{{- end }}
+{{- end }}
+`;
+
+const fromPepr = `{{- /*
+Helm deletes what a release no longer lists. These are listed again just as they are, so that Pepr's pods go on
+admitting until Keelson's take over. Once a configuration is marked to be kept, it is the pods' to manage.
+*/}}
+{{- if .Values.admission.enabled }}
+{{- range $kind := list "MutatingWebhookConfiguration" "ValidatingWebhookConfiguration" }}
+{{- $live := lookup "admissionregistration.k8s.io/v1" $kind "" $.Values.uuid }}
+{{- if and (include "keelson.isOurs" (list $ $live)) (not (hasKey $live.metadata.annotations "helm.sh/resource-policy")) }}
+{{- $metadata := pick $live.metadata "name" "labels" "annotations" }}
+{{- $_ := set $metadata.annotations "helm.sh/resource-policy" "keep" }}
+---
+{{ set (pick $live "apiVersion" "kind" "webhooks") "metadata" $metadata | toYaml }}
+{{- end }}
+{{- end }}
+{{- $live := lookup "v1" "Secret" .Values.namespace.name (print .Values.uuid "-tls") }}
+{{- if include "keelson.isOurs" (list . $live) }}
+---
+{{ set (pick $live "apiVersion" "kind" "type" "data") "metadata" (pick $live.metadata "name" "namespace") | toYaml }}
+{{- end }}
+{{- end }}
+`;
+
+/** No text of the user's is ever part of a template: it is in `objects.json` and `values.yaml`, which are data. */
+export function templatesOf(flavor: "keelson" | "pepr"): Record<string, string> {
+  return {
+    "_helpers.tpl": helpers,
+    "namespace.yaml": namespace,
+    "common.yaml": common,
+    "workloads.yaml": workloads,
+    ...(flavor === "pepr" && { "from-pepr.yaml": fromPepr }),
+  };
+}

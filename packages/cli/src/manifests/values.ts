@@ -1,0 +1,88 @@
+import { isNeeded, selectorOf, type Plan, type Side } from "./plan.js";
+import { clusterRules } from "./rbac.js";
+
+export const port = 3000;
+
+export interface SideValues {
+  enabled: boolean;
+  replicas: number;
+  image: string;
+  command: string[];
+  env: { name: string; value: string }[];
+  labels: Record<string, string>;
+  annotations: Record<string, string>;
+  priorityClassName: string;
+  terminationGracePeriodSeconds: number;
+  [value: string]: unknown;
+}
+
+/** One Deployment's settings. The plain manifests use these, and the chart has them as its defaults. */
+export function sideValues(side: Side, { description, image }: Plan): SideValues {
+  const { config, names } = description;
+  // Pepr picks the user of its hardened images by this word.
+  const user = config.flavor === "pepr" && image.includes("private") ? 1000 : 65532;
+  const identity = { runAsUser: user, runAsGroup: user, runAsNonRoot: true };
+  const probe = (path: string, periodSeconds: number, failureThreshold: number): object => ({
+    httpGet: { path, port, scheme: "HTTPS" },
+    ...{ periodSeconds, timeoutSeconds: 5, failureThreshold },
+  });
+  return {
+    enabled: isNeeded(side, description),
+    replicas: side === "admission" ? 2 : 1,
+    image,
+    command: ["node"],
+    env: Object.entries({ LOG_LEVEL: config.logLevel, ...config.env }).map(([name, value]) => ({ name, value })),
+    envFrom: [],
+    labels: { ...selectorOf(side, description), [`${names.domain}/uuid`]: config.id },
+    annotations: { [`${names.domain}/description`]: config.description },
+    podLabels: {},
+    podAnnotations: {},
+    resources: { requests: { cpu: "200m", memory: "256Mi" }, limits: { cpu: "500m", memory: "512Mi" } },
+    securityContext: { ...identity, fsGroup: user, seccompProfile: { type: "RuntimeDefault" } },
+    containerSecurityContext: {
+      ...identity,
+      allowPrivilegeEscalation: false,
+      readOnlyRootFilesystem: true,
+      capabilities: { drop: ["ALL"] },
+    },
+    // A module may do long work before it constructs its Module, and nothing listens until then.
+    startupProbe: probe("/healthz", 2, 150),
+    readinessProbe: probe("/readyz", 2, 3),
+    livenessProbe: probe("/healthz", 10, 6),
+    terminationGracePeriodSeconds: 30,
+    priorityClassName: config.flavor === "pepr" ? "system-node-critical" : "",
+    nodeSelector: {},
+    tolerations: [],
+    affinity: {},
+    extraVolumes: [],
+    extraVolumeMounts: [],
+    serviceMonitor: { enabled: false, labels: {}, annotations: {} },
+  };
+}
+
+export function namespaceLabels({ description: { config, names } }: Plan): Record<string, string> {
+  return Object.keys(config.namespaceLabels).length > 0 ? config.namespaceLabels : { [names.domain]: "" };
+}
+
+export function chartValues(plan: Plan): Record<string, unknown> {
+  const { config, names } = plan.description;
+  return {
+    uuid: names.module,
+    hash: plan.payload.hash,
+    namespace: { name: plan.namespace, labels: namespaceLabels(plan), annotations: {} },
+    rbac: clusterRules(plan.description).declared,
+    imagePullSecrets: plan.pullSecrets,
+    additionalIgnoredNamespaces: [],
+    secrets: { apiPath: "" },
+    certificates: { secretName: "" },
+    admission: {
+      failurePolicy: config.onError === "reject" ? "Fail" : "Ignore",
+      webhookTimeout: config.webhookTimeoutSeconds,
+      webhookLabels: {},
+      webhookAnnotations: {},
+      antiAffinity: false,
+      ...sideValues("admission", plan),
+    },
+    watcher: sideValues("watcher", plan),
+  };
+}
