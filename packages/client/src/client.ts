@@ -29,6 +29,15 @@ import type { Resource } from "./resource.js";
 
 const LIST_ATTEMPTS = 3;
 
+/** A replace, apply or patch of an object or of its status, as it is sent. */
+export interface Update {
+  kind: KindRef<unknown>;
+  at: Partial<ObjectRef>;
+  fieldManager: string;
+  /** The caller's own promise and object: copy what you keep. */
+  reply: Promise<unknown>;
+}
+
 /** Talks to one API server. It does no I/O before the first call, and idle connections never keep a process alive. */
 export class Client {
   /** Set only while `fork()` runs the constructor. */
@@ -40,9 +49,12 @@ export class Client {
   readonly #closing = new AbortController();
   readonly #settings: TransportOptions;
   readonly #transport: Transport;
+  /** Shared by a client and its forks: the transports of those that are open. */
+  readonly #family: Set<Transport>;
   readonly #kinds: DiscoveryCache;
   readonly #discovery: Discovery;
   readonly #objects: Objects;
+  readonly #updateListeners = new Set<(update: Update) => void>();
 
   constructor(options: ClientOptions = {}) {
     const parent = Client.#parent;
@@ -62,6 +74,7 @@ export class Client {
     };
     this.#kinds = parent ? parent.#kinds : new Map();
     this.#transport = new Transport(this.#settings);
+    this.#family = (parent ? parent.#family : new Set<Transport>()).add(this.#transport);
     this.#discovery = new Discovery(this.#transport, this.#kinds);
     this.#objects = new Objects(this.#transport, this.#discovery);
   }
@@ -150,7 +163,7 @@ export class Client {
   /** Never repeated after a lost reply. */
   async replace<T = GenericKind>(kind: KindRef<T>, object: T, options: WriteOptions = {}): Promise<T> {
     const at = named(requests.metadataOf(object), options.subresource);
-    return this.#objects.send("replace", kind, at, options, resource =>
+    return this.#update("replace", kind, at, options, resource =>
       requests.whole("PUT", resource, object, this.#query(options)),
     );
   }
@@ -162,7 +175,7 @@ export class Client {
     options: WriteOptions & { force?: boolean } = {},
   ): Promise<T> {
     const at = named(requests.metadataOf(object), options.subresource);
-    return this.#objects.send("apply", kind, at, options, resource =>
+    return this.#update("apply", kind, at, options, resource =>
       requests.apply(resource, object, this.#query(options), options.force),
     );
   }
@@ -174,7 +187,7 @@ export class Client {
     patch: Operation[] | object,
     options: WriteOptions = {},
   ): Promise<T> {
-    return this.#objects.send("patch", kind, named(at, options.subresource), options, () =>
+    return this.#update("patch", kind, named(at, options.subresource), options, () =>
       requests.patch(patch, this.#query(options)),
     );
   }
@@ -209,6 +222,12 @@ export class Client {
     );
   }
 
+  /** Tells a listener, which must not throw, of this client's updates, dry runs aside. Returns the way to stop. */
+  onUpdate(listener: (update: Update) => void): () => void {
+    this.#updateListeners.add(listener);
+    return () => void this.#updateListeners.delete(listener);
+  }
+
   connection(): Connection {
     return openConnection(this.#transport, this.#settings);
   }
@@ -225,10 +244,34 @@ export class Client {
     return new Client({ timeoutMs, connections, fieldManager, clock, logger });
   }
 
+  /**
+   * Later calls of this client and its forks get new connections; those in flight go on. It is for whoever finds a
+   * connection dead, since an idle one shows nothing until a call has waited out its deadline on it.
+   */
+  reconnect(): void {
+    for (const transport of this.#family) transport.close();
+  }
+
   /** Ends calls and streams in flight, and refuses later ones. */
   async close(): Promise<void> {
     this.#closing.abort();
     this.#transport.close();
+    this.#family.delete(this.#transport);
+  }
+
+  #update<T>(
+    verb: string,
+    kind: KindRef<unknown>,
+    at: Partial<ObjectRef>,
+    options: WriteOptions,
+    build: (resource: Resource) => requests.Request,
+  ): Promise<T> {
+    const reply = this.#objects.send<T>(verb, kind, at, options, build);
+    const { dryRun, subresource = "status", fieldManager = this.fieldManager } = options;
+    if (!dryRun && subresource === "status") {
+      for (const listener of this.#updateListeners) listener({ kind, at, fieldManager, reply });
+    }
+    return reply;
   }
 
   #query(options: WriteOptions): requests.Query {

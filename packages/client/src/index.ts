@@ -14,7 +14,7 @@ export type {
 } from "kubernetes-fluent-client";
 export type { Filters } from "kubernetes-fluent-client/dist/fluent/shared-types.js";
 
-export { Client } from "./client.js";
+export { Client, type Update } from "./client.js";
 export { backoffMs, sleep, systemClock, type Clock } from "./clock.js";
 export { copy } from "./copy.js";
 export { defaultClient, K8s, setDefaultClient } from "./default-client.js";
