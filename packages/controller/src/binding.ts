@@ -12,7 +12,7 @@ import { Latest } from "./latest.js";
 import { cached, isTerminating, type Stored } from "./objects.js";
 import { OwnWrites } from "./reconcile/own-writes.js";
 import { Requeues } from "./reconcile/requeues.js";
-import { runWithContext, type WriteObserver } from "./reconcile/runs.js";
+import { observeUpdates, runWithContext, type WriteObserver } from "./reconcile/runs.js";
 
 export interface BindingOptions {
   engine: Engine;
@@ -142,7 +142,7 @@ export class Binding {
 
     const parent = object;
     this.#requeues.cancel(uid);
-    const result = await this.#run(parent, call, false, context =>
+    const result = await this.#run(parent, delivery.contextFor(call), false, context =>
       this.declared.route.handler(copy(parent), phase, context),
     );
     if (phase !== "DELETED" && !this.options.term.aborted && cached(this.declared.feed, parent)) {
@@ -168,16 +168,16 @@ export class Binding {
 
   async #run(
     parent: Stored,
-    call: Call,
+    call: Pick<Call, "signal">,
     finalizing: boolean,
     handler: Parameters<typeof runWithContext>[1],
   ): Promise<unknown> {
     const { route, contexts, feed } = this.declared;
-    const { finalizers } = this.options;
+    const { engine, finalizers } = this.options;
     const observer: WriteObserver = {
-      sending: uid => {
-        this.#ownWrites.sending(uid);
-        finalizers?.ownWrites.sending(uid);
+      sending: (uid, fieldManager) => {
+        this.#ownWrites.sending(uid, fieldManager);
+        finalizers?.ownWrites.sending(uid, fieldManager);
       },
       wrote: (uid, written, what) => {
         // A finalizer that prunes and returns false is waiting to hear that the children have gone.
@@ -192,9 +192,11 @@ export class Binding {
         finalizers?.ownWrites.answered(uid);
       },
     };
+    const stopObserving = route.coalesce ? observeUpdates(engine.client, parent, observer) : undefined;
     try {
       return await runWithContext({ contexts, observer, parent, call }, handler);
     } finally {
+      stopObserving?.();
       const { uid } = parent.metadata;
       if (!cached(feed, parent)) {
         this.#forget(uid);

@@ -279,3 +279,34 @@ test.concurrent("a write that is not awaited is part of its call, and so is its 
   await until(() => rig.handled.length === 1);
   expect(rig.handled[0]).toMatchObject({ outcome: "retrying", error: { status: 422 } });
 });
+
+test.concurrent.for(["event first", "reply first"] as const)(
+  "a coalescing route's status writes through the client itself are its own too, %s",
+  async (race, { rig, expect }) => {
+    races[race](rig);
+    const controller = rig.controller();
+    const seen: unknown[] = [];
+    controller.reconcile({
+      ...rig.budgetRoute("x"),
+      coalesce: true,
+      async handler({ metadata, status }) {
+        const patch = { status: { currentHealthy: seen.push(status?.currentHealthy) } };
+        const options = { subresource: "status", fieldManager: "kubernetes-fluent-client" };
+        await rig.client.patch(kind.PodDisruptionBudget, { name: "a", namespace: metadata?.namespace }, patch, options);
+        if (seen.length === 1) throw new Error("once");
+      },
+    });
+    await rig.start(controller);
+    await rig.budgets.create("a");
+    await until(() => rig.handled.length > 0);
+    await rig.caughtUp(controller);
+    expect(seen).toEqual([0]);
+    await rig.clock.advance(500);
+    await rig.quiet(controller);
+    expect(seen).toEqual([0, 1]);
+
+    await rig.budgets.patch("a/status", { status: { currentHealthy: 9 } });
+    await until(() => seen.length === 3);
+    expect(seen).toEqual([0, 1, 9]);
+  },
+);

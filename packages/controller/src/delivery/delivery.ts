@@ -41,6 +41,9 @@ export class Delivery implements Work {
   version: string | null = null;
   /** A later change to the object has been handled already. */
   covered = false;
+  /** The handler has taken its signal, or written through its context, so an abort may have cut its work short. */
+  #abortable = false;
+  #returned = false;
   #entered: Promise<void> | undefined;
   #skipped = false;
 
@@ -84,13 +87,28 @@ export class Delivery implements Work {
   async run(call: Call): Promise<void> {
     this.sender.starting(this);
     this.calls++;
-    this.#skipped = false;
+    this.#skipped = this.#returned = this.#abortable = false;
     if (this.#entered) await unlessAborted(this.#entered, call.signal);
     this.#skipped = (await this.sender.courier.call(this, call)) === skipped;
+    this.#returned = true;
+  }
+
+  /** The signal as the handler gets it. */
+  contextFor(call: Call): Pick<Call, "signal"> {
+    const take = (): AbortSignal => {
+      this.#abortable = true;
+      return call.signal;
+    };
+    return {
+      get signal() {
+        return take();
+      },
+    };
   }
 
   settled(outcome: Outcome): Outcome | undefined {
-    const final = this.sender.settled(this, outcome);
+    const finished = outcome === "interrupted" && this.#returned && !this.#abortable;
+    const final = this.sender.settled(this, finished ? "succeeded" : outcome);
     return this.#skipped ? undefined : final;
   }
 }

@@ -86,14 +86,12 @@ export class WatchCalls {
         const next = share.active.delete(delivery) && share.parked.take();
         if (next) this.#launch(next, share);
       },
-      call: ({ object, phase }, call) => {
-        const context = {
-          get signal() {
-            return call.signal;
-          },
-        };
-        return (declared.route as WatchRoute<Stored>).handler(copy(object), phase, context);
-      },
+      call: (delivery, call) =>
+        (declared.route as WatchRoute<Stored>).handler(
+          copy(delivery.object),
+          delivery.phase,
+          delivery.contextFor(call),
+        ),
     };
   }
 

@@ -10,6 +10,8 @@ const heldLimit = 10_000;
 interface Writer {
   /** Writes that have been sent and not answered. */
   unanswered: number;
+  /** The field managers under which they were sent. */
+  readonly managers: Set<string>;
   /** Answered writes whose change may still come, by `mark`. */
   readonly expected: Map<string, { what: Written; metadata: Stored["metadata"] }>;
   /** Changes that may be the work of an unanswered write, oldest first. */
@@ -29,9 +31,15 @@ export class OwnWrites {
     private readonly feeds: () => readonly Feed<Stored>[],
   ) {}
 
-  sending(parentUid: string): void {
-    const writer = this.#writers.get(parentUid) ?? { unanswered: 0, expected: new Map(), held: [] };
+  sending(parentUid: string, fieldManager = this.fieldManager): void {
+    const writer = this.#writers.get(parentUid) ?? {
+      unanswered: 0,
+      managers: new Set(),
+      expected: new Map(),
+      held: [],
+    };
     this.#writers.set(parentUid, writer);
+    writer.managers.add(fieldManager);
     writer.unanswered++;
   }
 
@@ -58,7 +66,7 @@ export class OwnWrites {
     const writer = this.#writers.get(parentUid);
     if (!writer) return verdict(false);
     const ofParent = change.object.metadata.uid === parentUid;
-    if (!this.#couldBeOwn(change, ofParent)) {
+    if (!this.#couldBeOwn(change, ofParent, writer.managers)) {
       if (ofParent) this.#release(parentUid, writer, true);
       return verdict(false);
     }
@@ -94,11 +102,11 @@ export class OwnWrites {
    * A matching version is no proof: a write that changes nothing is answered with the version of whoever wrote last,
    * and a relist folds several writes into one change.
    */
-  #couldBeOwn({ type, object, previous }: Change<Stored>, ofParent: boolean): boolean {
+  #couldBeOwn({ type, object, previous }: Change<Stored>, ofParent: boolean, managers: ReadonlySet<string>): boolean {
     if (type !== "MODIFIED" || !previous) return !ofParent;
     const byOthers = object.metadata.managedFields?.some(
       ({ manager, subresource, time }) =>
-        manager !== this.fieldManager &&
+        !managers.has(manager ?? "") &&
         !previous.metadata.managedFields?.some(
           old => old.manager === manager && old.subresource === subresource && old.time === time,
         ),

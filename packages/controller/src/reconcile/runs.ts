@@ -1,12 +1,30 @@
+import { kindOf, type Client } from "@keelson/client";
 import type { Call } from "@keelson/queue";
 import type { Stored } from "../objects.js";
 import type { Contexts, ReconcileContext } from "../parts.js";
 import type { Written } from "./own-writes.js";
 
 export interface WriteObserver {
-  sending(parentUid: string): void;
+  sending(parentUid: string, fieldManager?: string): void;
   wrote(parentUid: string, written: Stored, what: Written): void;
   answered(parentUid: string): void;
+}
+
+/** Reports the updates of `parent` that are sent through the client itself, until the result is called. */
+export function observeUpdates(client: Client, parent: Stored, observer: WriteObserver): () => void {
+  const { uid, name, namespace } = parent.metadata;
+  return client.onUpdate(({ kind, at, fieldManager, reply }) => {
+    if (at.name !== name || (namespace && at.namespace !== namespace) || kindOf(kind).kind !== parent.kind) return;
+    observer.sending(uid, fieldManager);
+    void (reply as Promise<Stored>).then(
+      written => {
+        const same = written?.metadata?.uid === uid && written.apiVersion === parent.apiVersion;
+        if (same) observer.wrote(uid, written, "status");
+        observer.answered(uid);
+      },
+      () => observer.answered(uid),
+    );
+  });
 }
 
 /**
@@ -14,7 +32,7 @@ export interface WriteObserver {
  * answered, awaited or not, so that they can neither overlap the object's next call nor fail unnoticed.
  */
 export async function runWithContext(
-  run: { contexts: Contexts<Stored>; observer: WriteObserver; parent: Stored; call: Call },
+  run: { contexts: Contexts<Stored>; observer: WriteObserver; parent: Stored; call: Pick<Call, "signal"> },
   handler: (context: ReconcileContext<Stored>) => unknown,
 ): Promise<unknown> {
   const { contexts, observer, parent, call } = run;
