@@ -87,9 +87,19 @@ export class Controller extends EventEmitter<ControllerEvents> {
     return returned;
   }
 
-  /** Lets running calls finish until `signal` aborts, and then aborts them without waiting. Saves progress. */
-  stop({ signal }: { signal?: AbortSignal } = {}): Promise<void> {
-    return (this.#stopping ??= this.#stop(signal));
+  /** Pauses and drops all work, so that changes no longer pile up. The caches stay warm. */
+  standBy(): void {
+    void this.pause();
+    this.#term?.end();
+    this.#term = undefined;
+  }
+
+  /**
+   * Lets running calls finish until `signal` aborts, and then aborts them without waiting. Saves progress. Calls that a
+   * successor would repeat are aborted sooner, after `handOverMs`, and still waited for.
+   */
+  stop({ signal, handOverMs }: { signal?: AbortSignal; handOverMs?: number } = {}): Promise<void> {
+    return (this.#stopping ??= this.#stop(signal, handOverMs));
   }
 
   #declare(action: Declared["action"], route: object): void {
@@ -104,17 +114,19 @@ export class Controller extends EventEmitter<ControllerEvents> {
     await Promise.all(this.#engine.queues.map(queue => queue.pause()));
   }
 
-  async #stop(signal: AbortSignal | undefined): Promise<void> {
+  async #stop(signal: AbortSignal | undefined, handOverMs: number | undefined): Promise<void> {
     const { clock, logger } = this.#engine;
+    const cancelHandOver =
+      handOverMs === undefined ? undefined : clock.setTimeout(() => this.#engine.interruptRepeatable(), handOverMs);
     await untilAborted(this.#hold(), signal);
+    cancelHandOver?.();
     void this.pause();
 
     const deadline = new AbortController();
     const cancel = clock.setTimeout(() => deadline.abort(), savingMs);
     await untilAborted(this.#term?.flush(), deadline.signal);
     if (deadline.signal.aborted) logger.warn({}, "Progress could not be saved, so the next start repeats some calls");
-    this.#term?.end();
-    this.#term = undefined;
+    this.standBy();
     const eventsSignal = signal ? AbortSignal.any([signal, deadline.signal]) : deadline.signal;
     await Promise.all([this.#caches.stop(), this.#engine.recorder.close({ signal: eventsSignal })]);
     cancel();

@@ -65,6 +65,14 @@ export class Engine {
     return [this.ordered, this.overlapping];
   }
 
+  /** Aborts the running calls whose work a new process would do again. The others' would be lost. */
+  interruptRepeatable(): void {
+    const reason = new DOMException("the work is being handed over", "AbortError");
+    const repeatable = ({ subject: { declared, phase, action } }: Work): boolean =>
+      action === "finalize" || Boolean(declared.route.resume) || (phase !== "DELETED" && declared.handles("ADDED"));
+    for (const queue of this.queues) queue.interrupt(reason, repeatable);
+  }
+
   uniqueKey(): string {
     return String(++this.#keys);
   }
@@ -77,7 +85,9 @@ export class Engine {
     this.#shielded(() => this.events.emit("overflow", { name }));
   }
 
-  #report({ item, attempt, waitMs, durationMs, error }: CallReport<Work>, outcome: Handled["outcome"]): void {
+  #report(report: CallReport<Work>, outcome: Handled["outcome"]): void {
+    const { item, attempt, waitMs, durationMs } = report;
+    const error = outcome === "succeeded" ? undefined : report.error;
     const { declared, object, phase, action } = item.subject;
     if (outcome !== "succeeded") {
       const fields = { err: error, ...declared.describe(object), phase, action, attempt };

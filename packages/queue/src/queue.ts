@@ -31,7 +31,7 @@ export class Queue<T> {
   readonly #options: QueueOptions<T>;
   readonly #clock: Clock;
   readonly #order = new Order<Entry<T>>();
-  readonly #calls = new Set<RunningCall>();
+  readonly #calls = new Map<RunningCall, T>();
   /** Cancels the timer of each job that is delayed or retrying. */
   readonly #timers = new Map<Entry<T>, () => void>();
   readonly #waiters = new Map<() => void, () => boolean>();
@@ -86,9 +86,15 @@ export class Queue<T> {
     this.#changed();
   }
 
-  /** Aborts the running calls' signals. However those calls end, their jobs run again, with no failure counted. */
-  interrupt(reason: unknown = new DOMException("the queue was interrupted", "AbortError")): void {
-    for (const call of this.#calls) call.abort("interrupt", reason);
+  /**
+   * Aborts the signals of the running calls, or of those that `only` picks. However those calls end, their jobs run
+   * again, with no failure counted.
+   */
+  interrupt(
+    reason: unknown = new DOMException("the queue was interrupted", "AbortError"),
+    only?: (item: T) => boolean,
+  ): void {
+    for (const [call, item] of this.#calls) if (!only || only(item)) call.abort("interrupt", reason);
   }
 
   /** Resolves when no job is ready, running or waiting for a retry. Delayed jobs count only once they are due. */
@@ -180,7 +186,7 @@ export class Queue<T> {
             this.#options.onTimeout?.(report(error));
           }, timeoutMs);
 
-    this.#calls.add(call);
+    this.#calls.set(call, item);
     let thrown: { reason: unknown } | undefined;
     try {
       await this.#options.run(item, call);

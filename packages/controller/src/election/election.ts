@@ -13,9 +13,10 @@ type Action = "read" | "take" | "renew";
  * Elects one leader among the processes that share a Lease.
  *
  * Emits "leading" when this process may work, with `continued` if nobody else has held the Lease since it last did,
- * and "paused" when it must stop at once. The two alternate. It never gives up.
+ * and "paused" when it must stop at once. The two alternate. "deposed" follows a pause once it is certain that the
+ * work will not be continued. It never gives up.
  */
-export class Election extends EventEmitter<{ leading: [{ continued: boolean }]; paused: [] }> {
+export class Election extends EventEmitter<{ leading: [{ continued: boolean }]; paused: []; deposed: [] }> {
   readonly #options: Required<ElectionOptions>;
   readonly #leases: LeaseClient;
   readonly #seen: Observer;
@@ -172,6 +173,7 @@ export class Election extends EventEmitter<{ leading: [{ continued: boolean }]; 
       if (!lease && this.leading) this.#seen.freeAt = -Infinity;
       this.#term = undefined;
       this.#pause(lease ? "it has changed hands" : "it was deleted");
+      this.#tell(() => this.emit("deposed"));
     }
     const overtaken = this.#bid?.basis !== lease?.metadata?.resourceVersion;
     if (overtaken && !this.#leases.isHeld(lease, this.#bid)) this.#bid = undefined;

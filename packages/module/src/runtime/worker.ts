@@ -9,6 +9,9 @@ import { addRoute } from "./routes.js";
 
 export type WorkerOptions = Surroundings & Partial<Pick<Settings, "queueBy" | "concurrency">>;
 
+/** Half of the 2 s in which a standby takes over. */
+const handOverMs = 1000;
+
 /** The watcher role: a module's `Watch`, `Reconcile` and `Finalize` bindings and its schedules, run by one replica. */
 export class Worker {
   readonly controller: Controller;
@@ -53,6 +56,7 @@ export class Worker {
       this.election = new Election({ client, namespace, name: names.lease, identity, logger });
       this.election.on("leading", ({ continued }) => void this.#lead(continued));
       this.election.on("paused", () => this.#pause());
+      this.election.on("deposed", () => this.controller.standBy());
     }
   }
 
@@ -73,7 +77,10 @@ export class Worker {
   async stop(signal: AbortSignal): Promise<void> {
     this.election?.removeAllListeners("leading");
     this.#term.abort();
-    await Promise.all([this.controller.stop({ signal }), this.scheduler.stop({ signal })]);
+    await Promise.all([
+      this.controller.stop({ signal, handOverMs: this.election && handOverMs }),
+      this.scheduler.stop({ signal }),
+    ]);
   }
 
   /** Call it once the stores are flushed, so that the next leader finds all that this one wrote. */
