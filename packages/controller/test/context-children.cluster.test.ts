@@ -1,6 +1,6 @@
 import { kind } from "@keelson/client";
 import { PermanentError } from "@keelson/controller";
-import { describe, expect } from "vitest";
+import { describe, expect, inject } from "vitest";
 import type { apiFor } from "../../../tools/test-support/src/index.js";
 import { holdWatches, test, until, writes } from "./context-harness.js";
 
@@ -19,6 +19,7 @@ describe.concurrent("apply", () => {
     api,
     core,
     namespace,
+    skip,
   }) => {
     const { run, reported } = await bind();
     const object = map("a");
@@ -29,6 +30,7 @@ describe.concurrent("apply", () => {
       managedFields: [{ manager: "operator", operation: "Apply" }],
     });
     expect([object, reported]).toEqual([map("a"), ["child a"]]);
+    skip(!inject("garbageCollector"));
     await api("DELETE", `${core}/serviceaccounts/site`);
     await until(async () => (await names(api, core)).length === 0);
   });
@@ -42,6 +44,38 @@ describe.concurrent("apply", () => {
     const { run, sees } = await bind();
     await sees(await api("POST", `${core}/configmaps`, { metadata: { name: "a" }, data: { value: "0", theirs: "x" } }));
     expect((await run(parent).apply(ConfigMap, map("a"))).data).toEqual({ value: "1", theirs: "x" });
+  });
+
+  test("does not take back an orphan, even before it has heard of its parent's deletion", async ({
+    bind,
+    parent,
+    api,
+    core,
+  }) => {
+    const { run, sees } = await bind();
+    await run(parent).apply(ConfigMap, map("a"));
+    await api("PATCH", `${core}/serviceaccounts/site`, { metadata: { finalizers: ["example.com/hold"] } });
+    await api("DELETE", `${core}/serviceaccounts/site`);
+    await sees(await api("PATCH", `${core}/configmaps/a`, { metadata: { ownerReferences: null } }));
+
+    await expect(run(parent).apply(ConfigMap, map("a"))).rejects.toThrow("its parent is being deleted");
+    expect((await api("GET", `${core}/configmaps/a`)).metadata.ownerReferences).toBeUndefined();
+  });
+
+  test("makes a child for a terminating parent, unless the deletion waits for its children", async ({
+    bind,
+    parent,
+    api,
+    core,
+  }) => {
+    const { run } = await bind();
+    const terminating = finalizer => ({
+      ...parent,
+      metadata: { ...parent.metadata, deletionTimestamp: "2030-01-01T00:00:00Z", finalizers: [finalizer] },
+    });
+    await run(terminating("example.com/hold")).apply(ConfigMap, map("clean-up"));
+    await expect(run(terminating("foregroundDeletion")).apply(ConfigMap, map("late"))).rejects.toThrow(PermanentError);
+    expect(await names(api, core)).toEqual(["clean-up"]);
   });
 
   test("accepts a copy of a stored object, and a kind named by group and version", async ({

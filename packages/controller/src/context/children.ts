@@ -10,7 +10,7 @@ import {
 } from "@keelson/client";
 import type { Change, Feed } from "@keelson/watch";
 import { controllerOf, isNewer, keyOf, refOf, uidOf, type OwnerReference, type Run } from "./objects.js";
-import { asChild, markOf, referenceTo, refuseIfTaken, sameContent } from "./ownership.js";
+import { asChild, markOf, referenceTo, refuseIfLeaving, refuseIfTaken, sameContent } from "./ownership.js";
 
 /** How long a reply stands in for a cache that has not shown it. A relist can skip a short-lived child altogether. */
 const TRUST_REPLY_MS = 15_000;
@@ -73,12 +73,15 @@ export class Children {
       if (isNewer(existing, last.result)) last.result = existing;
       return copy(existing);
     }
+    refuseIfLeaving(child, parent, false);
 
     const write: Write = { owner: referenceTo(parent), intent, sentAt: clock.monotonic() };
     this.#writes.set(key, write);
     this.#addCandidate(uidOf(parent), at);
     let result: KubernetesObject;
     try {
+      // An orphaned child's event can arrive before that of its parent's deletion, so only the server can say.
+      if (existing && !controllerOf(existing)) refuseIfLeaving(child, await this.#current(run), true);
       result = await client.apply(kind, child, { force: true, signal });
     } catch (error) {
       // The outcome may be unknown: keep the child in sight for pruning, but let nothing count as converged.
@@ -139,6 +142,15 @@ export class Children {
     const write = this.#writes.get(keyOf(at));
     if (write?.result && write.owner.uid === parentUid) this.#writes.delete(keyOf(at));
     this.#review(parentUid, at);
+  }
+
+  /** The parent as the server holds it now. Undefined once it is gone or replaced. */
+  async #current({ parent, signal }: Run): Promise<KubernetesObject | undefined> {
+    const [version, group = ""] = (parent.apiVersion ?? "").split("/").reverse();
+    const found = await this.#options.client.find({ group, version, kind: parent.kind ?? "" }, refOf(parent), {
+      signal,
+    });
+    return found && uidOf(found) === uidOf(parent) ? found : undefined;
   }
 
   #latest(at: ObjectRef): KubernetesObject | undefined {

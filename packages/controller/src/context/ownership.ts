@@ -70,6 +70,18 @@ export function refuseIfTaken(
   );
 }
 
+/** Adopting would undo a deletion that orphans, and a new child would hold up one that waits for the children. */
+export function refuseIfLeaving(
+  child: KubernetesObject,
+  parent: KubernetesObject | undefined,
+  adopting: boolean,
+): void {
+  const { deletionTimestamp, finalizers = [] } = parent?.metadata ?? {};
+  const collecting = finalizers.includes("orphan") || finalizers.includes("foregroundDeletion");
+  if (parent && !(deletionTimestamp && (adopting || collecting))) return;
+  throw new PermanentError(`Cannot apply ${describe(child)}: its parent is being deleted`);
+}
+
 /** Whether two versions of a child agree in everything that an apply can set. */
 export function sameContent(a: KubernetesObject, b: KubernetesObject, withStatus: boolean): boolean {
   return a === b || isDeepStrictEqual(contentOf(a, withStatus), contentOf(b, withStatus));
