@@ -2,6 +2,7 @@ import { inspect } from "node:util";
 import type { KubernetesObject } from "kubernetes-fluent-client";
 import type { DeleteOptions, ListOptions, RawRequest } from "./options.js";
 import type { Resource } from "./resource.js";
+import { withWireNames } from "./wire-names.js";
 
 export type Request = Omit<RawRequest, "path">;
 export type Query = RawRequest["query"];
@@ -32,7 +33,7 @@ export function metadataOf(object: unknown): NonNullable<KubernetesObject["metad
 function serialize(resource: Resource, object: unknown): string {
   const { apiVersion, kind } = object as KubernetesObject;
   return JSON.stringify({
-    ...(object as object),
+    ...withWireNames(resource, object as object),
     apiVersion: apiVersion || resource.apiVersion,
     kind: kind || resource.kind,
   });
