@@ -17,7 +17,7 @@ export async function main(args: readonly string[]): Promise<void> {
     if (!(error instanceof CommanderError)) reportError(error);
     if (process.env.KEELSON_DEBUG) process.stderr.write(`${inspect(error)}\n`);
     process.exitCode =
-      error instanceof UserError || error instanceof CommanderError ? error.exitCode : (process.exitCode ?? 1);
+      error instanceof UserError || error instanceof CommanderError ? error.exitCode : 1;
   }
 }
 

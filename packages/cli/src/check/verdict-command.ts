@@ -1,4 +1,5 @@
 import type { Command } from "commander";
+import { messageOf, UserError } from "../output.js";
 
 /** What `check` and `audit` share. For both, exit code 1 means a denial and nothing else. */
 export function addPolicyOptions(command: Command): Command {
@@ -13,7 +14,7 @@ export function addPolicyOptions(command: Command): Command {
 }
 
 export async function giveVerdict(run: () => Promise<number>): Promise<void> {
-  // It stands if `run` throws.
-  process.exitCode = 2;
-  process.exitCode = await run();
+  process.exitCode = await run().catch((cause: unknown) => {
+    throw Object.assign(new UserError(messageOf(cause), 2), { cause });
+  });
 }

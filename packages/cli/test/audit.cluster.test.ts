@@ -1,0 +1,100 @@
+import { execFileSync } from "node:child_process";
+import { describe } from "vitest";
+import { serviceAccount, test } from "../../../tools/test-support/src/index.js";
+import { pod, policies } from "./policies.js";
+import { runCli, writeModule } from "./support.js";
+
+const scalars =
+  `y Y yes YES yEs on On off OFF n No true True TRUE tRUE ~ null Null nil 0 -0 +1 007 0644 0o644 0O17 08 09.5
+  0x1F 0X1f -0x10 0xG 0b101 -0b11 1_000 1__0 _1 1_ 1.0 1. .5 -.5 +.5 . 1e3 1E+3 1e-3 1.5e3 1e 1e9999 123e456 1.2.3 12:30
+  190:20:30 2024-01-02 2024-01-02T03:04:05Z 100m 1Gi 1,000 = << + "yes" '0644' 4294967296 0.1_0`.split(/\s+/);
+
+const document = `apiVersion: v1
+kind: ConfigMap
+metadata: { name: scalars, namespace: default, labels: { echo: "" } }
+values:
+${scalars.map(text => `- ${text}`).join("\n")}
+tagged: [!!str 12, !!int "12", !!float "1", !!bool "yes", !!binary aGk=, !custom 12]
+keys: { y: 1, off: 2, 010: 3, 1.50: 4, "no": 5, __proto__: 6, twice: 1, twice: 2 }
+base: &base { a: 1, b: 1 }
+other: &other { b: 2, c: 2 }
+merged: { a: 0, <<: [*base, *other], c: 3 }
+block: |
+  one
+   two
+folded: >-
+  one
+  two
+`;
+
+describe.concurrent("against a real API server", () => {
+  test("check reads scalars, tags, keys and merges as kubectl does", async ({ cluster, directory, expect }) => {
+    await writeModule(directory, { "keelson.ts": policies });
+    const input = document.replaceAll("\n", "\r\n");
+    const flags = ["--kubeconfig", cluster.kubeconfig, "--local", "--type=merge", "--patch={}", "--output=json"];
+    const expected = execFileSync(cluster.kubectl!, ["patch", "--filename=-", ...flags], { input, encoding: "utf8" });
+    const { stdout } = await runCli(["check", "--json"], { cwd: directory, input });
+    expect(JSON.parse(JSON.parse(stdout).results[0].message)).toEqual(JSON.parse(expected));
+  });
+
+  test("audit judges existing objects with live views, and writes nothing", async ({
+    api,
+    link,
+    namespace,
+    directory,
+    expect,
+  }) => {
+    await writeModule(directory, { "keelson.ts": policies });
+    const create = (plural: string, object: object) => api("POST", `/api/v1/namespaces/${namespace}/${plural}`, object);
+    await create("pods", pod("bad", { privileged: true }));
+    await create("pods", pod("waived", { privileged: true }));
+    await create("configmaps", { metadata: { name: "waived", labels: { "cli-test/waiver": "" } } });
+    await create("configmaps", { metadata: { name: "calls", labels: { calls: "" } } });
+    await api("POST", `/apis/apps/v1/namespaces/${namespace}/deployments`, {
+      metadata: { name: "web" },
+      spec: {
+        selector: { matchLabels: { app: "web" } },
+        template: pod("web", { privileged: true, labels: { app: "web" } }),
+      },
+    });
+
+    const args = ["audit", "--kubeconfig", link.kubeconfig, "--namespace", namespace];
+    const { code, stdout } = await runCli(args, { cwd: directory });
+    expect(stdout.split("\n")).toEqual([
+      `denied Pod ${namespace}/bad: privileged (no-privilege)`,
+      expect.stringMatching(
+        `^denied ConfigMap ${namespace}/calls: read ${namespace}; .*lets handlers only get and list`,
+      ),
+      `denied pods of Deployment ${namespace}/web: privileged (no-privilege)`,
+      "5 objects: 3 denied",
+      "",
+    ]);
+    expect(code).toBe(1);
+    expect(new Set(link.requests.map(({ method }) => method))).toEqual(new Set(["GET"]));
+  });
+
+  test("audit exits 2 when it cannot see everything", async ({ cluster, namespace, directory, expect }) => {
+    await writeModule(directory, {
+      "keelson.ts": policies.replace("{ labels:", `{ namespace: "${namespace}", labels:`),
+    });
+    const rules = [
+      { apiGroups: ["", "keelson.dev"], resources: ["configmaps", "storebuckets"], verbs: ["list", "watch"] },
+    ];
+    const { kubeconfig } = await serviceAccount(cluster, namespace, "auditor", { rules });
+    const audit = (...args: string[]) => runCli(["audit", ...args], { cwd: directory });
+
+    const partial = await audit(
+      "--kubeconfig",
+      kubeconfig,
+      "--namespace",
+      namespace,
+      "--module-namespace",
+      namespace,
+      "--json",
+    );
+    expect(JSON.parse(partial.stdout).errors[0].message).toMatch(/^Cannot list Pod: .*forbidden/);
+    const misspelt = await audit("--kubeconfig", cluster.kubeconfig, "--namespace", "misspelt");
+    expect(misspelt.stderr).toContain('error: There is no namespace "misspelt"');
+    expect([partial.code, misspelt.code]).toEqual([2, 2]);
+  });
+});

@@ -1,0 +1,102 @@
+import { execFile } from "node:child_process";
+import { existsSync } from "node:fs";
+import { readFile } from "node:fs/promises";
+import { promisify } from "node:util";
+import { describe } from "vitest";
+import { test, uniqueName } from "../../../tools/test-support/src/index.js";
+import { runCli, writeFiles } from "./support.js";
+
+function types(group: string, fields: string) {
+  return `\uFEFF// Kind: Policy
+// Group: ${group}
+// Domain: example.com
+export interface PolicySpec {
+${fields}
+}
+export const details = { plural: "policies", scope: "Namespaced", shortName: "pol" } as const;
+`.replaceAll("\n", "\r\n");
+}
+
+describe.concurrent("crd and kfc", () => {
+  test("go from types to a CRD that the server accepts, and on to classes", async ({ cluster, directory, expect }) => {
+    const group = uniqueName("g");
+    const cli = (...args: string[]) => runCli(args, { cwd: directory });
+    const create = ["crd", "create", "-g", group, "-d", "example.com", "-v", "v1alpha1", "-k", "Policy", "-s", "pol"];
+    expect(await cli(...create)).toMatchObject({ code: 0 });
+    expect((await cli(...create)).stderr).toContain("api/v1alpha1/policy_types.ts exists");
+    const fields = `/** Says: "when" */ On: boolean; mode?: "yes" | "no"; port: string | number; extra?: unknown;
+      /** @integer */ sizes?: number[]; labels?: Record<string, string>; owner?: { since: Date } | null;`;
+    await writeFiles(directory, { "api/v1/policy_types.ts": types(group, fields) });
+
+    expect(await cli("crd", "generate")).toEqual({ code: 0, stdout: "Wrote crds/policy.yaml\n", stderr: "" });
+    const apply = [
+      "--kubeconfig",
+      cluster.kubeconfig,
+      "--cache-dir",
+      "cache",
+      "create",
+      "--dry-run=server",
+      "--validate=false",
+      "-f",
+      "crds",
+      "-o",
+      "json",
+    ];
+    const { spec } = JSON.parse((await promisify(execFile)(cluster.kubectl!, apply, { cwd: directory })).stdout);
+    expect(spec).toMatchObject({
+      group: `${group}.example.com`,
+      names: { plural: "policies", shortNames: ["pol"] },
+      versions: [
+        { name: "v1", storage: true },
+        { name: "v1alpha1", storage: false, subresources: { status: {} } },
+      ],
+    });
+    expect(spec.versions[0].schema.openAPIV3Schema.properties.spec).toEqual({
+      type: "object",
+      required: ["on", "port"],
+      properties: {
+        on: { type: "boolean", description: 'Says: "when"' },
+        mode: { type: "string", enum: ["yes", "no"] },
+        port: { "x-kubernetes-int-or-string": true },
+        extra: { "x-kubernetes-preserve-unknown-fields": true },
+        sizes: { type: "array", items: { type: "integer" } },
+        labels: { type: "object", additionalProperties: { type: "string" } },
+        owner: {
+          type: "object",
+          nullable: true,
+          required: ["since"],
+          properties: { since: { type: "string", format: "date-time" } },
+        },
+      },
+    });
+
+    expect(await cli("kfc", "crd", "crds/policy.yaml", "generated", "--overrideClassName", "Rule")).toMatchObject({
+      code: 0,
+    });
+    expect(await readFile(`${directory}/generated/policy-v1.ts`, "utf8")).toMatch(
+      /class Rule extends GenericKind[^]*RegisterKind\(Rule/,
+    );
+    expect((await cli("kfc", "crd", "crds/policy.yaml", "generated")).stderr).toContain("pass --yes");
+  });
+
+  test("fail on what they cannot use, and write nothing", async ({ directory, expect }) => {
+    await writeFiles(directory, {
+      "api/v1/policy_types.ts": types("g", "parent?: PolicySpec;"),
+      "broken.yaml": "a: [",
+    });
+    const attempts = [
+      ["crd", "generate"],
+      ["crd", "create", "-g", "g", "-v", "../v1", "-k", "Site", "-s", "s"],
+      ["kfc", "crd", "absent.yaml", "out"],
+      ["kfc", "crd", "broken.yaml", "out"],
+    ];
+    const results = await Promise.all(attempts.map(args => runCli(args, { cwd: directory })));
+    expect(results.map(({ code, stderr }) => `${code} ${stderr}`)).toEqual([
+      expect.stringMatching(/^1 error: api\/v1\/policy_types.ts:5: a CRD cannot express .*contains itself/),
+      expect.stringMatching(/^1 error: --version must be .*received "..\/v1"/),
+      expect.stringMatching(/^1 error: There is no file absent.yaml/),
+      expect.stringMatching(/^1 error: Failed to read broken.yaml/),
+    ]);
+    expect(["crds", "out"].filter(name => existsSync(`${directory}/${name}`))).toEqual([]);
+  });
+});

@@ -1,0 +1,106 @@
+import { execFile } from "node:child_process";
+import { cp, readFile, symlink, writeFile } from "node:fs/promises";
+import { promisify } from "node:util";
+import { describe } from "vitest";
+import { test } from "../../../tools/test-support/src/index.js";
+import { bundle, describeProject, readProject, typeCheck } from "../src/project/index.js";
+import { root, writeFiles, writeModule } from "./support.js";
+
+const pepr = { version: "1.0.0", pepr: { uuid: "old", onError: "audit" }, dependencies: { pepr: "*" } };
+const start = (source: string) => `
+import { a, Capability, K8s, Log, PeprModule } from "pepr";
+import manifest from "./package.json";
+const rules = new Capability({ name: "rules", description: "" });
+${source}
+new PeprModule(manifest, [rules]);
+`;
+
+async function projectWith(directory: string, source: string, files = {}, packages: string[] = []) {
+  await writeModule(directory, { "package.json": pepr, "pepr.ts": start(source), ...files }, packages);
+  return readProject({ directory });
+}
+
+describe.concurrent("a bundle", () => {
+  test.for([true, false])("is the same wherever it is built (minify: %s)", async (minify, { directory, expect }) => {
+    const build = async (folder: string) => {
+      const { code, map } = await bundle(await projectWith(`${directory}/${folder}`, ""), { minify });
+      return code + map;
+    };
+    const [one, other] = await Promise.all([build("one"), build("much/deeper/down")]);
+    expect(one === other).toBe(true);
+    expect([root.slice(1), directory].filter(path => one.includes(path))).toEqual([]);
+  });
+
+  test("runs with nothing installed, pretty logs included", async ({ directory, expect }) => {
+    const source = 'Log.info("as " + process.env.KEELSON_FIELD_MANAGER + " from " + import.meta.url);';
+    const { code } = await bundle(await projectWith(`${directory}/source`, source));
+    await writeFile(`${directory}/module.cjs`, code);
+    const env = { PEPR_MODE: "build", PEPR_PRETTY_LOGS: "true" };
+    const { stdout } = await promisify(execFile)(process.execPath, ["module.cjs"], { cwd: directory, env });
+    expect(stdout).toMatch(/INFO.*as pepr from file:.*module.cjs/);
+  });
+
+  test("has one kind registry, and only what it uses of the fluent client", async ({ directory, expect }) => {
+    const source = `
+      import { GenericKind, RegisterKind } from "kubernetes-fluent-client";
+      class Site extends GenericKind {}
+      RegisterKind(Site, { group: "example.com", version: "v1", kind: "Site", plural: "sites" });
+      setTimeout(() => {}, 1e6);
+      rules.When(Site).IsCreated().Validate(site => site.Approve());`;
+    const libraries = ["@kubernetes/client-node", "undici", "http-status-codes", "node-fetch"];
+    const project = await projectWith(directory, source, {}, libraries);
+    const secondCopy = "node_modules/kubernetes-fluent-client";
+    await cp(`${root}/${secondCopy}`, `${directory}/${secondCopy}`, { recursive: true });
+
+    const built = await bundle(project);
+    expect((await describeProject(project, built)).bindings[0].kind).toMatchObject({ kind: "Site", plural: "sites" });
+    expect(built.code).not.toContain("CoreV1ApiRequestFactory");
+  });
+
+  test("as a library leaves packages outside, and keeps its exports", async ({ directory, expect }) => {
+    const { code } = await bundle(await projectWith(directory, "export { rules };"), { embed: false });
+    expect(code).toContain('require("pepr")');
+    expect(code).toMatch(/rules:/);
+    expect(code.length).toBeLessThan(5000);
+  });
+});
+
+describe.concurrent("a mistake is explained:", () => {
+  test("an undeclared import", async ({ directory, expect }) => {
+    const project = await projectWith(directory, 'import { v4 } from "uuid"; v4();');
+    await expect(bundle(project)).rejects.toThrow(/^pepr.ts:5:\d+: .*"uuid" is not installed; run npm install uuid$/);
+    await expect(typeCheck(project)).rejects.toThrow('found 1 error: "uuid" is not installed; run npm install uuid');
+  });
+
+  test("a cluster call while loading", async ({ directory, expect }) => {
+    const project = await projectWith(directory, 'void K8s(a.Namespace).Apply({ metadata: { name: "x" } }).then(() =>');
+    await writeFiles(directory, {
+      "pepr.ts": (await readFile(project.entry, "utf8")).replace("[rules]);", "[rules]));"),
+    });
+    await expect(describeProject(project)).rejects.toThrow(/^The module called the cluster.*PEPR_MODE !== "build"$/);
+  });
+
+  test("an entry that constructs no module", async ({ directory, expect }) => {
+    const project = await projectWith(directory, "", { "pepr.ts": "export {};" });
+    await expect(describeProject(project)).rejects.toThrow("pepr.ts constructed no module");
+  });
+
+  test("Pepr itself in place of the alias", async ({ directory, expect }) => {
+    await writeFiles(directory, {
+      "package.json": pepr,
+      "pepr.ts": "",
+      "node_modules/pepr/package.json": { name: "pepr" },
+    });
+    await expect(bundle(readProject({ directory }))).rejects.toThrow('"pepr" is not Keelson; run keelson update');
+  });
+});
+
+test.concurrent("the type check prefers the module's own TypeScript", async ({ directory, expect }) => {
+  const tsconfig = { compilerOptions: { module: "commonjs", declaration: true, emitDeclarationOnly: true, types: [] } };
+  const project = await projectWith(directory, "", {
+    "pepr.ts": 'export const n: number = "1";',
+    "tsconfig.json": tsconfig,
+  });
+  await symlink(`${root}/packages/keelson/node_modules/typescript`, `${directory}/node_modules/typescript`);
+  await expect(typeCheck(project)).rejects.toThrow(/^TypeScript 5\.\d+\.\d+ found 1 error/);
+});
