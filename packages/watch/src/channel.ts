@@ -7,6 +7,9 @@ const silenceMs = (renewSeconds + 2) * 1000;
 
 type Connection = ReturnType<Client["connection"]>;
 
+/** A response stopped arriving, without ending. */
+export class SilenceError extends Error {}
+
 export interface Request {
   path: string;
   query: Record<string, string | undefined>;
@@ -61,7 +64,7 @@ export class Channel {
     const checkSilence = (): void => {
       const leftMs = heardAt + silenceMs - clock.monotonic();
       if (leftMs > 0) cancelTimer = clock.setTimeout(checkSilence, leftMs);
-      else abort.abort(new Error(`The connection to the API server was silent for ${silenceMs / 1000} s`));
+      else abort.abort(new SilenceError(`The connection to the API server was silent for ${silenceMs / 1000} s`));
     };
     let cancelTimer = clock.setTimeout(checkSilence, silenceMs);
     const onAbort = (): void => abort.abort(signal.reason);

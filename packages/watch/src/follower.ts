@@ -1,4 +1,5 @@
 import { backoffMs, sleep, type Clock, type Resource } from "@keelson/client";
+import { SilenceError } from "./channel.js";
 import type { Health } from "./health.js";
 import type { Mirror } from "./mirror.js";
 import { isBefore } from "./objects.js";
@@ -185,6 +186,8 @@ export class Follower<T> {
     health.failed(error, { routine });
     report("failed", { error, step, failures: health.failures });
     if (routine) return 0;
+    // The silence was pause enough, and a full backoff after it would overrun the 15 s that a replacement may take.
+    if (error instanceof SilenceError) return backoffMs(1, backoff);
     const { retryAfterMs = 0 } = error as { retryAfterMs?: number };
     return Math.max(backoffMs(health.failures, backoff), Math.min(retryAfterMs, longestRetryAfterMs));
   }

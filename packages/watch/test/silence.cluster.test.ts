@@ -72,6 +72,32 @@ describe.concurrent("silence", () => {
     expect(watcher.cache.size).toBe(1);
   });
 
+  test("a dead connection is replaced within 15 s however many failures came before it", async ({
+    watch,
+    client,
+    maps,
+    link,
+    expect,
+  }) => {
+    const clock = new ManualClock();
+    await maps.create("a", "x".repeat(100_000));
+    await client.resolve(a.ConfigMap);
+    link.respondWith(500, { times: 8 });
+    link.fragment(1);
+    const watcher = watch({ clock }).start();
+    for (let failures = 1; failures <= 8; failures++) {
+      await expect.poll(() => watcher.state.restarts).toBe(failures);
+      await clock.advance(clock.pending[0]);
+    }
+    await expect.poll(() => clock.pending).toEqual([12_000]);
+    link.freeze();
+    link.heal();
+    const pauses = [];
+    watcher.events.on("failed", () => queueMicrotask(() => pauses.push(...clock.pending)));
+    await expect.poll(async () => (await clock.advance(1000), pauses)).toHaveLength(1);
+    expect(pauses[0]).toBeLessThanOrEqual(250);
+  });
+
   test("discovery and the list get past a pool full of frozen connections", async ({
     watch,
     client,
