@@ -87,6 +87,9 @@ export class Term {
     // Subscribing now keeps the routes in their declared order, however long each takes to load.
     this.#subscribe(declared.feed, change => begun && binding.changed(change));
     const [{ apiVersion, kind }] = await Promise.all([caches.loaded(declared, signal), ledger?.load(signal)]);
+    // A standby's cache can lag behind the last leader's ledger, and an object that it lacks would pass for deleted.
+    const missing = ledger?.vanished((name, namespace) => declared.feed.peek(name, namespace));
+    if (missing?.length) await declared.feed.fresh(signal);
     signal.throwIfAborted();
     begun = true;
     binding.replay({ apiVersion, kind });

@@ -58,6 +58,29 @@ describe.concurrent.for(["watch", "reconcile"] as const)("%s", action => {
     expect(checkpoints.saved.size).toBe(4);
   });
 
+  test("a standby whose cache lags reports no deletion of an object that it has yet to see", async ({
+    rig,
+    expect,
+  }) => {
+    const checkpoints = memoryCheckpoints();
+    const standby = rig.controller({ checkpoints: () => checkpoints });
+    const calls: string[] = [];
+    standby[action]({ ...rig.route("x"), resume: true, handler: (map, phase) => calls.push(line(map, phase)) });
+    await rig.start(standby, { standby: true });
+    await until(() => rig.link.requests.some(({ watch, status }) => watch && status === 200));
+    rig.link.freeze();
+
+    await rig.create("handled");
+    const leader = await live(rig, action, checkpoints);
+    await rig.quiet(leader.controller);
+    await leader.controller.stop();
+    await rig.create("new");
+    standby.activate();
+
+    await until(() => calls.includes("ADDED new 1"));
+    expect(calls).toEqual(["ADDED new 1"]);
+  });
+
   test("progress never passes a call that is failing, has failed for good, or is still running", async ({
     rig,
     expect,

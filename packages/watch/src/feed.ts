@@ -1,3 +1,6 @@
+import { backoffMs, sleep, type Clock } from "@keelson/client";
+import { UnorderedError } from "./freshness.js";
+import { patienceMs } from "./hedge.js";
 import { Latch } from "./latch.js";
 import { keyFor, metadataOf } from "./objects.js";
 import { matcherFor, type Scope } from "./scope.js";
@@ -9,6 +12,11 @@ export interface Feed<T> {
   /** Resolves once all of the scope's namespaces have loaded. Rejects on abort, or if the pool stops first. */
   synced(signal?: AbortSignal): Promise<void>;
   readonly isSynced: boolean;
+  /**
+   * Afterwards a synced feed holds every object that existed throughout the call. It waits out outages, and rejects on
+   * abort or if the pool stops. Where versions are not ordered, as in some aggregated APIs, it confirms nothing.
+   */
+  fresh(signal?: AbortSignal): Promise<void>;
   /**
    * As with a selector on the server, entering the scope is ADDED, and leaving it is DELETED, with the previous content
    * at the new version. For one event, the listeners of all feeds run in the order of their subscription.
@@ -32,9 +40,12 @@ export class PooledFeed<T> implements Feed<T> {
   /** Shared by all feeds of the kind, which keeps their listeners in one order. */
   readonly #subscriptions: Set<Subscription<T>>;
   readonly #synced = new Latch();
+  readonly #clock: Clock | undefined;
   #watchers: readonly Watcher<T>[] = [];
+  #stopped = false;
 
-  constructor(scope: Scope, subscriptions: Set<Subscription<T>>) {
+  constructor(scope: Scope, subscriptions: Set<Subscription<T>>, clock: Clock | undefined) {
+    this.#clock = clock;
     this.scope = scope;
     this.#matches = matcherFor(scope);
     this.#subscriptions = subscriptions;
@@ -46,6 +57,19 @@ export class PooledFeed<T> implements Feed<T> {
 
   synced(signal?: AbortSignal): Promise<void> {
     return this.#synced.wait(signal);
+  }
+
+  async fresh(signal?: AbortSignal): Promise<void> {
+    for (let failures = 1; ; failures++) {
+      try {
+        await Promise.all(this.#watchers.map(watcher => watcher.fresh({ timeoutMs: patienceMs, signal })));
+        return;
+      } catch (error) {
+        if (this.#stopped || signal?.aborted) throw error;
+        if ((error as Error).cause instanceof UnorderedError) return;
+        await sleep(backoffMs(failures, { firstMs: 250, maxMs: 5000 }), { signal, clock: this.#clock });
+      }
+    }
   }
 
   subscribe(listener: Listener<T>, options?: { replay?: boolean }): () => void {
@@ -92,6 +116,7 @@ export class PooledFeed<T> implements Feed<T> {
   }
 
   stop(): void {
+    this.#stopped = true;
     if (!this.isSynced) this.#synced.settle(new Error("The watch pool was stopped before this feed had synced"));
   }
 

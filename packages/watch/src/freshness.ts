@@ -183,4 +183,4 @@ export class Freshness<T> {
   }
 }
 
-class UnorderedError extends Error {}
+export class UnorderedError extends Error {}

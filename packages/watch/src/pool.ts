@@ -44,7 +44,7 @@ export class WatchPool {
     const key = `${apiGroup}/${version}/${name}`;
     const group: Group = this.#groups.get(key) ?? { kind, feeds: [], subscriptions: new Set(), watchers: [] };
     this.#groups.set(key, group);
-    const feed = new PooledFeed(scope, group.subscriptions);
+    const feed = new PooledFeed(scope, group.subscriptions, this.#options.clock);
     group.feeds.push(feed);
     return feed as Feed<T>;
   }
