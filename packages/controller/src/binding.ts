@@ -117,11 +117,11 @@ export class Binding {
 
   #courier(): Courier {
     const { declared } = this;
-    const { ordered, queueBy } = this.options.engine;
+    const { queueBy } = this.options.engine;
     return {
       submit: delivery => {
         const earlier = delivery.job;
-        delivery.job = ordered.add(declared.queueKey(delivery.object, queueBy), delivery, {
+        delivery.job = declared.queue.add(declared.queueKey(delivery.object, queueBy), delivery, {
           lane: `${declared.index}/${queueBy === "kindNsName" ? "" : delivery.name}`,
           coalesce: earlier !== undefined,
           background: delivery.initial,

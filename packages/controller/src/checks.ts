@@ -11,8 +11,15 @@ function demand(holds: unknown, name: string, expected: string, value: unknown):
   if (!holds) throw new TypeError(`${name} must be ${expected}; received ${inspect(value, { depth: 0 })}`);
 }
 
-/** The queue checks `concurrency` and `timeoutMs`. */
-export function checkOptions({ client, queueBy = "kindNsName", backlog = 1 }: ControllerOptions): void {
+/** The queue checks `timeoutMs`. */
+export function checkOptions({
+  client,
+  queueBy = "kindNsName",
+  backlog = 1,
+  concurrency = 1,
+}: ControllerOptions): void {
+  const counts = concurrency === Infinity || (Number.isInteger(concurrency) && concurrency >= 1);
+  demand(counts, "concurrency", "a whole number of at least 1, or Infinity", concurrency);
   demand(client, "client", "a Client", client);
   demand(strategies.includes(queueBy), "queueBy", `one of ${strategies.join(", ")}`, queueBy);
   demand(Number.isInteger(backlog) && backlog >= 1, "backlog", "a whole number of at least 1", backlog);

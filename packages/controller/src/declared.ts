@@ -1,6 +1,7 @@
 import { kindOf, type KindRef } from "@keelson/client";
+import type { Queue } from "@keelson/queue";
 import type { Feed, Phase, WatchPool } from "@keelson/watch";
-import type { Engine } from "./engine.js";
+import type { Engine, Work } from "./engine.js";
 import { nameOf, type Stored } from "./objects.js";
 import { Contexts } from "./parts.js";
 import type { QueueBy, ReconcileRoute, Related } from "./types.js";
@@ -15,6 +16,7 @@ export class Declared {
   readonly kind: string;
   /** Without the version, since an object is the same object in all of them. */
   readonly groupKind: string;
+  readonly queue: Queue<Work>;
   readonly feed: Feed<Stored>;
   readonly related: readonly { feed: Feed<Stored>; source: Related<Stored> }[];
   owned: readonly Owned[];
@@ -31,6 +33,7 @@ export class Declared {
     const { group, kind } = kindOf(route.kind);
     this.kind = kind;
     this.groupKind = `${kind}.${group}`;
+    this.queue = engine.orderedQueue(this.groupKind);
     this.feed = pool.feed(route.kind, route.scope);
     this.owned = this.childFeeds(pool, route.scope?.namespaces);
     this.related = (route.watches ?? []).map(source => ({

@@ -26,11 +26,11 @@ export class Engine {
   readonly clock: Clock;
   readonly queueBy: QueueBy;
   readonly backlog: number;
-  /** Reconcile and finalize calls, keyed as `queueBy` says. */
-  readonly ordered: Queue<Work>;
   /** Watch calls, each under a key of its own. */
   readonly overlapping: Queue<Work>;
   readonly recorder: EventRecorder;
+  readonly #options: ControllerOptions;
+  readonly #ordered = new Map<string, Queue<Work>>();
   #keys = 0;
 
   constructor(
@@ -42,27 +42,22 @@ export class Engine {
     this.clock = options.clock ?? systemClock;
     this.queueBy = options.queueBy ?? "kindNsName";
     this.backlog = options.backlog ?? 10_000;
-    const queue = (concurrency: number | undefined): Queue<Work> =>
-      new Queue<Work>({
-        concurrency,
-        timeoutMs: options.timeoutMs,
-        clock: this.clock,
-        run: (work, call) => work.term.aborted || work.run(call),
-        onTimeout: report => this.#report(report, "timeout"),
-        onSettled: report => {
-          if (report.item.term.aborted) return;
-          const outcome = report.item.settled(report.outcome);
-          if (outcome && outcome !== "interrupted" && !report.timedOut) this.#report(report, outcome);
-        },
-      });
-    this.ordered = queue(options.concurrency);
-    this.overlapping = queue(Infinity);
+    this.#options = options;
+    this.overlapping = this.#newQueue(Infinity);
     const { client, reporter = { controller: client.fieldManager, instance: hostname() } } = options;
     this.recorder = new EventRecorder({ client, reporter, logger: this.logger, clock: this.clock });
   }
 
   get queues(): Queue<Work>[] {
-    return [this.ordered, this.overlapping];
+    return [...this.#ordered.values(), this.overlapping];
+  }
+
+  /** For a kind's reconcile and finalize calls. Each kind has its own workers, which another's slow handler cannot take. */
+  orderedQueue(groupKind: string): Queue<Work> {
+    const name = this.queueBy === "global" ? "" : groupKind;
+    const queue = this.#ordered.get(name) ?? this.#newQueue(this.#options.concurrency);
+    this.#ordered.set(name, queue);
+    return queue;
   }
 
   /** Aborts the running calls whose work a new process would do again. The others' would be lost. */
@@ -83,6 +78,21 @@ export class Engine {
       "A handler has fallen behind, and gets net differences until it catches up",
     );
     this.#shielded(() => this.events.emit("overflow", { name }));
+  }
+
+  #newQueue(concurrency: number | undefined): Queue<Work> {
+    return new Queue<Work>({
+      concurrency,
+      timeoutMs: this.#options.timeoutMs,
+      clock: this.clock,
+      run: (work, call) => work.term.aborted || work.run(call),
+      onTimeout: report => this.#report(report, "timeout"),
+      onSettled: report => {
+        if (report.item.term.aborted) return;
+        const outcome = report.item.settled(report.outcome);
+        if (outcome && outcome !== "interrupted" && !report.timedOut) this.#report(report, outcome);
+      },
+    });
   }
 
   #report(report: CallReport<Work>, outcome: Handled["outcome"]): void {

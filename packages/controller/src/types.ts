@@ -6,7 +6,7 @@ export type QueueBy = "kindNsName" | "kindNs" | "kind" | "global";
 
 export interface ControllerOptions {
   client: Client;
-  /** How many reconcile and finalize calls may run at once. Default: 64. */
+  /** How many reconcile and finalize calls may run at once for each kind. Default: 64. */
   concurrency?: number;
   /** Which objects share one order, and so never reconcile at once. Default: "kindNsName", a queue per object. */
   queueBy?: QueueBy;

@@ -169,7 +169,7 @@ export class FinalizerGroup {
       run: async call => (called = (await run(call)) || call.attempt > 1),
       settled: outcome => (called || outcome !== "succeeded" ? outcome : undefined),
     };
-    return this.engine.ordered.add(declared.queueKey(object, this.engine.queueBy), work, {
+    return declared.queue.add(declared.queueKey(object, this.engine.queueBy), work, {
       lane: `${lane}/${this.sharers.routes[0]!.index}/${object.metadata.uid}`,
       coalesce: true,
       background: initial,
