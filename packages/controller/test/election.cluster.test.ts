@@ -5,6 +5,7 @@ import { Election } from "@keelson/controller";
 import { describe, expect, vi } from "vitest";
 import { test as base, serviceAccount } from "../../../tools/test-support/src/index.js";
 import { ManualClock } from "../../../tools/test-support/src/manual-clock.js";
+import { holdWatchesOpen } from "../../../tools/test-support/src/watches.js";
 
 vi.setConfig({ maxConcurrency: 8 });
 
@@ -32,6 +33,7 @@ const test = base.extend<{ join: Join; path: string; clock: ManualClock }>({
     const candidates: Candidate[] = [];
     await use((identity, kubeconfig, clock, namespace = home) => {
       const client = new Client({ kubeconfig, connections: 1 });
+      if (clock !== systemClock) holdWatchesOpen(client);
       const timings = clock === systemClock ? {} : stretched;
       const election = new Election({ client, namespace, name: "lead", identity, clock, ...timings });
       const candidate: Candidate = { election, client, events: [], times: [] };

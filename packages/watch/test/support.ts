@@ -1,7 +1,8 @@
 import { a, Client, systemClock } from "@keelson/client";
 import { Watcher, WatchPool } from "@keelson/watch";
 import { vi } from "vitest";
-import { test as base } from "../../../tools/test-support/src/index.js";
+import { ManualClock, test as base } from "../../../tools/test-support/src/index.js";
+import { holdWatchesOpen } from "../../../tools/test-support/src/watches.js";
 
 export const watches = request => request.watch;
 export const lists = request => request.query.get("limit") === "500";
@@ -66,9 +67,10 @@ export const test = base.extend({
   /** Makes unstarted watchers, by default of the namespace's ConfigMaps through the link. */
   async watch({ client, namespace, logger }, use) {
     const made = [];
-    await use(
-      options => made[made.push(new Watcher({ client, kind: a.ConfigMap, namespace, logger, ...options })) - 1],
-    );
+    await use(({ timedWatches, ...options } = {}) => {
+      if (options.clock instanceof ManualClock) holdWatchesOpen(client, { timed: timedWatches });
+      return made[made.push(new Watcher({ client, kind: a.ConfigMap, namespace, logger, ...options })) - 1];
+    });
     await Promise.all(made.map(watcher => watcher.stop()));
   },
   /** Like `watch`, but started, with its watch accepted and its changes recorded. */
