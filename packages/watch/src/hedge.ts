@@ -41,6 +41,8 @@ export function hedge<T>(
         value => {
           if (!running.delete(launched)) return;
           end();
+          // The first attempt's connection was probably dead, and then so are the idle ones.
+          if (isSpare) client.reconnect();
           resolve(value);
         },
         error => running.has(launched) && fail(error),

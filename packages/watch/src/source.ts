@@ -94,7 +94,7 @@ export class Source<T> {
   }
 
   /** Passes on the events after a version, until the server ends the watch. */
-  watch(
+  async watch(
     resource: Resource,
     resourceVersion: string,
     options: Omit<ReadOptions, "onText">,
@@ -118,7 +118,18 @@ export class Source<T> {
         onEvent(type, withKind(object, resource));
       }
     };
-    return this.#channel.read(this.#request(resource, "", query), { ...options, onText });
+    let accepted = false;
+    const onOpen = (): void => {
+      accepted = true;
+      options.onOpen?.();
+    };
+    try {
+      await this.#channel.read(this.#request(resource, "", query), { ...options, onOpen, onText });
+    } catch (error) {
+      // What ended this connection has usually ended the idle ones, on which handlers would wait out their deadlines.
+      if (accepted && !options.signal.aborted && !(error instanceof StreamError)) this.#client.reconnect();
+      throw error;
+    }
   }
 
   path(resource: Resource): string {
