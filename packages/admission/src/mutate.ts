@@ -14,8 +14,10 @@ export async function runMutations(
 ): Promise<AdmissionResponse> {
   const { request } = review;
   const response: AdmissionResponse = { uid: request.uid, allowed: true };
-  if (mutations.length === 0) return response;
   const patchable = request.operation === "CREATE" || request.operation === "UPDATE";
+  // Hooks written for Pepr tell such an answer from a validation's approval by its empty list.
+  if (mutations.length === 0 || !patchable) response.warnings = [];
+  if (mutations.length === 0) return response;
   let draft = review.open(new MutateRequest(request));
 
   for (const mutation of mutations) {

@@ -22,7 +22,11 @@ describe("mutations", () => {
   test("are picked by a function of the request", async () => {
     const admission = new Admission({ mutations: ({ name }) => (name === "web" ? named(label("a")) : []) });
     expect(patchOf(await admission.mutate(requestFor(pod)))).toHaveLength(1);
-    expect(await admission.mutate(requestFor(pod, { name: "db" }))).toEqual({ uid: "uid-1", allowed: true });
+    expect(await admission.mutate(requestFor(pod, { name: "db" }))).toEqual({
+      uid: "uid-1",
+      allowed: true,
+      warnings: [],
+    });
   });
 
   test("keep their annotation: started, then succeeded or warning", async () => {
@@ -41,7 +45,7 @@ describe("mutations", () => {
   ])("run for $operation, but give no patch", async overrides => {
     const run = vi.fn(request => request.SetLabel("a", "b").HasAnnotation("x/a"));
     const admission = new Admission({ mutations: [{ name: "a", annotation: "x/a", run }] });
-    expect(await admission.mutate(requestFor(pod, overrides))).toEqual({ uid: "uid-1", allowed: true });
+    expect(await admission.mutate(requestFor(pod, overrides))).toEqual({ uid: "uid-1", allowed: true, warnings: [] });
     expect(run).toHaveReturnedWith(false);
   });
 
@@ -316,7 +320,7 @@ test("review() answers in the version that it was asked in", async () => {
   expect(JSON.parse(await new Admission({}).review("mutate", body))).toEqual({
     apiVersion: "admission.k8s.io/v1beta1",
     kind: "AdmissionReview",
-    response: { uid: "uid-1", allowed: true },
+    response: { uid: "uid-1", allowed: true, warnings: [] },
   });
 });
 
