@@ -54,7 +54,9 @@ export class Discovery {
     if (resource) return resource;
     const api = [kind.group, kind.version].filter(Boolean).join("/") || "v1";
     const problem = `the server has no kind ${kind.kind} in ${api}; is its CustomResourceDefinition installed?`;
-    throw new ApiError(`Could not ${call.action}: 404 Not Found: ${problem}`, { status: 404, data: problem });
+    // What the server answers for a path that it does not serve. Callers recognise a missing CRD by it.
+    const data = "404 page not found\n";
+    throw new ApiError(`Could not ${call.action}: 404 Not Found: ${problem}`, { status: 404, data });
   }
 
   async #ask(call: Call, kind: GroupVersionKind): Promise<void> {

@@ -84,7 +84,8 @@ describe.concurrent("discovery", () => {
     const group = `${uniqueName("test")}.example.com`;
     RegisterKind(Mouse, { group, version: "v1", kind: "Mouse" });
     const missing = await failure(client.K8s(Mouse).Get());
-    expect(missing).toMatchObject({ status: 404, data: expect.stringContaining("CustomResourceDefinition") });
+    expect(missing).toMatchObject({ status: 404, data: "404 page not found\n" });
+    expect(missing.message).toContain("is its CustomResourceDefinition installed?");
 
     await defineKind(cluster, { group, kind: "Mouse", plural: "mice", namespaced: false });
     await Promise.all([..."abc"].map(name => client.create(Mouse, { metadata: { name } })));
