@@ -9,7 +9,12 @@ const dayMs = 86_400_000;
 const shifted = (offset: { ms: number }) => ({ ...systemClock, now: () => Date.now() + offset.ms });
 
 describe.concurrent("a webhook's identity", () => {
-  test("blocks nothing until the API server can reach a replica", async ({ cluster, namespace, onTestFinished, expect }) => {
+  test("blocks nothing until the API server can reach a replica", async ({
+    cluster,
+    namespace,
+    onTestFinished,
+    expect,
+  }) => {
     const r = await rig({ cluster, namespace, onTestFinished });
     const replicas = await Promise.all([1, 2, 3].map(() => r.replica({}, { routed: false })));
     expect(new Set(replicas.map(each => each.certificate!.cert + each.paths())).size).toBe(1);
@@ -33,7 +38,12 @@ describe.concurrent("a webhook's identity", () => {
     await expect.poll(() => r.api("GET", r.secret).catch(error => error.status)).toBe(404);
   });
 
-  test("renews certificate and CA with a third of their life left, failing no request", async ({ cluster, namespace, onTestFinished, expect }) => {
+  test("renews certificate and CA with a third of their life left, failing no request", async ({
+    cluster,
+    namespace,
+    onTestFinished,
+    expect,
+  }) => {
     const r = await rig({ cluster, namespace, onTestFinished });
     const offset = { ms: -61 * dayMs };
     const replicas = await Promise.all([1, 2].map(() => r.replica({ clock: shifted(offset) })));
@@ -51,10 +61,18 @@ describe.concurrent("a webhook's identity", () => {
     expect(await r.trusted()).toEqual(fingerprints(old.ca + replicas[0]!.certificate!.ca));
   });
 
-  test("replaces a certificate that expired while no replica ran, and drops its CA", async ({ cluster, namespace, onTestFinished, expect }) => {
+  test("replaces a certificate that expired while no replica ran, and drops its CA", async ({
+    cluster,
+    namespace,
+    onTestFinished,
+    expect,
+  }) => {
     const r = await rig({ cluster, namespace, onTestFinished });
     const expired = await issueCertificate({ hosts: [r.host], now: Date.now() - 100 * dayMs });
-    await r.api("POST", `${r.core}/secrets`, { metadata: { name: `${r.name}-identity` }, data: { ...dataOf(expired), path: base64("p") } });
+    await r.api("POST", `${r.core}/secrets`, {
+      metadata: { name: `${r.name}-identity` },
+      data: { ...dataOf(expired), path: base64("p") },
+    });
     const clientConfig = { service: { name: r.name, namespace, path: "/validate/p" }, caBundle: base64(expired.ca) };
     await r.api("POST", r.configurations, { metadata: { name: r.name }, webhooks: [{ ...r.entry, clientConfig }] });
 
@@ -63,36 +81,50 @@ describe.concurrent("a webhook's identity", () => {
     expect(await r.trusted()).toEqual(fingerprints(replica.certificate!.ca));
   });
 
-  test.for(["kept", "lost"])("takes over from an earlier server whose Secret was %s", async (fate, { cluster, namespace, onTestFinished, expect }) => {
-    const r = await rig({ cluster, namespace, onTestFinished }, { adoptedSecret: "old-tls" });
-    const old = await issueCertificate({ hosts: [r.host] });
-    const data = { ...dataOf(old), "ca.crt": undefined };
-    if (fate === "kept") await r.api("POST", `${r.core}/secrets`, { metadata: { name: "old-tls" }, data });
-    const clientConfig = { service: { name: r.name, namespace, path: "/validate/old" }, caBundle: base64(old.ca) };
-    await r.api("POST", r.configurations, { metadata: { name: r.name }, webhooks: [{ ...r.entry, clientConfig }] });
-    r.service.endpoints.add((await r.serve(old, () => ["old"])).port);
-    await r.enforced();
+  test.for(["kept", "lost"])(
+    "takes over from an earlier server whose Secret was %s",
+    async (fate, { cluster, namespace, onTestFinished, expect }) => {
+      const r = await rig({ cluster, namespace, onTestFinished }, { adoptedSecret: "old-tls" });
+      const old = await issueCertificate({ hosts: [r.host] });
+      const data = { ...dataOf(old), "ca.crt": undefined };
+      if (fate === "kept") await r.api("POST", `${r.core}/secrets`, { metadata: { name: "old-tls" }, data });
+      const clientConfig = { service: { name: r.name, namespace, path: "/validate/old" }, caBundle: base64(old.ca) };
+      await r.api("POST", r.configurations, { metadata: { name: r.name }, webhooks: [{ ...r.entry, clientConfig }] });
+      r.service.endpoints.add((await r.serve(old, () => ["old"])).port);
+      await r.enforced();
 
-    const verdicts = await r.during(async () => {
-      const replica = await r.replica({}, { routed: false });
-      await replica.register(r.registration);
-      expect(replica.certificate!.cert === old.cert).toBe(fate === "kept");
-      expect(replica.paths()).toEqual(["old"]);
-      // As with a kubelet, whose readiness probe comes later than the API server's reload.
-      await vi.waitUntil(async () => (await r.trusted()).includes(fingerprints(replica.certificate!.ca)[0]!), patience);
-      for (let round = 0; round < 10; round++) await r.verdict();
-      r.service.endpoints.add(replica.port);
-      for (let round = 0; round < 4; round++) await r.verdict();
-    });
-    expect(verdicts).toEqual(["denied"]);
-  });
+      const verdicts = await r.during(async () => {
+        const replica = await r.replica({}, { routed: false });
+        await replica.register(r.registration);
+        expect(replica.certificate!.cert === old.cert).toBe(fate === "kept");
+        expect(replica.paths()).toEqual(["old"]);
+        // As with a kubelet, whose readiness probe comes later than the API server's reload.
+        await vi.waitUntil(
+          async () => (await r.trusted()).includes(fingerprints(replica.certificate!.ca)[0]!),
+          patience,
+        );
+        for (let round = 0; round < 10; round++) await r.verdict();
+        r.service.endpoints.add(replica.port);
+        for (let round = 0; round < 4; round++) await r.verdict();
+      });
+      expect(verdicts).toEqual(["denied"]);
+    },
+  );
 
-  test("serves a supplied certificate, follows it to a new CA, and ignores a broken one", async ({ cluster, namespace, onTestFinished, expect }) => {
+  test("serves a supplied certificate, follows it to a new CA, and ignores a broken one", async ({
+    cluster,
+    namespace,
+    onTestFinished,
+    expect,
+  }) => {
     const r = await rig({ cluster, namespace, onTestFinished }, { suppliedSecret: "supplied" });
     const waiting = r.identity();
     await expect.poll(() => waiting.waitingFor).toBe("the webhook's certificate: the Secret supplied does not exist");
     const supplied = `${r.core}/secrets/supplied`;
-    await r.api("POST", `${r.core}/secrets`, { metadata: { name: "supplied" }, data: dataOf(await issueCertificate({ hosts: ["other"] })) });
+    await r.api("POST", `${r.core}/secrets`, {
+      metadata: { name: "supplied" },
+      data: dataOf(await issueCertificate({ hosts: ["other"] })),
+    });
     await expect.poll(() => waiting.waitingFor).toContain(`tls.crt does not have the DNS name ${r.host}`);
 
     const [first, second] = await Promise.all([1, 2].map(() => issueCertificate({ hosts: [r.host] })));
@@ -110,7 +142,12 @@ describe.concurrent("a webhook's identity", () => {
     expect(verdicts).toEqual(["denied"]);
   });
 
-  test("moves to a given path, and survives the loss of its Secret, failing no request", async ({ cluster, namespace, onTestFinished, expect }) => {
+  test("moves to a given path, and survives the loss of its Secret, failing no request", async ({
+    cluster,
+    namespace,
+    onTestFinished,
+    expect,
+  }) => {
     const r = await rig({ cluster, namespace, onTestFinished });
     const old = await r.replica({ path: "first" });
     await old.register(r.registration);
@@ -130,7 +167,8 @@ describe.concurrent("a webhook's identity", () => {
     const replica = await r.replica({ trustDelayMs: 0 });
     await replica.register(r.registration);
     const { cert, ca } = replica.certificate!;
-    const edit = (path: string, value: string) => r.api("PATCH", r.configuration, [{ op: "add", path: `/webhooks/0/${path}`, value }]);
+    const edit = (path: string, value: string) =>
+      r.api("PATCH", r.configuration, [{ op: "add", path: `/webhooks/0/${path}`, value }]);
 
     await edit("failurePolicy", "Ignore");
     const restarted = await r.replica();
@@ -154,14 +192,24 @@ describe.concurrent("a webhook's identity", () => {
     await expect(r.api("GET", r.configuration)).rejects.toMatchObject({ status: 404 });
   });
 
-  test("keeps others' entries, and removes its own when a registration no longer has them", async ({ cluster, namespace, onTestFinished, expect }) => {
+  test("keeps others' entries, and removes its own when a registration no longer has them", async ({
+    cluster,
+    namespace,
+    onTestFinished,
+    expect,
+  }) => {
     const r = await rig({ cluster, namespace, onTestFinished });
     const replica = await r.replica();
     await replica.register(r.registration);
     await replica.register({});
     await expect(r.api("GET", r.configuration)).rejects.toMatchObject({ status: 404 });
 
-    const foreign = { ...r.entry, name: "other.example.com", rules: undefined, clientConfig: { service: { name: "other", namespace } } };
+    const foreign = {
+      ...r.entry,
+      name: "other.example.com",
+      rules: undefined,
+      clientConfig: { service: { name: "other", namespace } },
+    };
     await r.api("POST", r.configurations, { metadata: { name: r.name }, webhooks: [foreign] });
     const names = async () => (await r.api("GET", r.configuration)).webhooks.map(({ name }: { name: string }) => name);
     await replica.register(r.registration);

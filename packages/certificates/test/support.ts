@@ -66,8 +66,20 @@ export async function rig(
   function identity(options: Partial<WebhookIdentityOptions> = {}) {
     const client = new Client({ kubeconfig });
     const warnings: string[] = [];
-    const logger = { ...silentLogger, warn: (fields: object, text: string) => warnings.push(text + JSON.stringify(fields)) };
-    const started = new WebhookIdentity({ client, namespace, name, owner: name, logger, trustDelayMs: 1500, ...names, ...options });
+    const logger = {
+      ...silentLogger,
+      warn: (fields: object, text: string) => warnings.push(text + JSON.stringify(fields)),
+    };
+    const started = new WebhookIdentity({
+      client,
+      namespace,
+      name,
+      owner: name,
+      logger,
+      trustDelayMs: 1500,
+      ...names,
+      ...options,
+    });
     onTestFinished(() => started.stop().then(() => client.close()));
     return Object.assign(started.start(), { warnings });
   }

@@ -63,7 +63,8 @@ export async function startPod(context: Context, { namespace, name }: Ref, env: 
   for (const { name, mountPath } of mounts) {
     await mkdir(join(root, mountPath), { recursive: true });
     const volume = (spec.volumes as Volume[]).find(each => each.name === name) as Volume;
-    for (const [file, content] of await filesOf(api, core, volume)) await writeFile(join(root, mountPath, file), content);
+    for (const [file, content] of await filesOf(api, core, volume))
+      await writeFile(join(root, mountPath, file), content);
   }
   const relocate = (value: string): string =>
     mounts.some(({ mountPath }) => `${value}/`.startsWith(`${mountPath}/`)) ? join(root, value) : value;
@@ -73,7 +74,8 @@ export async function startPod(context: Context, { namespace, name }: Ref, env: 
     const from = valueFrom?.secretKeyRef;
     variables[name] = from ? atob((await api("GET", `${core}/secrets/${from.name}`)).data[from.key]) : relocate(value);
   }
-  const { token } = (await api("POST", `${core}/serviceaccounts/${spec.serviceAccountName}/token`, { spec: {} })).status;
+  const { token } = (await api("POST", `${core}/serviceaccounts/${spec.serviceAccountName}/token`, { spec: {} }))
+    .status;
   const KUBECONFIG = join(root, "kubeconfig");
   await writeKubeconfig(KUBECONFIG, { ...cluster, token }, namespace);
 

@@ -12,6 +12,15 @@ const helpers = `{{/* The module's objects, as the plain manifests have them. Th
 {{- $built }}
 {{- end }}
 
+{{/* An object that holds the user's text. Given a control character, toYaml would change it or print nothing at all. */}}
+{{- define "keelson.print" -}}
+{{- $json := toPrettyJson . }}
+{{- range concat (untilStep 127 160 1) (list 65279 65534 65535) }}
+{{- $json = replace (printf "%c" .) (printf "\\\\u%04x" .) $json }}
+{{- end }}
+{{- $json }}
+{{- end }}
+
 {{/* Given the root and a live object: not empty if this release installed it. */}}
 {{- define "keelson.isOurs" -}}
 {{- $root := first . }}
@@ -159,7 +168,7 @@ const workloads = `{{- $built := include "keelson.objects" . | fromJson }}
 {{- $_ = set $container "env" (concat $env $fixed) }}
 {{- end }}
 ---
-{{ toYaml $object }}
+{{ include "keelson.print" $object }}
 {{- end }}
 
 {{- if and $values.enabled $values.serviceMonitor.enabled }}
@@ -173,14 +182,13 @@ const workloads = `{{- $built := include "keelson.objects" . | fromJson }}
 
 const fromPepr = `{{- /*
 Helm deletes what a release no longer lists. These are listed again just as they are, so that Pepr's pods go on
-admitting until Keelson's take over. Once a configuration is marked to be kept, it is the pods' to manage.
+admitting until Keelson's take over. Those then mark the configurations to be kept, and manage them from there on.
 */}}
 {{- if .Values.admission.enabled }}
 {{- range $kind := list "MutatingWebhookConfiguration" "ValidatingWebhookConfiguration" }}
 {{- $live := lookup "admissionregistration.k8s.io/v1" $kind "" $.Values.uuid }}
 {{- if and (include "keelson.isOurs" (list $ $live)) (not (hasKey $live.metadata.annotations "helm.sh/resource-policy")) }}
 {{- $metadata := pick $live.metadata "name" "labels" "annotations" }}
-{{- $_ := set $metadata.annotations "helm.sh/resource-policy" "keep" }}
 ---
 {{ set (pick $live "apiVersion" "kind" "webhooks") "metadata" $metadata | toYaml }}
 {{- end }}

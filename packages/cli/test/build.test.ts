@@ -1,0 +1,296 @@
+import { execFile } from "node:child_process";
+import { randomBytes } from "node:crypto";
+import { chmod, mkdtemp, readdir, readFile, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { join, relative } from "node:path";
+import { promisify } from "node:util";
+import { gunzipSync, gzipSync } from "node:zlib";
+import { afterAll, beforeAll, describe, test } from "vitest";
+import { parse, parseAllDocuments } from "yaml";
+import { description, helmIn, writeShop } from "./deploy-support.js";
+import { runCli, writeFiles } from "./support.js";
+
+let home: string;
+let files: Record<string, string>;
+let manifests: ReturnType<typeof documents>;
+let helm: Awaited<ReturnType<typeof helmIn>>;
+
+const documents = (text: string) => parseAllDocuments(text, { version: "1.1" }).map(each => each.toJS());
+const find = (objects: typeof manifests, kind: string, name = "keelson-shop") =>
+  objects.find(each => each.kind === kind && each.metadata.name === name);
+const chart = () => join(home, "shop/dist/shop-chart");
+
+async function readAll(folder: string): Promise<Record<string, string>> {
+  const entries = (await readdir(folder, { recursive: true, withFileTypes: true })).filter(each => each.isFile());
+  const paths = entries.map(({ parentPath, name }) => join(parentPath, name));
+  return Object.fromEntries(
+    await Promise.all(paths.map(async path => [relative(folder, path), await readFile(path, "utf8")])),
+  );
+}
+
+async function render(name: string, values: object) {
+  await writeFiles(home, { [`${name}.json`]: values });
+  return documents(await helm("template", "shop", chart(), "--values", join(home, `${name}.json`)));
+}
+
+beforeAll(async () => {
+  home = await mkdtemp(join(tmpdir(), "keelson-test-"));
+  helm = await helmIn(home);
+  const { code, stderr } = await runCli(["build"], { cwd: await writeShop(join(home, "shop"), "keelson") });
+  if (code !== 0) throw new Error(stderr);
+  files = await readAll(join(home, "shop/dist"));
+  manifests = documents(files["keelson-module-shop.yaml"]!);
+});
+afterAll(() => rm(home, { recursive: true, force: true }));
+
+describe.concurrent("keelson build", () => {
+  test("gives the same bytes elsewhere, over stale output, with no key", async ({ expect }) => {
+    const cwd = await writeShop(join(home, "another/place"), "keelson");
+    await writeFiles(cwd, { "dist/shop-chart/templates/tls-secret.yaml": "stale" });
+    expect((await runCli(["build"], { cwd })).code).toBe(0);
+    const again = await readAll(join(cwd, "dist"));
+    expect(Object.keys({ ...files, ...again }).filter(name => files[name] !== again[name])).toEqual([]);
+
+    const secrets = manifests
+      .filter(({ kind }) => kind === "Secret")
+      .flatMap(({ data }) => Object.values<string>(data));
+    const code = gunzipSync(Buffer.concat(secrets.map(each => Buffer.from(each, "base64")))).toString();
+    expect(code === files["keelson-shop.js"]).toBe(true);
+    expect(Object.values(files).some(text => /BEGIN [A-Z ]*PRIVATE KEY-----\s+\w/.test(text))).toBe(false);
+  });
+
+  test("derives scoped permissions and narrow rules", ({ expect }) => {
+    const { rules } = find(manifests, "ClusterRole", "keelson-shop:keelson");
+    expect(
+      Object.fromEntries(rules.map((rule: Record<string, string[]>) => [rule.resources, rule.verbs!.join(" ")])),
+    ).toEqual({
+      configmaps: "create delete get list patch watch",
+      serviceaccounts: "list watch",
+      events: "create patch",
+      sites: "get list patch watch",
+      "sites/status": "patch",
+      "sites/finalizers": "update",
+      customresourcedefinitions: "create get patch",
+    });
+    expect(rules.at(-1).resourceNames).toEqual(["storebuckets.keelson.dev", "sites.keelson.example.com"]);
+    expect(find(manifests, "ClusterRole").rules).toEqual([]);
+    expect(find(manifests, "PodDisruptionBudget").spec).toMatchObject({
+      maxUnavailable: 1,
+      selector: find(manifests, "Deployment").spec.selector,
+    });
+    expect(
+      JSON.parse(find(manifests, "ConfigMap", "keelson-shop-webhooks").data["webhooks.json"]).validate,
+    ).toMatchObject([{ rules: [{ resources: ["configmaps"], operations: ["CREATE"] }] }]);
+  });
+
+  test("writes a chart whose defaults are the manifests, with the description as text", async ({ expect }) => {
+    const comparable = (objects: typeof manifests) =>
+      Object.fromEntries(
+        structuredClone(objects).map(object => {
+          if (object.kind === "ConfigMap") object.data = JSON.parse(object.data["webhooks.json"]);
+          if (object.kind === "Namespace") delete object.metadata.annotations;
+          delete object.spec?.template?.metadata.annotations;
+          return [`${object.kind} ${object.metadata.name}`, object];
+        }),
+      );
+    expect(comparable(await render("defaults", {}))).toEqual(comparable(manifests));
+    expect(find(manifests, "Deployment").metadata.annotations["keelson.dev/description"]).toBe(description);
+    expect(parse(files["zarf.yaml"]!).metadata).toEqual({ name: "keelson-shop", description, version: "1.2.3" });
+    expect(await helm("lint", chart())).toContain("0 chart(s) failed");
+  });
+
+  test("honours each of Pepr's chart values", async ({ expect }) => {
+    const probe = { periodSeconds: 77 };
+    const pod = {
+      securityContext: { fsGroup: 7 },
+      terminationGracePeriodSeconds: 61,
+      nodeSelector: { pool: "a" },
+      tolerations: [{ operator: "Exists" }],
+      affinity: { nodeAffinity: { preferredDuringSchedulingIgnoredDuringExecution: [{ weight: 1 }] } },
+    };
+    const container = {
+      ...{ image: "mirror/node", envFrom: [{ secretRef: { name: "s" } }], resources: { limits: { memory: "1Gi" } } },
+      ...{ startupProbe: probe, readinessProbe: probe, livenessProbe: probe },
+    };
+    const side = {
+      ...pod,
+      ...container,
+      ...{
+        labels: { a: "1" },
+        annotations: { b: "{{ 2 }}" },
+        podLabels: { c: "3", app: "x" },
+        podAnnotations: { d: "4" },
+      },
+      env: [
+        { name: "ONLY", value: "no" },
+        { name: "PEPR_WATCH_MODE", value: "x" },
+      ],
+      containerSecurityContext: { readOnlyRootFilesystem: false },
+      extraVolumes: [{ name: "extra", emptyDir: {} }],
+      extraVolumeMounts: [{ name: "extra", mountPath: "/tmp" }],
+      serviceMonitor: { enabled: true, labels: { e: "5" }, annotations: { f: "6" } },
+    };
+    const rbac = [{ verbs: ["get"], nonResourceURLs: ["/version"] }];
+    const objects = await render("all", {
+      ...{ rbac, imagePullSecrets: ["pull"], additionalIgnoredNamespaces: ["x", "y"], watcher: side },
+      namespace: { name: "123", labels: { g: "7" }, annotations: { h: "8" } },
+      admission: { ...side, antiAffinity: true, failurePolicy: "Ignore" },
+    });
+
+    expect(find(objects, "Namespace", "123").metadata).toMatchObject({ labels: { g: "7" }, annotations: { h: "8" } });
+    expect(find(objects, "ClusterRole").rules).toEqual(rbac);
+    expect(find(objects, "ConfigMap", "keelson-shop-webhooks").data["webhooks.json"]).toContain(
+      '"failurePolicy": "Ignore"',
+    );
+    expect(find(objects, "Deployment").spec.template.spec.affinity.podAntiAffinity).toBeDefined();
+    for (const name of ["keelson-shop", "keelson-shop-watcher"]) {
+      const { metadata, spec } = find(objects, "Deployment", name);
+      expect(metadata).toMatchObject({ namespace: "123", labels: side.labels, annotations: side.annotations });
+      expect(spec.template).toMatchObject({
+        metadata: { labels: { c: "3", app: name }, annotations: side.podAnnotations },
+        spec: {
+          ...pod,
+          imagePullSecrets: [{ name: "pull" }],
+          containers: [{ ...container, securityContext: side.containerSecurityContext }],
+        },
+      });
+      const { env, volumeMounts } = spec.template.spec.containers[0];
+      expect(env.slice(0, 2)).toEqual([
+        side.env[0],
+        { name: "PEPR_WATCH_MODE", value: String(name.endsWith("watcher")) },
+      ]);
+      expect(env.at(-1)).toEqual({ name: "PEPR_ADDITIONAL_IGNORED_NAMESPACES", value: "x,y" });
+      expect(volumeMounts.filter(({ mountPath }: { mountPath: string }) => mountPath === "/tmp")).toEqual(
+        side.extraVolumeMounts,
+      );
+      expect(spec.template.spec.volumes.at(-1)).toEqual(side.extraVolumes[0]);
+      expect(find(objects, "ServiceMonitor", name).metadata).toMatchObject({
+        labels: { e: "5" },
+        annotations: { f: "6" },
+      });
+    }
+
+    const watcherOnly = await render("off", { admission: { enabled: false } });
+    expect([find(watcherOnly, "Deployment"), find(watcherOnly, "ClusterRole", "keelson-shop:webhooks")]).toEqual([
+      undefined,
+      undefined,
+    ]);
+  });
+
+  test.for([
+    ["typo", { admission: { replica: 3 } }, "replica"],
+    ["hash", { hash: "stale" }, "--reset-then-reuse-values"],
+    ["path", { secrets: { apiPath: btoa("a/b") } }, "secrets.apiPath must be the base64"],
+  ] as const)("the chart refuses a bad value: %s", async ([name, values, message], { expect }) => {
+    await expect(render(name, values)).rejects.toThrow(message);
+  });
+
+  test("lists every object in zarf.yaml once", ({ expect }) => {
+    const [component] = parse(files["zarf.yaml"]!).components;
+    const listed = component.manifests.flatMap((entry: { files: string[] }) => documents(files[entry.files[0]!]!));
+    const titles = (objects: typeof manifests) => objects.map(({ kind, metadata }) => kind + metadata.name).sort();
+    expect(component).toMatchObject({ name: "module", required: true, images: ["docker.io/library/node:24-slim"] });
+    expect(titles(listed)).toEqual(titles(manifests));
+  });
+
+  test("the launcher refuses a bundle with another SHA-256", async ({ expect }) => {
+    const [flag, script, , hash] = find(manifests, "Deployment").spec.template.spec.containers[0].args;
+    await writeFiles(home, { [`load/module-${hash}.js.gz`]: gzipSync('console.log("ran")') });
+    await expect(promisify(execFile)(process.execPath, [flag, script, join(home, "load"), hash])).rejects.toMatchObject(
+      {
+        ...{ code: 1, stdout: "" },
+        stderr: expect.stringMatching(/^Refusing to run the module \w{64}: its SHA-256 is \w{64}\n$/),
+      },
+    );
+  });
+
+  test("takes Pepr's flags, and builds an image for included files", async ({ expect }) => {
+    const cwd = await writeShop(join(home, "flags"), "pepr", { includedFiles: ["my data/"] });
+    await writeFiles(cwd, { "my data/a.wasm": "wasm", "bin/docker": '#!/bin/sh\necho "docker $*"' });
+    await chmod(join(cwd, "bin/docker"), 0o755);
+    const flags = "-e pepr.ts -o out -M admin -t 7 -z chart -c mine -P pull -I registry.example/team".split(" ");
+    const { code, stderr } = await runCli(["build", ...flags], { cwd, env: { PATH: join(cwd, "bin") } });
+    const image = "registry.example/team/custom-pepr-controller:1.2.3";
+    expect(stderr).toContain(`docker build --tag ${image} `);
+    expect(stderr).toContain(`docker push ${image}`);
+    expect(stderr).toContain("may read and write everything");
+    expect(code).toBe(0);
+
+    const out = await readAll(join(cwd, "out"));
+    expect(out).toMatchObject({
+      "shop-image/app/my data/a.wasm": "wasm",
+      "shop-image/Dockerfile": expect.stringContaining("COPY app/ /app/"),
+    });
+    expect(parse(out["zarf.yaml"]!).components).toMatchObject([
+      { name: "mine", images: [image], charts: [{ localPath: "shop-chart" }] },
+    ]);
+    expect(parse(out["shop-chart/values.yaml"]!)).toMatchObject({
+      ...{ uuid: "pepr-shop", imagePullSecrets: ["pull"], rbac: [{ resources: ["*"] }] },
+      admission: { webhookTimeout: 7, image },
+    });
+    expect(out["shop-chart/objects.json"]).toContain('"admission-mine"');
+  });
+
+  test("puts a bundle that is too big for Secrets in an image", async ({ expect }) => {
+    const cwd = await writeShop(join(home, "big"), "keelson");
+    const source = await readFile(join(cwd, "keelson.ts"), "utf8");
+    await writeFiles(cwd, {
+      "keelson.ts": `${source}\nprocess.env.BLOB = "${randomBytes(500_000).toString("base64")}";`,
+    });
+    const { stdout, stderr } = await runCli(["build", "-i", "mine/shop:1", "--json"], { cwd });
+    expect(stderr).toMatch(/The bundle is \d+ KiB compressed, .* build dist\/shop-image and push it as mine\/shop:1/);
+    const out = await readAll(join(cwd, "dist"));
+    expect(Object.keys(out)).toContain(`shop-image/app/load/module-${JSON.parse(stdout).hash}.js.gz`);
+    expect(out["keelson-module-shop.yaml"]).not.toMatch(/kind: "Secret"|projected/);
+  });
+
+  test("writes only a library with --no-embed", async ({ expect }) => {
+    const { stdout, stderr } = await runCli(["build", "-n", "-o", "lib", "-t", "5"], { cwd: join(home, "shop") });
+    expect(stdout).toBe("lib/keelson.js\nlib/keelson.js.map\n");
+    expect(stderr).toContain("--timeout has no effect with --no-embed");
+  });
+
+  test.for([
+    [
+      "type error",
+      [],
+      {},
+      { "tsconfig.json": { compilerOptions: { types: [], lib: ["es5"] } }, "keelson.ts": 'const n: number = "x";' },
+      "found 1 error",
+    ],
+    [
+      "ignored namespace",
+      [],
+      {},
+      {
+        "keelson.ts":
+          'import { Capability, Module } from "keelson"; new Module({ keelson: { uuid: "shop", onError: "reject" } }, [(c => (c.When(require("keelson").a.Pod).IsCreated().InNamespace("b").Watch(() => {}), c))(new Capability({ name: "c", namespaces: ["a"] }))]);',
+      },
+      'InNamespace names "b"',
+    ],
+    ["missing file", [], { includedFiles: ["absent"] }, {}, 'includedFiles lists "absent", which does not exist'],
+    ["outside file", [], { includedFiles: ["../shop"] }, {}, "is not inside the module's folder"],
+    ["timeout", ["-t", "31"], {}, {}, "from 1 to 30"],
+    ["namespace", ["--namespace", "A b"], {}, {}, "--namespace must be"],
+    ["registry", ["-r", "Iron Bank"], {}, {}, "--custom-image"],
+  ] as const)("refuses in one line, writing nothing: %s", async ([name, flags, block, extra, message], { expect }) => {
+    const cwd = await writeShop(join(home, name), "keelson", block);
+    await writeFiles(cwd, extra);
+    const { code, stderr } = await runCli(["build", ...flags], { cwd });
+    expect(stderr.trimEnd().split("\n").at(-1)).toContain(message);
+    expect(code).toBe(1);
+    expect(await readdir(cwd)).not.toContain("dist");
+  });
+});
+
+test("keelson describe prints bindings, webhooks and permissions", async ({ expect }) => {
+  const { stdout } = await runCli(["describe"], { cwd: join(home, "shop") });
+  expect(stdout).toMatch(
+    /shop\/Site\/reconcile +Site +CREATEORUPDATE +reconcile, finalize, owns ConfigMap +in keelson-apps/,
+  );
+  expect(stdout).toMatch(
+    /keelson-shop.keelson.dev +validate +configmaps +CREATE +Fail +not kube-system.*only keelson-apps/,
+  );
+  expect(stdout).toMatch(/sites.keelson.example.com\/status +patch +cluster/);
+  expect(stdout).not.toContain("\u001b");
+});

@@ -1,0 +1,107 @@
+import { Agent } from "node:https";
+import { a } from "@keelson/client";
+import { Capability, defineModule, describeModule, readConfig, webhooksOf } from "@keelson/module";
+import { describe } from "vitest";
+import { apiFor, serviceAccount, spawnModule, test, uniqueName } from "../../../tools/test-support/src/index.js";
+
+const source = 'import { Module } from "keelson"; new Module({ keelson: { uuid: "bare", onError: "reject" } }, []);';
+const noFiles = { SSL_CERT_PATH: "", SSL_KEY_PATH: "" };
+const unverified = new Agent({ rejectUnauthorized: false });
+
+describe.concurrent("a process without certificate files", () => {
+  test.for([
+    [noFiles, "Admission needs a certificate: set SSL_CERT_PATH and SSL_KEY_PATH"],
+    [{ KEELSON_WEBHOOKS_FILE: "webhooks.json" }, "cannot be combined with KEELSON_WEBHOOKS_FILE"],
+  ] as const)("is refused for admission: %o", async ([env, message], { cluster, onTestFinished, expect }) => {
+    const module = await spawnModule({ cluster, onTestFinished }, source, env, { "webhooks.json": "{}" });
+    expect(await module.exited).toBe(1);
+    expect(module.lines.map(({ msg }) => msg).join("\n")).toContain(message);
+  });
+
+  test("answers /healthz while it cannot get its shared one, and says why", async ({
+    cluster,
+    namespace,
+    onTestFinished,
+    expect,
+  }) => {
+    const { kubeconfig } = await serviceAccount(cluster, namespace, "powerless");
+    const env = {
+      ...noFiles,
+      KUBECONFIG: kubeconfig,
+      KEELSON_NAMESPACE: namespace,
+      KEELSON_WEBHOOKS_FILE: "webhooks.json",
+    };
+    const module = await spawnModule({ cluster, onTestFinished }, source, env, { "webhooks.json": "{}" });
+    expect(await module.fetch("/healthz", undefined, unverified)).toEqual({ status: 200, text: "OK" });
+    await expect
+      .poll(async () => (await module.fetch("/readyz", undefined, unverified)).text)
+      .toMatch(/the webhook's certificate: Secret .*forbidden/);
+  });
+});
+
+test("a webhook that is down lets through what it needs to come back, and nothing else", async ({
+  cluster,
+  api,
+  namespace,
+  onTestFinished,
+  expect,
+}) => {
+  const id = uniqueName("down");
+  const name = `keelson-${id}`;
+  const group = `${id}.example.com`;
+  const labels = { [id]: "yes" };
+  const crd = (plural: string) => ({
+    metadata: { name: `${plural}.${group}`, labels },
+    spec: {
+      ...{ group, scope: "Cluster", names: { kind: "Thing", plural } },
+      versions: [{ name: "v1", served: true, storage: true, schema: { openAPIV3Schema: { type: "object" } } }],
+    },
+  });
+  const capability = new Capability({ name: "all", description: "", crds: [crd("things")] });
+  for (const kind of [a.ClusterRole, a.CustomResourceDefinition, a.ConfigMap])
+    capability
+      .When(kind)
+      .IsCreated()
+      .Validate(request => request.Approve());
+  const additionalWebhooks = [{ namespace, failurePolicy: "Fail" }];
+  const config = readConfig({ keelson: { uuid: id, onError: "reject", additionalWebhooks } });
+  const clientConfig = { service: { name: "absent", namespace } };
+  const webhooks = webhooksOf(describeModule(defineModule(config, [capability])), "validate", {
+    namespace,
+    clientConfig,
+  });
+  const configurations = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
+  await api("POST", configurations, {
+    metadata: { name },
+    webhooks: webhooks.map(entry => ({ ...entry, objectSelector: { matchLabels: labels } })),
+  });
+  onTestFinished(() => api("DELETE", `${configurations}/${name}`));
+
+  const rbac = "/apis/rbac.authorization.k8s.io/v1";
+  await api("POST", `${rbac}/clusterroles`, {
+    metadata: { name },
+    rules: [{ apiGroups: ["apiextensions.k8s.io"], resources: ["*"], verbs: ["create"] }],
+  });
+  await api("POST", `${rbac}/clusterrolebindings`, {
+    metadata: { name },
+    roleRef: { apiGroup: "rbac.authorization.k8s.io", kind: "ClusterRole", name },
+    subjects: [{ kind: "ServiceAccount", name, namespace }],
+  });
+  const itself = apiFor({ ...cluster, ...(await serviceAccount(cluster, namespace, name)) });
+  const outcome = (path: string, object: object, as = api) =>
+    as("POST", `${path}?dryRun=All`, object).then(
+      () => "passes",
+      error => (error.message.includes("failed calling webhook") ? "blocked" : error.message),
+    );
+  const [roles, maps] = [`${rbac}/clusterroles`, `/api/v1/namespaces/${namespace}/configmaps`];
+  const crds = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+
+  await expect.poll(() => outcome(roles, { metadata: { name: `${name}:other`, labels } })).toBe("blocked");
+  expect(await outcome(roles, { metadata: { name: `${name}:keelson`, labels } })).toBe("passes");
+  await expect.poll(() => outcome(crds, crd("things"), itself)).toBe("passes");
+  expect(await outcome(crds, crd("others"), itself)).toBe("blocked");
+  expect(await outcome(crds, crd("things"))).toBe("blocked");
+  expect(await outcome(maps, { metadata: { name: `${name}-webhooks`, labels } })).toBe("passes");
+  expect(await outcome(maps, { metadata: { generateName: `${name}-`, labels } })).toBe("passes");
+  expect(await outcome(maps, { metadata: { name: "other", labels } })).toBe("blocked");
+});
