@@ -40,6 +40,45 @@ describe.concurrent("a link", () => {
     expect(link.requests.at(-1).path).toBe("/readyz");
   });
 
+  test.for(["an open", "a frozen", "an unfinished"])(
+    "lets its process exit after it cut %s connection that was just closing",
+    async (state, { cluster, expect }) => {
+      // One turn of the event loop finds the first connection's end, and then the request that causes the cut.
+      const source = `
+        import { once } from "node:events";
+        import { connect as connectTcp } from "node:net";
+        import { setImmediate as nextTurn } from "node:timers/promises";
+        import { connect } from "node:tls";
+        import { createLink } from "@keelson/control-plane";
+        const { access, state } = JSON.parse(process.env.GIVEN);
+        const link = await createLink(access);
+        const to = { host: "127.0.0.1", port: new URL(link.url).port, ca: access.tls.ca };
+        const ask = socket => socket.write("GET / HTTP/1.1\\r\\nHost: link\\r\\n\\r\\n");
+        const opened = async () => {
+          const socket = connect(to).on("error", () => {});
+          link.respondWith(204, { times: 1 });
+          ask(socket);
+          await once(socket, "data");
+          return socket;
+        };
+        if (state === "a frozen") link.freeze({ newConnections: true });
+        const closing = state === "an open" ? await opened() : connectTcp(to).on("error", () => {});
+        while (link.connections === 0) await nextTurn();
+        link.heal();
+        const cutting = await opened();
+        await nextTurn();
+        link.respondWith(500, { match: () => (link.cut(), true) });
+        closing.destroy();
+        ask(cutting);
+        await new Promise(resolve => cutting.on("close", resolve));
+        await link.close();`;
+      const env = { GIVEN: JSON.stringify({ access: cluster, state }) };
+      const options = { env, timeout: 60_000, killSignal: "SIGKILL" as const };
+      const exited = promisify(execFile)(process.execPath, ["--input-type=module", "--eval", source], options);
+      await expect(exited).resolves.toEqual({ stdout: "", stderr: "" });
+    },
+  );
+
   test("adds no credentials", async ({ linked, path, expect }) => {
     await expect(apiFor({ ...linked, token: "wrong" })("GET", path)).rejects.toMatchObject({ status: 401 });
   });

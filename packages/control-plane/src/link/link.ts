@@ -40,6 +40,13 @@ export interface Link {
   close(): Promise<void>;
 }
 
+interface Connection {
+  socket: Socket;
+  /** The socket that would end it in an orderly way. Unknown during the TLS handshake. */
+  writer?: Socket;
+  live: AbortController;
+}
+
 /** `maxRequests` bounds the request log, at 10,000 by default. */
 export async function createLink(access: Access, options: { maxRequests?: number } = {}): Promise<Link> {
   const { maxRequests = 10_000 } = options;
@@ -48,7 +55,7 @@ export async function createLink(access: Access, options: { maxRequests?: number
   const requests: LinkRequest[] = [];
   const upstream = { url: access.url, agent: new Agent({ keepAlive: true, maxFreeSockets: 32, ca: access.tls.ca }) };
   /** By the client's address and port, which is all that a TLS socket tells of the socket under it. */
-  const open = new Map<string, { socket: Socket; live: AbortController }>();
+  const open = new Map<string, Connection>();
   const peer = (socket: Socket): string => `${socket.remoteAddress}:${socket.remotePort}`;
   let newConnections: "serve" | "freeze" | "cut" = "serve";
   let connections = 0;
@@ -63,18 +70,22 @@ export async function createLink(access: Access, options: { maxRequests?: number
     answer(incoming, response, { request, faults, upstream, signal }).catch(() => {
       // Reading on is how a frozen connection notices that its client has left.
       if (signal.aborted) incoming.unpipe().resume();
-      else reset(connection.socket);
+      else reset(connection);
     });
+  });
+  https.on("secureConnection", secure => {
+    const connection = open.get(peer(secure));
+    if (connection) connection.writer = secure;
   });
 
   const listener = createServer({ noDelay: true }, socket => {
     connections++;
     socket.on("error", () => {});
-    if (newConnections === "cut" || !socket.remotePort) return reset(socket);
+    if (newConnections === "cut" || !socket.remotePort) return void socket.resetAndDestroy();
     const key = peer(socket);
     const live = new AbortController();
     setMaxListeners(0, live.signal);
-    open.set(key, { socket, live });
+    open.set(key, { socket, live, writer: newConnections === "freeze" ? socket : undefined });
     socket.on("close", () => {
       if (open.get(key)?.socket === socket) open.delete(key);
       live.abort();
@@ -105,9 +116,9 @@ export async function createLink(access: Access, options: { maxRequests?: number
     },
     cut(options) {
       if (options?.newConnections) newConnections = "cut";
-      for (const { socket, live } of open.values()) {
-        reset(socket);
-        live.abort();
+      for (const connection of open.values()) {
+        reset(connection);
+        connection.live.abort();
       }
     },
     delay(ms, { match } = {}) {
@@ -155,8 +166,10 @@ export async function createLink(access: Access, options: { maxRequests?: number
   return link;
 }
 
-function reset(socket: Socket): void {
-  if (!socket.destroyed) socket.resetAndDestroy();
+/** Node cannot reset a socket that is being shut down: its handle then never closes, and the process spins at exit. */
+function reset({ socket, writer }: Connection): void {
+  if (!writer || writer.writableEnded) socket.destroy();
+  else if (!socket.destroyed) socket.resetAndDestroy();
 }
 
 function checkWhole(name: string, value: number, least: number): void {
