@@ -1,0 +1,156 @@
+import { setMaxListeners } from "node:events";
+import { writeFile } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
+import { createLink, startControlPlane } from "@keelson/control-plane";
+import { judge } from "./checks/index.js";
+import { Cluster } from "./cluster.js";
+import { campaignName, factsOf, now, recorder, type Fact } from "./history.js";
+import { replicaLane, serverLane } from "./lanes.js";
+import { LeakScanner } from "./leaks.js";
+import { Random } from "./random.js";
+import { Replica, type Role } from "./replica.js";
+import type { Rig } from "./rig.js";
+import { startService } from "./service.js";
+import { recordStalls, stallsIn } from "./stalls.js";
+import { until } from "./wait.js";
+import { notes } from "./workload/notes.js";
+import { secrets, tickets } from "./workload/reviews.js";
+import { Sites } from "./workload/sites.js";
+
+export interface CampaignOptions {
+  minutes: number;
+  seed: number;
+  /** Filled as the run goes, so that an interrupted one leaves what it has. */
+  history: Fact[];
+  /** Given each line of the replicas' output. */
+  log(line: string): void;
+  progress(line: string): void;
+  signal: AbortSignal;
+}
+
+const roles: Role[] = ["admission", "admission", "watcher", "watcher", "watcher"];
+/** How much longer faults go on while a check still lacks evidence. */
+const overtimeMs = 120_000;
+/** Room for a takeover, a request on a frozen connection, and a retry at the longest backoff. */
+const settleMs = 120_000;
+
+/** Runs the campaign. However it ends, its processes have gone by then. */
+export async function runCampaign(options: CampaignOptions): Promise<void> {
+  const { seed, history, log } = options;
+  const ended = new AbortController();
+  const signal = AbortSignal.any([options.signal, ended.signal]);
+  setMaxListeners(0, signal);
+  const record = recorder(campaignName, fact => history.push(fact));
+  recordStalls(record);
+
+  const plane = await startControlPlane({ signal });
+  const replicas: Replica[] = [];
+  try {
+    const directory = dirname(plane.kubeconfig);
+    const tlsFiles = { cert: join(directory, "webhook.crt"), key: join(directory, "webhook.key") };
+    await Promise.all([writeFile(tlsFiles.cert, plane.tls.cert), writeFile(tlsFiles.key, plane.tls.key)]);
+    const cluster = new Cluster(plane.access, signal);
+    const rig: Rig = { seed, plane, cluster, tlsFiles, history, record, leaks: new LeakScanner(record), log, signal };
+    for (const [index, role] of roles.entries()) {
+      replicas.push(new Replica(`${role}-${index}`, role, await createLink(plane), rig));
+    }
+    const webhooks = replicas.filter(({ role }) => role === "admission");
+    await cluster.prepare(await startService(() => webhooks.flatMap(({ servingPort }) => servingPort ?? []), signal));
+    await Promise.all(replicas.map(replica => replica.start()));
+
+    const sites = new Sites(rig, new Random(seed, "sites"));
+    await injectFaults(rig, replicas, sites, options);
+    options.progress("The faults have ended; waiting for the module to converge");
+    await settle(rig, replicas, sites);
+  } finally {
+    ended.abort();
+    await Promise.all(replicas.map(replica => replica.stop("SIGKILL")));
+    await Promise.all([plane.stop(), ...replicas.map(({ link }) => link.close())]);
+  }
+}
+
+async function injectFaults(rig: Rig, replicas: Replica[], sites: Sites, options: CampaignOptions): Promise<void> {
+  const { seed, history, leaks, signal } = rig;
+  const startedAt = now();
+  let stage: "running" | "finishing" | "failed" = "running";
+  let working = true;
+  // Unless the run has failed, first rounds are finished, so that even the shortest one has every sort of fault.
+  const over = (round: number): boolean => stage === "failed" || (stage === "finishing" && round > 0);
+
+  const referee = async (): Promise<void> => {
+    const endsAt = startedAt + options.minutes * 60_000;
+    let suspected = new Set<string>();
+    while (working && stage !== "failed") {
+      leaks.report();
+      const verdicts = judge(history);
+      const violations = verdicts.flatMap(verdict => verdict.violations);
+      const hasEvidence = verdicts.every(({ lacking }) => lacking.length === 0);
+      // A fact that clears a suspicion may still be on its way, so only a second sighting counts.
+      const cause = violations.find(violation => suspected.has(violation));
+      if (cause !== undefined) {
+        stage = "failed";
+        rig.record("stoppedEarly", { cause });
+      } else if (now() > endsAt + (hasEvidence ? 0 : overtimeMs)) stage = "finishing";
+      suspected = new Set(violations);
+      // Judging takes longer as the history grows.
+      await until(() => !working, { limitMs: 4000 + history.length / 20, signal });
+    }
+  };
+  const repeat = async (step: () => Promise<void>, pauseMs: number): Promise<void> => {
+    while (working) {
+      await step();
+      await sleep(pauseMs, undefined, { signal });
+    }
+  };
+  const faults = Promise.all([
+    serverLane(rig, replicas, over),
+    ...replicas.map((replica, index) => replicaLane(rig, replica, index, over)),
+  ]);
+  const reporter = setInterval(() => {
+    options.progress(`${Math.round((now() - startedAt) / 1000)} s: ${factsOf(history, "fault").length} faults`);
+  }, 30_000);
+  await Promise.all([
+    faults.finally(() => (working = false)),
+    referee(),
+    repeat(notes(rig, new Random(seed, "notes")), 200),
+    repeat(sites.step, 400),
+    repeat(tickets(rig, new Random(seed, "tickets")), 400),
+    repeat(secrets(rig, new Random(seed, "secrets")), 1000),
+  ]).finally(() => clearInterval(reporter));
+}
+
+/** Waits until nothing that must happen in the end is outstanding. */
+async function settle(
+  { cluster, history, record, leaks, signal }: Rig,
+  replicas: Replica[],
+  sites: Sites,
+): Promise<void> {
+  const settled = async (): Promise<boolean> => {
+    const laggards: string[] = [];
+    for (const replica of replicas) {
+      const staleness = await replica.staleness();
+      if (staleness.length === 0 || staleness.some(seconds => seconds > 0)) laggards.push(replica.process);
+    }
+    const staleSites = await sites.stale();
+    const at = now();
+    const store = await cluster.withStore(({ keys, getItem }) =>
+      Object.fromEntries(keys().map(key => [key, getItem(key) ?? ""])),
+    );
+    record("ending", { at, until: now(), store, staleSites, laggards });
+    leaks.report();
+    const verdicts = judge(history);
+    // A run that has failed already need not wait for the rest.
+    return verdicts.some(({ violations }) => violations.length > 0) || verdicts.every(({ pending }) => !pending.length);
+  };
+  const from = now();
+  const processes = [campaignName, ...replicas.map(({ process }) => process)];
+  const patienceLeft = (): boolean => {
+    const stalled = stallsIn(history);
+    return now() - from - Math.max(...processes.map(name => stalled([name], from, now()))) < settleMs;
+  };
+  let done = false;
+  const ended = async (): Promise<boolean> => (done = await settled()) || !patienceLeft();
+  await until(ended, { limitMs: 5 * settleMs, everyMs: 2000, signal });
+  if (!done) record("outOfPatience", {});
+}

@@ -1,0 +1,100 @@
+import { Client } from "@keelson/client";
+import type { Access } from "@keelson/control-plane";
+import { openStore, type OpenStore } from "@keelson/store";
+import { send, type Answer } from "./http.js";
+import { anchor, apiPath, encodeCounts, group, moduleId, namespaces } from "./names.js";
+import { until } from "./wait.js";
+
+export const paths = {
+  notes: `/api/v1/namespaces/${namespaces.notes}/configmaps`,
+  grants: `/api/v1/namespaces/${namespaces.grants}/configmaps`,
+  secrets: `/api/v1/namespaces/${namespaces.secrets}/secrets`,
+  children: `/api/v1/namespaces/${namespaces.sites}/configmaps`,
+  sites: `/apis/${group}/v1/namespaces/${namespaces.sites}/sites`,
+  tickets: `/apis/${group}/v1/namespaces/${namespaces.home}/tickets`,
+};
+
+export interface Stored {
+  metadata: { name: string; uid: string; deletionTimestamp?: string };
+  data?: Record<string, string>;
+  spec?: { text: string };
+  status?: { text?: string };
+}
+
+const patienceMs = 300_000;
+
+/** The campaign's own way to the API server, which no link fault touches. Each write can be repeated safely. */
+export class Cluster {
+  constructor(
+    readonly access: Access,
+    private readonly signal: AbortSignal,
+  ) {}
+
+  /** Repeats a request through restarts, until it succeeds or gets the status `also`. */
+  async insist(method: string, path: string, body?: object, also?: number): Promise<Answer> {
+    let answer: Answer = { status: 0, text: "" };
+    const answered = async (): Promise<boolean> => {
+      answer = await send(this.access, method, path, body);
+      return (answer.status >= 200 && answer.status < 300) || answer.status === also;
+    };
+    if (await until(answered, { limitMs: patienceMs, everyMs: 200, signal: this.signal })) return answer;
+    throw new Error(`${method} ${path} still fails after ${patienceMs / 1000} s: ${answer.status} ${answer.text}`);
+  }
+
+  async create(path: string, object: { metadata: { name: string }; [field: string]: unknown }): Promise<Stored> {
+    const created = await this.insist("POST", path, object, 409);
+    const { text } = created.status === 409 ? await this.insist("GET", `${path}/${object.metadata.name}`) : created;
+    return JSON.parse(text) as Stored;
+  }
+
+  async list(path: string): Promise<Stored[]> {
+    return (JSON.parse((await this.insist("GET", path)).text) as { items: Stored[] }).items;
+  }
+
+  /** Creates what the module needs, with webhooks that call `webhookUrl`. */
+  async prepare(webhookUrl: string): Promise<void> {
+    for (const name of Object.values(namespaces)) await this.create("/api/v1/namespaces", { metadata: { name } });
+    for (const kind of ["Site", "Ticket"]) await this.#define(kind);
+    await this.create(paths.grants, { metadata: { name: anchor } });
+    await this.withStore(store => store.setItemAndWait(anchor, encodeCounts({})));
+
+    const rule = { apiVersions: ["v1"], operations: ["CREATE", "UPDATE"] };
+    for (const [type, route] of Object.entries({ mutating: "mutate", validating: "validate" })) {
+      const webhook = {
+        name: group,
+        admissionReviewVersions: ["v1"],
+        sideEffects: "None",
+        clientConfig: { url: `${webhookUrl}/${route}/${apiPath}`, caBundle: btoa(this.access.tls.ca) },
+        rules: [
+          { ...rule, apiGroups: [group], resources: ["tickets"] },
+          { ...rule, apiGroups: [""], resources: ["secrets"] },
+        ],
+      };
+      const path = `/apis/admissionregistration.k8s.io/v1/${type}webhookconfigurations`;
+      await this.create(path, { metadata: { name: moduleId }, webhooks: [webhook] });
+    }
+  }
+
+  /** Loads the module's store afresh, as a new replica would. */
+  async withStore<T>(use: (store: OpenStore) => T | Promise<T>): Promise<T> {
+    const client = new Client({ kubeconfig: this.access.kubeconfig });
+    const signal = AbortSignal.any([this.signal, AbortSignal.timeout(patienceMs)]);
+    try {
+      const place = { namespace: namespaces.home, name: `keelson-${moduleId}-store`, store: moduleId };
+      const store = await openStore({ client, signal, ...place });
+      return await Promise.resolve(use(store)).finally(() => store.close({ signal }));
+    } finally {
+      await client.close();
+    }
+  }
+
+  async #define(kind: string): Promise<void> {
+    const plural = `${kind.toLowerCase()}s`;
+    const schema = { openAPIV3Schema: { type: "object", "x-kubernetes-preserve-unknown-fields": true } };
+    const version = { name: "v1", served: true, storage: true, schema, subresources: { status: {} } };
+    await this.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", {
+      metadata: { name: `${plural}.${group}` },
+      spec: { group, scope: "Namespaced", names: { kind, plural }, versions: [version] },
+    });
+  }
+}

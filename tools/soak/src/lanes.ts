@@ -1,0 +1,61 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { replicaFaults, serverFaults } from "./faults.js";
+import { now } from "./history.js";
+import { Random } from "./random.js";
+import type { Replica } from "./replica.js";
+import type { Rig } from "./rig.js";
+import { until } from "./wait.js";
+
+type Sort = keyof typeof replicaFaults;
+/** Whether a lane that is in this round should stop. */
+type Over = (round: number) => boolean;
+
+const brief: Sort[] = ["cut", "slow", "status429", "status500", "lostReply"];
+const everyRound: Sort[] = [...brief, ...brief, ...brief, "lostReply", "outage", "blackHole", "frozen"];
+
+/**
+ * Injects faults into one replica, one at a time, in shuffled rounds. Lanes run side by side, so faults overlap across
+ * replicas and with the server's. Between them, the first rounds hold every sort.
+ */
+export async function replicaLane(rig: Rig, replica: Replica, index: number, over: Over): Promise<void> {
+  const { seed, record, signal } = rig;
+  for (let round = 0; !over(round); round++) {
+    const dealer = new Random(seed, `${replica.name}/${round}`);
+    const ending: Sort = (index + round) % 2 === 0 ? "killed" : "terminated";
+    // Either one can leave the module without a leader for 15 s, during which there is little to check.
+    const grave: Sort = round > 0 && dealer.oneIn(2) ? "partition" : ending;
+    const sorts = dealer.shuffled<Sort>([...everyRound, grave, ...(round + index === 0 ? ["partition" as const] : [])]);
+    for (const [position, sort] of sorts.entries()) {
+      if (over(round)) return;
+      const random = new Random(seed, `${replica.name}/${round}/${position}`);
+      const at = now();
+      const hit = await replicaFaults[sort]({ rig, replica, random });
+      replica.heal();
+      if (hit !== false) record("fault", { at, sort, target: replica.name });
+      await sleep(random.between(0, 800), undefined, { signal });
+    }
+  }
+}
+
+/** Restarts the API server, with and without compacting its history. Both happen early on, and then less often. */
+export async function serverLane({ seed, plane, record, signal }: Rig, replicas: Replica[], over: Over): Promise<void> {
+  const random = new Random(seed, "server");
+  let downMs = 0;
+  for (let round = 0; !over(round); round++) {
+    for (const sort of random.shuffled(["restart", "compaction"] as const)) {
+      const upMs = round === 0 ? random.between(10_000, 20_000) : random.between(30_000, 60_000);
+      // On a slow machine the server would otherwise be away too often for the module to do anything.
+      const limitMs = Math.max(upMs, 3 * downMs);
+      if (await until(() => over(round), { limitMs, signal })) return;
+      const at = now();
+      for (const replica of replicas) replica.notesWithheld = true;
+      await plane[serverFaults[sort]]();
+      downMs = now() - at;
+      record("restart", { at, until: at + downMs });
+      record("fault", { at, sort, target: "server" });
+      // Notes change before their watches return, so that the next list has a net difference to find.
+      await sleep(random.between(2000, 4000), undefined, { signal });
+      for (const replica of replicas) replica.notesWithheld = false;
+    }
+  }
+}

@@ -1,0 +1,26 @@
+// The module under test. It uses only what users have, apart from listening to the election.
+import { writeSync } from "node:fs";
+import { Capability, Module } from "keelson";
+import { recorder } from "../history.js";
+import { factsFd, moduleId } from "../names.js";
+import { recordStalls } from "../stalls.js";
+import { addOperator } from "./operator.js";
+import { addPolicies } from "./policies.js";
+import { keepWriting } from "./writer.js";
+
+const self = process.env.SOAK_PROCESS ?? "";
+// Synchronous, so that a killed process has reported all that it did.
+const record = recorder(self, fact => writeSync(factsFd, `${JSON.stringify(fact)}\n`));
+recordStalls(record);
+// The campaign holds the other end, so this process goes with it, however that ends.
+process.stdin.on("end", () => process.exit(1)).resume();
+
+const capability = new Capability({ name: moduleId });
+addOperator(capability, record);
+addPolicies(capability, record);
+keepWriting(capability.Store, self, record);
+
+const { runtime } = new Module({ keelson: { uuid: moduleId, onError: "reject" } }, [capability]);
+runtime?.worker?.election
+  ?.prependListener("leading", ({ continued }) => record("leading", { continued }))
+  .on("paused", () => record("paused", {}));

@@ -1,0 +1,18 @@
+import type { ControlPlane } from "@keelson/control-plane";
+import type { Cluster } from "./cluster.js";
+import type { Fact, Recorder } from "./history.js";
+import type { LeakScanner } from "./leaks.js";
+
+/** What the parts of one run share. */
+export interface Rig {
+  seed: number;
+  plane: ControlPlane;
+  cluster: Cluster;
+  tlsFiles: { cert: string; key: string };
+  history: Fact[];
+  record: Recorder;
+  leaks: LeakScanner;
+  log(line: string): void;
+  /** Aborts when the run ends, for whatever reason. */
+  signal: AbortSignal;
+}
