@@ -124,6 +124,8 @@ describe.concurrent("check", () => {
       "syntax.yaml": "apiVersion: v1\nkind: Secret\nstringData:\n  password: hunter2: x\n",
       "kindless.yaml": `apiVersion: v1\nmetadata: {}\n---\n${privileged}`,
       "label.yaml": "apiVersion: v1\nkind: Pod\nmetadata:\n  labels:\n    debug: on\n",
+      "case.yaml": privileged.replace("Pod", "pod"),
+      "group.yaml": cronJob.replace("batch/", ""),
       "utf16.yaml": Buffer.from(`\uFEFF${privileged}`, "utf16le"),
       "aliases.yaml": `k0: &k0 [x]\n${doubling}\n`,
     };
@@ -132,6 +134,8 @@ describe.concurrent("check", () => {
       expect.stringMatching(/^error: syntax.yaml:4: it is not valid YAML or JSON: /),
       "error: kindless.yaml:1: the object has no kind",
       "error: label.yaml:5: metadata.labels.debug must be text, but reads as a boolean; quote it",
+      "error: case.yaml:1: there is no pod in v1; write kind: Pod and apiVersion: v1",
+      "error: group.yaml:1: there is no CronJob in v1; write kind: CronJob and apiVersion: batch/v1",
       "error: utf16.yaml: it is not UTF-8 text; save it as UTF-8",
       "error: aliases.yaml:1: its aliases expand to over a million values; write them out",
       "error: absent.yaml: there is no such file or folder",

@@ -1,11 +1,11 @@
 import { readdir, readFile, stat } from "node:fs/promises";
 import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
-import type { KubernetesObject } from "@keelson/client";
+import { a, modelToGroupVersionKind, type KubernetesObject } from "@keelson/client";
 import { decode } from "../files.js";
 import { messageOf, progress } from "../output.js";
 import { InputError, isMapping, readDocuments, type Documents } from "./documents.js";
-import { podTemplateOf } from "./workloads.js";
+import { groupOf, podTemplateOf } from "./workloads.js";
 
 /** An object, and where it came from if that was a file. */
 export interface Subject {
@@ -89,6 +89,8 @@ function objectOf(value: unknown, lineOf: Documents["lineOf"]): KubernetesObject
   }
   const missing = ["apiVersion", "kind"].filter(key => typeof value[key] !== "string" || value[key] === "");
   if (missing.length > 0) throw new InputError(`the object has no ${missing.join(" and no ")}`, lineOf(value));
+  const misspelt = whyMisspelt(value as { apiVersion: string; kind: string });
+  if (misspelt) throw new InputError(misspelt, lineOf(value));
 
   // These are what the bindings' filters read, and where the API server refuses `version: 1.0` or `debug: yes`.
   const needTexts = (path: string, holder: unknown, keys?: string[]): void => {
@@ -107,4 +109,21 @@ function objectOf(value: unknown, lineOf: Documents["lineOf"]): KubernetesObject
     for (const key of ["data", "stringData"]) needTexts(key, value[key]);
   }
   return value;
+}
+
+const builtInKinds = Object.values(a).flatMap(model => modelToGroupVersionKind(model.name) ?? []);
+
+/** No binding would match such an object, so it would pass every policy. */
+function whyMisspelt({ apiVersion, kind }: { apiVersion: string; kind: string }): string | undefined {
+  if (!/^([a-z0-9.-]+\/)?[a-z][a-z0-9-]*$/.test(apiVersion)) {
+    return `apiVersion must look like v1 or apps/v1; received "${apiVersion}"`;
+  }
+  if (!/^[A-Za-z][A-Za-z0-9-]*$/.test(kind)) return `kind must be letters and digits; received "${kind}"`;
+  const group = groupOf({ apiVersion });
+  const alike = builtInKinds.filter(known => known.kind.toLowerCase() === kind.toLowerCase());
+  // A group with a dot may be a custom one, which is free to reuse a name.
+  const meant = alike.find(known => known.group === group) ?? (group.includes(".") ? undefined : alike[0]);
+  if (!meant || (meant.group === group && meant.kind === kind)) return undefined;
+  const spelling = [meant.group, meant.version].filter(Boolean).join("/");
+  return `there is no ${kind} in ${apiVersion}; write kind: ${meant.kind} and apiVersion: ${spelling}`;
 }

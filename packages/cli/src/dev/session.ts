@@ -71,6 +71,7 @@ export class Session {
   }
 
   async #load(signal: AbortSignal): Promise<void> {
+    progress(this.#current ? "Rebuilding" : "Building the module");
     this.#sources.follow();
     const project = readProject(this.#project);
     const built = await bundle(project, { minify: false });
@@ -78,7 +79,6 @@ export class Session {
     const source = JSON.stringify(project.config) + built.code;
     if (source === this.#current?.source) return progress("The running version is up to date");
 
-    progress(this.#current ? "Reloading" : "Loading the module");
     const options = { target: this.#target, namespace: this.#namespace, path: this.#path, signal };
     const next = { ...(await startVersion(project, built, options)), source };
     const { problems, warnings, bindings } = next.description;

@@ -16,9 +16,10 @@ export function kinds(framework: string): Plugin {
   return {
     name: "kinds",
     setup(build) {
-      const filter = /^(\.|kubernetes-fluent-client|@kubernetes\/client-node)/;
+      // Narrow, because each call of `build.resolve` reads the folders anew.
+      const filter = /^(kubernetes-fluent-client|@kubernetes\/client-node)$|\/kinds(\.js)?$/;
       build.onResolve({ filter }, async ({ path, importer, kind, resolveDir, pluginData }) => {
-        if (pluginData === again || (path.startsWith(".") && !kindLibraries.test(importer))) return undefined;
+        if (pluginData === again) return undefined;
         const found = await build.resolve(path, { importer, kind, resolveDir, pluginData: again });
         if (found.errors.length > 0 || !kindLibraries.test(found.path)) return undefined;
         const isRegistry = fluentClient.test(found.path) && /dist[\\/]kinds\.js$/.test(found.path);
