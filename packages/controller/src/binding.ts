@@ -1,4 +1,4 @@
-import { copy } from "@keelson/client";
+import { copy, type Resource } from "@keelson/client";
 import type { Call } from "@keelson/queue";
 import type { Change, Ledger } from "@keelson/watch";
 import type { Declared } from "./declared.js";
@@ -45,15 +45,21 @@ export class Binding {
     this.#inbox = new Inbox(declared, engine, term, courier, progress);
   }
 
-  /** Delivers what the feed holds: all of it, or with a ledger, what was missed. The feed must have synced. */
-  replay(type: { apiVersion: string; kind: string }): void {
-    const { feed, hasRelations } = this.declared;
+  /** Delivers the deletions that the ledger has missed. The feed must have synced. */
+  replayDeletions({ apiVersion, kind }: Resource): void {
+    const { feed } = this.declared;
     const { ledger } = this.options;
     // The filter passed when the entry was made, and has nothing to look at now.
     for (const { uid, name, namespace } of ledger?.vanished((name, namespace) => feed.peek(name, namespace)) ?? []) {
-      const object = { ...type, metadata: { uid, name, ...(namespace && { namespace }) } } as Stored;
+      const object = { apiVersion, kind, metadata: { uid, name, ...(namespace && { namespace }) } } as Stored;
       this.#inbox.accept({ type: "DELETED", object, initial: true }, true);
     }
+  }
+
+  /** Delivers what the feed holds: all of it, or with a ledger, what was missed. The feed must have synced. */
+  replay(): void {
+    const { feed, hasRelations } = this.declared;
+    const { ledger } = this.options;
     for (const object of feed.peekAll()) {
       const missed = ledger ? ledger.missed(object) : "ADDED";
       const passes = this.declared.passes(object);

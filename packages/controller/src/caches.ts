@@ -41,8 +41,7 @@ export class Caches {
   /** Resolves with the route's kind once its own, its children's and its related feeds have all synced. */
   async loaded(declared: Declared, signal?: AbortSignal): Promise<Resource> {
     await declared.feed.synced(signal);
-    // The watcher has just listed this kind, so the answer is cached.
-    const resource = await this.engine.client.resolve(declared.route.kind, { signal });
+    const resource = declared.feed.resource!;
     if (!resource.namespaced) this.#widenChildren(declared);
     await Promise.all([...declared.owned, ...declared.related].map(({ feed }) => feed.synced(signal)));
     return resource;

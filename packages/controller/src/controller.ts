@@ -77,13 +77,15 @@ export class Controller extends EventEmitter<ControllerEvents> {
       this.#term = new Term({ engine: this.#engine, caches: this.#caches, checkpoints });
     }
     this.#term.watchCalls.paused = false;
+    this.#term.saving = true;
     for (const queue of this.#engine.queues) queue.resume();
   }
 
-  /** Starts no call, and aborts the running ones, which run again if continued. Resolves once they have returned. */
+  /** Starts no call, saves no progress, and aborts the running calls. Resolves once they have returned. */
   pause(): Promise<void> {
+    if (this.#term) this.#term.saving = false;
     const returned = this.#hold();
-    for (const queue of this.#engine.queues) queue.interrupt();
+    this.#interrupt();
     return returned;
   }
 
@@ -109,6 +111,10 @@ export class Controller extends EventEmitter<ControllerEvents> {
     this.#caches.declare(action, checked);
   }
 
+  #interrupt(): void {
+    for (const queue of this.#engine.queues) queue.interrupt();
+  }
+
   async #hold(): Promise<void> {
     if (this.#term) this.#term.watchCalls.paused = true;
     await Promise.all(this.#engine.queues.map(queue => queue.pause()));
@@ -120,7 +126,7 @@ export class Controller extends EventEmitter<ControllerEvents> {
       handOverMs === undefined ? undefined : clock.setTimeout(() => this.#engine.interruptRepeatable(), handOverMs);
     await untilAborted(this.#hold(), signal);
     cancelHandOver?.();
-    void this.pause();
+    this.#interrupt();
 
     const deadline = new AbortController();
     const cancel = clock.setTimeout(() => deadline.abort(), savingMs);

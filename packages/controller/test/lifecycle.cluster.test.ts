@@ -1,7 +1,7 @@
 import { once } from "node:events";
 import { kind } from "@keelson/client";
 import { describe } from "vitest";
-import { gate, line, test, until } from "./rig.js";
+import { gate, line, memoryCheckpoints, test, until } from "./rig.js";
 
 describe.concurrent.for(["watch", "reconcile"] as const)("%s", action => {
   test("a standby runs nothing, and takes over from its warm cache as a new process would", async ({ rig, expect }) => {
@@ -48,6 +48,52 @@ describe.concurrent.for(["watch", "reconcile"] as const)("%s", action => {
     await rig.quiet(controller);
     expect(calls).toEqual(["ADDED done 1", "ADDED a 1", "ADDED a 1", "MODIFIED a 2"]);
     expect(rig.logs).toEqual([]);
+  });
+
+  test("a call that never looked at its signal, and succeeded during a pause, is not repeated", async ({
+    rig,
+    expect,
+  }) => {
+    const controller = rig.controller({ checkpoints: () => memoryCheckpoints() });
+    const held = gate();
+    let calls = 0;
+    controller[action]({ ...rig.route("x"), resume: true, handler: () => (calls++, held) });
+    await rig.start(controller);
+    await rig.create("a");
+    await until(() => calls === 1);
+    const paused = controller.pause();
+    held.open();
+    await paused;
+    controller.activate({ continued: true });
+    await rig.quiet(controller);
+    expect(calls).toBe(1);
+    expect(rig.handled).toMatchObject([{ outcome: "succeeded", error: undefined }]);
+  });
+
+  test("a hand-over aborts only the calls that a successor would repeat, and waits for all", async ({
+    rig,
+    expect,
+  }) => {
+    const controller = rig.controller();
+    const signals: Record<string, AbortSignal> = {};
+    const held = gate();
+    controller[action]({
+      ...rig.route("x"),
+      handler(map, phase, { signal }) {
+        signals[line(map, phase)] = signal;
+        return map.metadata?.name === "a" || phase === "DELETED" ? held : undefined;
+      },
+    });
+    await rig.start(controller);
+    for (const name of ["a", "b"]) await rig.create(name);
+    await rig.remove("b");
+    await until(() => signals["DELETED b 1"]);
+    let stopped = false;
+    const stopping = controller.stop({ handOverMs: 1000 }).then(() => (stopped = true));
+    await rig.clock.advance(1000);
+    expect([signals["ADDED a 1"]!.aborted, signals["DELETED b 1"]!.aborted, stopped]).toEqual([true, false, false]);
+    held.open();
+    await stopping;
   });
 
   test("stop lets running calls finish, and starts no more", async ({ rig, expect }) => {
@@ -148,3 +194,50 @@ test.concurrent("mistakes in options and routes are named", async ({ rig, expect
   expect(adding({})).toThrow("x: routes must be added before start()");
   expect(() => controller.start()).toThrow("a controller starts only once");
 });
+
+test.concurrent(
+  "a paused controller leaves saved progress to whoever leads, until it continues",
+  async ({ rig, expect }) => {
+    const [continuing, deposed] = [memoryCheckpoints(), memoryCheckpoints()];
+    const controllers = [continuing, deposed].map(checkpoints => rig.controller({ checkpoints: () => checkpoints }));
+    await rig.create("before");
+    for (const controller of controllers) {
+      controller.watch({ ...rig.route("x"), resume: true, handler() {} });
+      await rig.start(controller);
+    }
+    await until(() => rig.handled.length === 2);
+    for (const controller of controllers) await controller.pause();
+    const saved = new Map(deposed.saved);
+    await rig.create("meanwhile");
+    for (const controller of controllers) await rig.caughtUp(controller);
+    await rig.clock.advance(1000);
+    await controllers[1]!.stop();
+    expect(deposed.saved).toEqual(saved);
+
+    controllers[0]!.activate({ continued: true });
+    await until(() => rig.handled.length === 3);
+    expect(continuing.saved.size).toBe(2);
+  },
+);
+
+test.concurrent(
+  "a route starts from its warm cache even if the client has forgotten its kind",
+  async ({ rig, expect }) => {
+    const controller = rig.controller();
+    const calls: string[] = [];
+    controller.reconcile({
+      ...rig.route("x"),
+      owns: [kind.Secret],
+      handler: (map, phase) => calls.push(line(map, phase)),
+    });
+    await rig.start(controller, { standby: true });
+    // What the server answers while a CRD is away.
+    const match = ({ path }: { path: string }) => path === "/api/v1" || path.endsWith("/missing");
+    rig.link.respondWith(404, { match, body: "404 page not found", headers: { "content-type": "text/plain" } });
+    await rig.client.find(kind.ConfigMap, { name: "missing", namespace: rig.namespace });
+    controller.activate();
+    await rig.create("a");
+    await until(() => calls.length + rig.logs.length > 0);
+    expect([calls, rig.logs]).toEqual([["ADDED a 1"], []]);
+  },
+);

@@ -1,6 +1,6 @@
 import { kind } from "@keelson/client";
 import { uniqueName } from "../../../tools/test-support/src/index.js";
-import { gate, line, test, until } from "./rig.js";
+import { gate, line, memoryCheckpoints, test, until } from "./rig.js";
 
 test.concurrent("routes share an object's order, through deletion and a namesake", async ({ rig, expect }) => {
   const controller = rig.controller();
@@ -50,6 +50,18 @@ test.concurrent.for([
   expect(controller.stats).toEqual({ running, depth: 4 - running });
   held.open();
   await until(() => rig.handled.length === 4);
+});
+
+test.concurrent("a slow handler takes none of another kind's workers", async ({ rig, expect }) => {
+  await Promise.all([rig.create("a"), rig.create("b")]);
+  const controller = rig.controller({ concurrency: 1 });
+  controller.reconcile({ ...rig.route("slow"), handler: gate });
+  controller.reconcile({ ...rig.budgetRoute("budgets"), handler: gate });
+  await rig.start(controller);
+  await until(() => controller.stats.running === 1);
+  await rig.budgets.create("a");
+  await rig.caughtUp(controller);
+  await expect.poll(() => controller.stats).toEqual({ running: 2, depth: 1 });
 });
 
 test.concurrent("a fresh change overtakes the start-up backlog, which still drains", async ({ rig, expect }) => {
@@ -145,3 +157,26 @@ test.concurrent("a coalescing route gets only the latest state, and the deletion
   await rig.quiet(controller);
   expect(calls).toEqual(["ADDED a 1", "ADDED b 1", "MODIFIED a 4", "DELETED b 2"]);
 });
+
+test.concurrent.for([false, true])(
+  "a deletion found at start comes before any route's call for the namesake (the other route resumes: %s)",
+  async (resume, { rig, expect }) => {
+    const saved = { create: memoryCheckpoints(), remove: memoryCheckpoints() };
+    const calls: string[] = [];
+    const handler = (map: kind.ConfigMap, phase: string) => calls.push(line(map, phase));
+    async function live(untilCalls: number) {
+      const controller = rig.controller({ checkpoints: id => saved[id as "create"] });
+      controller.reconcile({ ...rig.route("create"), phases: ["ADDED"], resume, handler });
+      controller.reconcile({ ...rig.route("remove"), phases: ["DELETED"], resume: true, handler });
+      await rig.start(controller);
+      await until(() => calls.length === untilCalls && saved.remove.saved.size > 0);
+      await controller.stop();
+    }
+    await rig.create("a");
+    await live(1);
+    await rig.remove("a");
+    await rig.create("a");
+    await live(3);
+    expect(calls).toEqual(["ADDED a 1", "DELETED a", "ADDED a 1"]);
+  },
+);

@@ -81,6 +81,24 @@ describe.concurrent.for(["watch", "reconcile"] as const)("%s", action => {
     expect(calls).toEqual(["ADDED new 1"]);
   });
 
+  test("a standby whose cache lags does not hand on an older version than was handled", async ({ rig, expect }) => {
+    await rig.create("a");
+    const checkpoints = memoryCheckpoints();
+    const standby = rig.controller({ checkpoints: () => checkpoints });
+    const calls: string[] = [];
+    standby[action]({ ...rig.route("x"), resume: true, handler: (map, phase) => calls.push(line(map, phase)) });
+    await rig.start(standby, { standby: true });
+    await until(() => rig.link.requests.some(({ watch, status }) => watch && status === 200));
+    rig.link.freeze();
+
+    await rig.set("a", 2);
+    await callsAtStart(rig, action, checkpoints);
+    await rig.create("new");
+    standby.activate();
+    await until(() => calls.includes("ADDED new 1"));
+    expect(calls).toEqual(["ADDED new 1"]);
+  });
+
   test("progress never passes a call that is failing, has failed for good, or is still running", async ({
     rig,
     expect,
@@ -211,7 +229,7 @@ test.concurrent("a standby reads the leader's progress as it takes over, not bef
 test.concurrent("waiting for the ledger does not reorder watch calls", async ({ rig, expect }) => {
   const checkpoints = memoryCheckpoints();
   const { controller, calls } = await live(rig, "watch", checkpoints);
-  await controller.pause();
+  checkpoints.setItemAndWait = async (key, value) => (void controller.pause(), checkpoints.saved.set(key, value));
   await rig.create("a");
   await until(() => checkpoints.saved.size === 1);
   await rig.remove("a");

@@ -1,4 +1,4 @@
-import { backoffMs, sleep, type Clock } from "@keelson/client";
+import { backoffMs, sleep, type Clock, type Resource } from "@keelson/client";
 import { UnorderedError } from "./freshness.js";
 import { patienceMs } from "./hedge.js";
 import { Latch } from "./latch.js";
@@ -12,6 +12,8 @@ export interface Feed<T> {
   /** Resolves once all of the scope's namespaces have loaded. Rejects on abort, or if the pool stops first. */
   synced(signal?: AbortSignal): Promise<void>;
   readonly isSynced: boolean;
+  /** Where the kind was last found to be served. It is known once the feed has synced. */
+  readonly resource: Resource | undefined;
   /**
    * Afterwards a synced feed holds every object that existed throughout the call. It waits out outages, and rejects on
    * abort or if the pool stops. Where versions are not ordered, as in some aggregated APIs, it confirms nothing.
@@ -53,6 +55,10 @@ export class PooledFeed<T> implements Feed<T> {
 
   get isSynced(): boolean {
     return this.#watchers.length > 0 && this.#watchers.every(watcher => watcher[mirrorOf]().position !== undefined);
+  }
+
+  get resource(): Resource | undefined {
+    return this.#watchers[0]?.resource;
   }
 
   synced(signal?: AbortSignal): Promise<void> {

@@ -45,6 +45,7 @@ export class Ledger {
   #entering: Promise<void> | undefined;
   #failing = false;
   #cancelTimer: (() => void) | undefined;
+  #paused = false;
   #closed = false;
 
   constructor({ checkpoints, flushMs = 1000, logger = silentLogger, clock = systemClock }: LedgerOptions) {
@@ -139,6 +140,12 @@ export class Ledger {
     return this.#next;
   }
 
+  /** While paused it records but starts no write, since the checkpoints may be another process's by now. */
+  set paused(paused: boolean) {
+    this.#paused = paused;
+    if (this.#next || this.#dirty.size > 0) void this.#save();
+  }
+
   /** Writes nothing more. Whatever is unsaved stays so, and promises that wait for it never resolve. */
   close(): void {
     this.#closed = true;
@@ -154,7 +161,7 @@ export class Ledger {
   }
 
   async #save(): Promise<void> {
-    if (this.#closed || this.#saving) return;
+    if (this.#closed || this.#paused || this.#saving) return;
     const batch = [...this.#dirty];
     const waiting = this.#waiting;
     this.#dirty = new Set();

@@ -1,5 +1,5 @@
 import { EventEmitter } from "node:events";
-import { kindOf, silentLogger, systemClock, type KubernetesObject, type Logger } from "@keelson/client";
+import { kindOf, silentLogger, systemClock, type KubernetesObject, type Logger, type Resource } from "@keelson/client";
 import { Backlog } from "./backlog.js";
 import { cacheOver, NotSyncedError } from "./cache.js";
 import { Follower } from "./follower.js";
@@ -69,6 +69,11 @@ export class Watcher<T = KubernetesObject> implements AsyncIterable<Change<T>> {
     const { namespace, labelSelector, fieldSelector } = this.#options;
     const selectors = [labelSelector, fieldSelector].filter(Boolean).join(",");
     return this.#kind + (namespace && this.#namespaced ? ` in ${namespace}` : "") + (selectors && ` (${selectors})`);
+  }
+
+  /** Where the kind was last found to be served. Undefined until discovery has answered. */
+  get resource(): Resource | undefined {
+    return this.#follower.resource;
   }
 
   get state(): WatchState {
