@@ -6,8 +6,8 @@ import { connect, createServer, type Socket } from "node:net";
 import { dirname, join } from "node:path";
 import { createInterface } from "node:readline";
 import { text } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
 import { writeKubeconfig, type Access } from "@keelson/control-plane";
-import { vi } from "vitest";
 import { apiFor, type Api } from "./api.js";
 
 interface Context {
@@ -44,7 +44,16 @@ export interface Service {
   endpoints: Set<number>;
 }
 
-const patience = { timeout: 90_000, interval: 50 };
+/** Repeats `attempt` until it stops throwing. `vi.waitFor` would tie this file to vitest, and tools/parity uses it too. */
+async function eventually<T>(attempt: () => T | Promise<T>): Promise<T> {
+  for (const deadline = Date.now() + 90_000; ; await sleep(50)) {
+    try {
+      return await attempt();
+    } catch (error) {
+      if (Date.now() > deadline) throw error;
+    }
+  }
+}
 
 /**
  * Does a kubelet's job for one replica of a Deployment: its command and variables, its mounted Secrets and ConfigMaps,
@@ -96,21 +105,21 @@ export async function startPod(context: Context, { namespace, name }: Ref, env: 
 
   const failure = (what: string): Error => new Error(`${name} ${what}. It logged:\n${lines.slice(-15).join("\n")}`);
   const port = (): Promise<number> =>
-    vi.waitFor(() => {
+    eventually(() => {
       const line = lines.find(each => each.includes('"msg":"Listening"'));
       if (line) return (JSON.parse(line) as { port: number }).port;
       throw failure("is not listening");
-    }, patience);
+    });
   const probe: Pod["probe"] = async path => {
     const options = { host: "127.0.0.1", port: await port(), path, rejectUnauthorized: false, agent: false };
     const [response] = await once(get(options), "response");
     return { status: response.statusCode, text: await text(response) };
   };
   const ready = (): Promise<void> =>
-    vi.waitFor(async () => {
+    eventually(async () => {
       const answer = await probe(container.readinessProbe.httpGet.path);
       if (answer.status !== 200) throw failure(`is not ready: ${answer.text}`);
-    }, patience);
+    });
   return { lines, exited, port, probe, ready, kill: signal => void child.kill(signal) };
 }
 
