@@ -1,16 +1,21 @@
 import { execFile } from "node:child_process";
-import { mkdtemp, rm } from "node:fs/promises";
+import { mkdtemp, readFile, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { issueCertificate } from "@keelson/certificates";
 import { startControlPlane, type ControlPlane } from "@keelson/control-plane";
-import { afterAll, beforeAll, describe, test, vi, type TestContext } from "vitest";
-import { apiFor, condaProgram, startPod } from "../../../tools/test-support/src/index.js";
+import { afterAll, beforeAll, describe, test as base, vi, type TestContext } from "vitest";
+import { apiFor, condaProgram, isEquipped, startPod } from "../../../tools/test-support/src/index.js";
 import { description, helmIn, writeShop } from "./deploy-support.js";
 import { installation, patience } from "./install-rig.js";
 import { peprObjects } from "./pepr-objects.js";
 import { runCli, startCli, writeFiles } from "./support.js";
+
+// The stand-in for a Service listens on port 443.
+const firstFreePort = await readFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", "utf8").catch(() => "1024");
+const mayListen = Boolean(process.env.CI) || process.getuid?.() === 0 || Number(firstFreePort) <= 443;
+const test = base.runIf(mayListen && (await isEquipped()));
 
 // These use the default names and delete shared CRDs, so they have a control plane to themselves.
 let cluster: ControlPlane;
@@ -184,9 +189,9 @@ describe.concurrent("in a cluster", () => {
         expect((await s.reconciles("two")).data).toEqual({ mode: "600" });
 
         await s.api("DELETE", `${s.paths.sites}/two`);
-      await expect.poll(() => s.api("GET", `${s.paths.sites}/two`).catch(error => error.status)).toBe(404);
+        await expect.poll(() => s.api("GET", `${s.paths.sites}/two`).catch(error => error.status)).toBe(404);
 
-      await helm("uninstall", "shop");
+        await helm("uninstall", "shop");
         await s.becomes("allowed");
         await expect
           .poll(() => Promise.all([s.paths.validating, s.paths.mutating].map(s.exists)))
@@ -202,7 +207,8 @@ describe.concurrent("in a cluster", () => {
     test.sequential("deploy says why it is stuck, and undeploy what it leaves", long, async context => {
       const { expect } = context;
       const s = shop(context, "keelson");
-      if (!(await s.exists(s.paths.core))) await s.api("POST", "/api/v1/namespaces", { metadata: { name: s.namespace } });
+      if (!(await s.exists(s.paths.core)))
+        await s.api("POST", "/api/v1/namespaces", { metadata: { name: s.namespace } });
       const stale = { name: "keelson-shop-module.9", labels: { "keelson.dev/module": s.name } };
       await s.api("POST", `${s.paths.core}/secrets`, { metadata: stale });
       const { output, finished } = s.start("deploy", "--yes");

@@ -5,7 +5,7 @@ import { createServer } from "node:http";
 import { basename, dirname, join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { gzipSync } from "node:zlib";
-import { findOrInstall, findPrograms } from "@keelson/control-plane";
+import { findOrInstall, findPrograms, hasGarbageCollector } from "@keelson/control-plane";
 import { pack } from "tar-stream";
 import { describe } from "vitest";
 import { stringify } from "yaml";
@@ -135,6 +135,7 @@ describe("conda-forge", () => {
 
     expect(await readFile(programs.controllerManager, "utf8")).toContain("--override-channels --channel conda-forge");
     expect(await findPrograms({ ...machine, garbageCollector: true })).toEqual(programs);
+    expect(await hasGarbageCollector(machine)).toBe(true);
     expect(await machine.installs()).toBe("x");
     expect(machine.progress.text).toContain("from conda-forge");
   });
@@ -253,6 +254,7 @@ describe("the envtest release", () => {
 
   test("is not fetched when it could not help, or is turned off", async ({ machine, release, expect }) => {
     await expect(findPrograms({ ...machine, garbageCollector: true })).rejects.toThrow("no kube-controller-manager");
+    expect(await hasGarbageCollector(machine)).toBe(false);
     machine.env.KEELSON_ENVTEST_INDEX = "off";
     await expect(findPrograms(machine)).rejects.toThrow('KEELSON_ENVTEST_INDEX is "off"');
     expect(release.requests).toEqual([]);

@@ -1,5 +1,6 @@
-import { type Access, findPrograms, startControlPlane } from "@keelson/control-plane";
+import { type Access, startControlPlane } from "@keelson/control-plane";
 import type { TestProject } from "vitest/node";
+import { isEquipped } from "./programs.js";
 
 declare module "vitest" {
   interface ProvidedContext {
@@ -11,13 +12,7 @@ declare module "vitest" {
 
 /** Starts the control plane that a run's `*.cluster.test.ts` files share. */
 export default async function setup(project: TestProject): Promise<() => Promise<void>> {
-  // A machine with nothing but Node gets the envtest release, which has no garbage collector. CI must skip nothing.
-  const garbageCollector =
-    Boolean(process.env.CI) ||
-    (await findPrograms({ garbageCollector: true }).then(
-      () => true,
-      () => false,
-    ));
+  const garbageCollector = await isEquipped();
   const plane = await startControlPlane({ garbageCollector });
   project.provide("cluster", plane.access);
   project.provide("garbageCollector", garbageCollector);

@@ -1,6 +1,6 @@
 import { execFile } from "node:child_process";
 import { promisify } from "node:util";
-import { findOrInstall } from "@keelson/control-plane";
+import { findOrInstall, hasGarbageCollector } from "@keelson/control-plane";
 
 /**
  * The path of a program, from PATH or else installed from conda-forge into the control plane's cache. When the spec has
@@ -14,4 +14,9 @@ export function condaProgram(name: string, packageSpec: string): Promise<string>
     return `${/\d+(\.\d+)+/.exec(stdout)?.[0]}.`.startsWith(`${version}.`);
   };
   return findOrInstall(name, packageSpec, { accept });
+}
+
+/** False on a machine with nothing but Node, which can get neither the garbage collector nor Helm. CI skips nothing. */
+export async function isEquipped(): Promise<boolean> {
+  return Boolean(process.env.CI) || (await hasGarbageCollector());
 }

@@ -3,7 +3,7 @@ import { homedir, tmpdir } from "node:os";
 import { delimiter, join, resolve } from "node:path";
 import { issueCertificate } from "@keelson/certificates";
 import { a, Client } from "@keelson/client";
-import { startControlPlane, type Access } from "@keelson/control-plane";
+import { hasGarbageCollector, startControlPlane, type Access } from "@keelson/control-plane";
 import { connect, type ClusterOptions } from "../cluster.js";
 import { confirm, progress, warn } from "../output.js";
 import type { Project } from "../project/index.js";
@@ -27,7 +27,9 @@ export async function embeddedTarget(signal: AbortSignal): Promise<Target> {
   const starting = new AbortController();
   const abandon = (): void => starting.abort();
   signal.addEventListener("abort", abandon);
-  const plane = await startControlPlane({ garbageCollector: true, signal: starting.signal });
+  const garbageCollector = await hasGarbageCollector({ signal: starting.signal });
+  if (!garbageCollector) warn("No kube-controller-manager was found, so children outlive their owners here");
+  const plane = await startControlPlane({ garbageCollector, signal: starting.signal });
   signal.removeEventListener("abort", abandon);
 
   const { kubeconfig, tls, kubectl } = plane;

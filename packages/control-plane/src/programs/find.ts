@@ -64,6 +64,14 @@ export async function findPrograms(options: LookupOptions & { garbageCollector?:
   return { etcd, apiServer, controllerManager, kubectl: find("kubectl", [dirname(apiServer)]) };
 }
 
+/** Whether the garbage collector is here or can be installed. The envtest release, which needs only Node, lacks it. */
+export function hasGarbageCollector(options: LookupOptions = {}): Promise<boolean> {
+  return findPrograms({ ...options, garbageCollector: true }).then(
+    () => true,
+    () => false,
+  );
+}
+
 /**
  * The path of any other program: from PATH, or else from a conda-forge package such as "kubernetes-helm", installed in
  * the same cache. The installation is moved after it is made, which suits programs that do not record their location.
