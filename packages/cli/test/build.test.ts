@@ -5,10 +5,13 @@ import { tmpdir } from "node:os";
 import { join, relative } from "node:path";
 import { promisify } from "node:util";
 import { gunzipSync, gzipSync } from "node:zlib";
-import { afterAll, beforeAll, describe, test } from "vitest";
+import { afterAll, beforeAll, describe, test as base } from "vitest";
 import { parse, parseAllDocuments } from "yaml";
+import { isEquipped } from "../../../tools/test-support/src/index.js";
 import { description, helmIn, writeShop } from "./deploy-support.js";
 import { runCli, writeFiles } from "./support.js";
+
+const test = base.runIf(await isEquipped());
 
 let home: string;
 let files: Record<string, string>;
@@ -30,7 +33,7 @@ async function readAll(folder: string): Promise<Record<string, string>> {
 
 async function render(name: string, values: object) {
   await writeFiles(home, { [`${name}.json`]: values });
-  return documents(await helm("template", "shop", chart(), "--values", join(home, `${name}.json`)));
+  return documents(await helm("template", "shop", chart(), "--include-crds", "--values", join(home, `${name}.json`)));
 }
 
 beforeAll(async () => {
@@ -81,6 +84,14 @@ describe.concurrent("keelson build", () => {
     expect(
       JSON.parse(find(manifests, "ConfigMap", "keelson-shop-webhooks").data["webhooks.json"]).validate,
     ).toMatchObject([{ rules: [{ resources: ["configmaps"], operations: ["CREATE"] }] }]);
+  });
+
+  test("puts the module's CRDs first in the manifests", ({ expect }) => {
+    expect(manifests[0]).toMatchObject({
+      kind: "CustomResourceDefinition",
+      metadata: { name: "sites.keelson.example.com", annotations: { "helm.sh/resource-policy": "keep" } },
+      spec: { names: { kind: "Site" } },
+    });
   });
 
   test("writes a chart whose defaults are the manifests, with the description as text", async ({ expect }) => {

@@ -1,4 +1,4 @@
-import { partsOf, registrationOf } from "./objects.js";
+import { crdsOf, partsOf, registrationOf } from "./objects.js";
 import { sides, type Plan, type Side } from "./plan.js";
 import { valuesSchema } from "./schema.js";
 import { namespacePlaceholder, templatesOf } from "./templates.js";
@@ -31,6 +31,8 @@ export function chartOf(plan: Plan): Record<string, string> {
     ([file, content]) => `{{- define "${file}" }}${content.toString("base64")}{{ end }}\n`,
   );
   const templates = Object.entries(templatesOf(config.flavor)).map(([name, text]) => [`templates/${name}`, text]);
+  // Helm reads this folder as plain YAML, so a schema's text stays text.
+  const crds = crdsOf(plan).map(crd => [`crds/${crd.metadata.name}.yaml`, toYaml(crd)]);
   return {
     "Chart.yaml": toYaml({
       ...{ apiVersion: "v2", name: config.id, description: config.description, type: "application" },
@@ -39,7 +41,7 @@ export function chartOf(plan: Plan): Record<string, string> {
     "values.yaml": toYaml(chartValues(plan)),
     "values.schema.json": `${JSON.stringify(valuesSchema, null, 2)}\n`,
     "objects.json": `${JSON.stringify(objects, null, 2)}\n`,
-    ...(Object.fromEntries(templates) as Record<string, string>),
+    ...(Object.fromEntries([...crds, ...templates]) as Record<string, string>),
     // A release record holds its chart's files but not its subcharts', so there the bundle counts once and not twice.
     "charts/bundle/Chart.yaml": toYaml({ apiVersion: "v2", name: "bundle", type: "library", version }),
     "charts/bundle/templates/_bundle.tpl": pieces.join(""),

@@ -82,7 +82,16 @@ export function partsOf(plan: Plan): Parts {
   };
 }
 
-/** What the module needs, in the order in which to apply it. */
+/** The CRDs that the module declares. Its pods apply them too, so no installer ever has to update or delete one. */
+export function crdsOf({ description }: Plan): ClusterObject[] {
+  return description.crds.map(crd => {
+    // Zarf installs manifests as a Helm release, and deleting a CRD would delete every object of its kind.
+    const annotations = { ...crd.metadata.annotations, "helm.sh/resource-policy": "keep" };
+    return { ...crd, metadata: { ...crd.metadata, annotations } } as ClusterObject;
+  });
+}
+
+/** What the module needs beside its CRDs, in the order in which to apply it. */
 export function objectsOf(plan: Plan): ClusterObject[] {
   const parts = partsOf(plan);
   const needed = sides.filter(side => isNeeded(side, plan.description));

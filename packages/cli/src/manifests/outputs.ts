@@ -1,7 +1,7 @@
 import { chartOf, chartVersion } from "./chart.js";
-import { objectsOf, partsOf } from "./objects.js";
+import { crdsOf, objectsOf, partsOf } from "./objects.js";
 import { loadDirectory } from "./payload.js";
-import { stockImage, type Plan } from "./plan.js";
+import { stockImage, type ClusterObject, type Plan } from "./plan.js";
 import { toDocuments, toYaml } from "./yaml.js";
 
 type Files = Record<string, string | Buffer>;
@@ -23,11 +23,15 @@ export function outputsOf(plan: Plan, { zarf, imageFiles }: OutputOptions): File
   const folders = outputFolders(id);
   const manifest = `${flavor}-module-${id}.yaml`;
   return {
-    [manifest]: toDocuments(objectsOf(plan)),
+    [manifest]: toDocuments(manifestOf(plan)),
     ...within(folders.chart, chartOf(plan)),
     ...zarfOf(plan, zarf, manifest),
     ...(imageFiles && within(folders.image, imageOf(plan, imageFiles))),
   };
+}
+
+function manifestOf(plan: Plan): ClusterObject[] {
+  return [...crdsOf(plan), ...objectsOf(plan)];
 }
 
 function within(folder: string, files: Files): Files {
@@ -50,7 +54,7 @@ function zarfOf(plan: Plan, form: OutputOptions["zarf"], manifest: string): File
   const folders = outputFolders(config.id);
   // Zarf makes a Helm release of each entry, which holds its files twice. Two pieces of the bundle fit in one.
   const apart = form === "manifest" ? partsOf(plan).payload.slice(2) : [];
-  const rest = objectsOf(plan).filter(({ metadata }) => !apart.some(piece => piece.metadata.name === metadata.name));
+  const rest = manifestOf(plan).filter(({ metadata }) => !apart.some(piece => piece.metadata.name === metadata.name));
   const split =
     apart.length > 0 && within(folders.zarf, { "bundle.yaml": toDocuments(apart), "module.yaml": toDocuments(rest) });
   const manifests = split

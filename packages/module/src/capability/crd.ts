@@ -1,5 +1,5 @@
 import type { a } from "@keelson/client";
-import { nonEmptyText, oneOf, refuse, section } from "../config/refuse.js";
+import { dnsLabel, nonEmptyText, oneOf, refuse, section } from "../config/refuse.js";
 
 export type Crd = a.CustomResourceDefinition & { metadata: { name: string } };
 
@@ -11,8 +11,10 @@ export function readCrd(key: string, value: unknown): Crd {
   nonEmptyText(`${key}.spec.names.kind`, names.kind);
   oneOf(`${key}.spec.scope`, spec.scope, ["Namespaced", "Cluster"]);
 
-  const plural = nonEmptyText(`${key}.spec.names.plural`, names.plural);
-  const expected = `${plural}.${nonEmptyText(`${key}.spec.group`, spec.group)}`;
+  const plural = dnsLabel(`${key}.spec.names.plural`, names.plural);
+  const group = nonEmptyText(`${key}.spec.group`, spec.group);
+  for (const part of group.split(".")) dnsLabel(`Each part of ${key}.spec.group`, part);
+  const expected = `${plural}.${group}`;
   const { name } = section(`${key}.metadata`, crd.metadata);
   if (name !== expected) refuse(`${key}.metadata.name`, `"${expected}"`, name);
   return { apiVersion: "apiextensions.k8s.io/v1", kind: "CustomResourceDefinition", ...crd } as Crd;
