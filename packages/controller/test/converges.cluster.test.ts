@@ -2,7 +2,7 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { kind } from "@keelson/client";
 import fc from "fast-check";
 import { uniqueName } from "../../../tools/test-support/src/index.js";
-import { memoryCheckpoints, test, type ConfigMap } from "./rig.js";
+import { memoryCheckpoints, test, until, type ConfigMap } from "./rig.js";
 
 const name = fc.constantFrom("a", "b", "c");
 const history = fc.record({
@@ -84,7 +84,11 @@ test.concurrent.for(fc.sample(history, { seed: 20_260_302, numRuns: 6 }))(
     }
     controller.activate({ continued: true });
     const ticking = setInterval(() => void rig.clock.advance(60_000), 20);
-    await rig.quiet(controller).finally(() => clearInterval(ticking));
+    // After a takeover the routes first confirm their cache, and until then the controller looks idle.
+    await rig.create("marker", { labels: { on: "1" } });
+    await until(() => Object.values(mirrors).every(mirror => mirror.has("marker")))
+      .then(() => rig.quiet(controller))
+      .finally(() => clearInterval(ticking));
     await controller.stop();
 
     const { items } = await rig.client.list(kind.ConfigMap, { namespace: rig.namespace });

@@ -222,6 +222,7 @@ test.concurrent("a standby reads the leader's progress as it takes over, not bef
   await callsAtStart(rig, "reconcile", checkpoints);
   await rig.create("new");
   standby.activate();
+  await until(() => calls.length > 0);
   await rig.quiet(standby);
   expect(calls).toEqual(["ADDED new 1"]);
 });
