@@ -2,8 +2,8 @@ import { createHash } from "node:crypto";
 import { isIP } from "node:net";
 import { checkServerIdentity, createSecureContext, type ConnectionOptions } from "node:tls";
 import type { Cluster } from "@kubernetes/client-node/dist/config_types.js";
-import { Client, ProxyAgent } from "undici";
 import { messageOf } from "../errors.js";
+import { Client, ProxyAgent } from "../http/undici.js";
 import type { Route } from "./credentials.js";
 
 export interface Keys {

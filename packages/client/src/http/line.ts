@@ -1,3 +1,4 @@
+import { getEventListeners } from "node:events";
 import type { Dispatcher } from "undici";
 import type { Route } from "../credentials/credentials.js";
 import type { Outgoing, Reply } from "./messages.js";
@@ -5,14 +6,24 @@ import type { Outgoing, Reply } from "./messages.js";
 /** One HTTP/1.1 connection, opened when first used and again after the server closes it. */
 export class Line {
   readonly route: Route;
-  readonly dispatcher: Dispatcher;
   /** Whether any of the latest request may have left this process. */
   sent = false;
+  readonly #dispatcher: Dispatcher;
   readonly #closing = new AbortController();
 
   constructor(route: Route) {
     this.route = route;
-    this.dispatcher = route.dial(this.#closing.signal);
+    this.#dispatcher = route.dial(this.#closing.signal);
+  }
+
+  /** What to send the next request through, once the previous one has ended. */
+  next(): Dispatcher {
+    // Node never takes a socket's listener off its signal, which would keep every socket that this line ever had. Only
+    // a socket that is still connecting needs the signal, and between requests there is none.
+    const { signal } = this.#closing;
+    for (const listener of getEventListeners(signal, "abort"))
+      signal.removeEventListener("abort", listener as () => void);
+    return this.#dispatcher;
   }
 
   /** Sends a request and reads the whole reply. `silenceMs` is the longest pause allowed in it; 0 allows any. */
@@ -21,7 +32,7 @@ export class Line {
     return new Promise((resolve, reject) => {
       const reply: Reply = { status: 0, headers: {}, text: "" };
       const chunks: Buffer[] = [];
-      this.dispatcher.dispatch(
+      this.next().dispatch(
         // Left to itself, undici closes the connection after a DELETE with a body.
         { ...request, reset: false, headersTimeout: silenceMs, bodyTimeout: silenceMs },
         {
@@ -47,7 +58,7 @@ export class Line {
 
   /** Fails what is in flight. */
   destroy(): void {
-    this.dispatcher.destroy().catch(() => {});
+    this.#dispatcher.destroy().catch(() => {});
     // undici leaves a socket that is still connecting, which would keep the process alive.
     this.#closing.abort();
   }

@@ -88,7 +88,10 @@ export function openConnection(transport: Transport, options: TransportOptions):
           };
           const timeouts = { headersTimeout: 0, bodyTimeout: Math.ceil(request.bodyTimeoutMs) };
           const { statusCode, headers, body } = await call.until(
-            line.dispatcher.request({ ...message, ...timeouts }).catch(lost),
+            line
+              .next()
+              .request({ ...message, ...timeouts })
+              .catch(lost),
           );
           if (statusCode >= 200 && statusCode < 300) return chunks(body, message.origin);
           if (statusCode === 401) credentials.reject(session);
