@@ -1,4 +1,4 @@
-import { Counter, Gauge, Registry, Summary } from "prom-client";
+import { Counter, Gauge, Registry, Summary } from "./prom-client.js";
 import { readVariable } from "./variables.js";
 
 const PREFIX = "pepr_";

@@ -2,17 +2,15 @@ import type { HandlerReport, ReviewReport } from "@keelson/admission";
 import { metricsCollector } from "@keelson/compat";
 import type { Database, DatabaseStats } from "@keelson/store";
 import type { WatchState } from "@keelson/watch";
-import { Counter, Gauge, Histogram, Registry } from "prom-client";
+import type { Metric, Registry } from "prom-client";
+// @ts-expect-error Only the index has types, and it takes several times as long to load.
+import PromRegistry from "prom-client/lib/registry.js";
+import { Counter, Durations, type Line } from "./series.js";
 import type { Worker } from "./worker.js";
-
-type Labels = Record<string, string>;
-type Samples = Iterable<readonly [Labels, number]>;
-
-const seconds = [0.0005, 0.001, 0.005, 0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60];
 
 /** Turns the events and counters of a module's parts into Prometheus metrics. No label ever holds an object's data. */
 export class Metrics {
-  readonly #registry = new Registry();
+  readonly #registry: Registry = new PromRegistry();
 
   /** Keelson's metrics, then Pepr's and the module's own. */
   async text(): Promise<string> {
@@ -26,11 +24,11 @@ export class Metrics {
     const reviews = this.#histogram("admission_review_duration_seconds", "Time to answer", ["phase", "allowed"]);
     return {
       onHandled({ name: binding, phase, outcome, durationMs }) {
-        durations.observe({ binding, phase }, durationMs / 1000);
-        outcomes.inc({ binding, phase, outcome });
+        durations.observe([binding, phase], durationMs);
+        outcomes.inc([binding, phase, outcome]);
       },
       onReviewed({ phase, allowed, timedOut, durationMs }) {
-        reviews.observe({ phase, allowed: String(allowed) }, durationMs / 1000);
+        reviews.observe([phase, String(allowed)], durationMs);
         metricsCollector.observe(phase, durationMs);
         if (timedOut) metricsCollector.incCounter(`${phase}_timeouts`);
       },
@@ -40,7 +38,7 @@ export class Metrics {
   refusals(): (status: number) => void {
     const refused = this.#counter("admission_refused_total", "Reviews that got no verdict", ["status"]);
     return status => {
-      refused.inc({ status });
+      refused.inc([String(status)]);
       if (status === 401) metricsCollector.alert();
       if (status === 500) metricsCollector.error();
     };
@@ -53,24 +51,24 @@ export class Metrics {
     const outcomes = this.#counter("handler_total", "Watch, Reconcile and Finalize calls", [...labels, "outcome"]);
     const retries = this.#counter("queue_retries_total", "Calls that repeated a failed one", labels);
     controller.on("handled", ({ name: binding, action, outcome, attempt, waitMs, durationMs }) => {
-      durations.observe({ binding, action }, durationMs / 1000);
-      waits.observe({ binding, action }, waitMs / 1000);
-      outcomes.inc({ binding, action, outcome });
-      retries.inc({ binding, action }, attempt > 1 ? 1 : 0);
+      durations.observe([binding, action], durationMs);
+      waits.observe([binding, action], waitMs);
+      outcomes.inc([binding, action, outcome]);
+      retries.inc([binding, action], attempt > 1 ? 1 : 0);
     });
     const overflows = this.#counter("queue_overflows_total", "Backlogs that became a net difference", ["binding"]);
-    controller.on("overflow", ({ name }) => overflows.inc({ binding: name }));
+    controller.on("overflow", ({ name }) => overflows.inc([name]));
     const runs = this.#counter("schedule_runs_total", "Runs of scheduled jobs", ["schedule", "outcome"]);
-    scheduler.on("ran", ({ name, outcome }) => runs.inc({ schedule: name, outcome }));
+    scheduler.on("ran", ({ name, outcome }) => runs.inc([name, outcome]));
 
-    this.#sampled("queue_depth", "Events that wait for a handler", [], () => [[{}, controller.stats.depth]]);
-    this.#sampled("queue_running", "Handlers that are running", [], () => [[{}, controller.stats.running]]);
-    this.#sampled("leader", "1 while this replica may run handlers", [], () => [[{}, Number(election?.leading ?? 1)]]);
+    this.#sampled("queue_depth", "Events that wait for a handler", [], () => [[[], controller.stats.depth]]);
+    this.#sampled("queue_running", "Handlers that are running", [], () => [[[], controller.stats.running]]);
+    this.#sampled("leader", "1 while this replica may run handlers", [], () => [[[], Number(election?.leading ?? 1)]]);
   }
 
   stores(databases: readonly Database[]): void {
     const stat = (name: string, help: string, key: keyof DatabaseStats): void =>
-      this.#sampled(name, help, ["store"], () => databases.map(({ name, stats }) => [{ store: name }, stats[key]]));
+      this.#sampled(name, help, ["store"], () => databases.map(({ name, stats }) => [[name], stats[key]]));
     stat("store_pending_writes", "Writes that the server has not acknowledged yet", "pendingWrites");
     stat("store_writes_total", "Acknowledged writes", "writes");
     stat("store_failed_writes_total", "Writes that were refused or given up", "failedWrites");
@@ -81,7 +79,7 @@ export class Metrics {
 
   watches(all: () => readonly { name: string; state: WatchState }[]): void {
     const stat = (name: string, help: string, read: (state: WatchState) => number): void =>
-      this.#sampled(name, help, ["watch"], () => all().map(({ name, state }) => [{ watch: name }, read(state)]));
+      this.#sampled(name, help, ["watch"], () => all().map(({ name, state }) => [[name], read(state)]));
     stat("watch_restarts_total", "Watch attempts that failed or went silent", ({ restarts }) => restarts);
     stat("watch_relists_total", "Lists after the first, as when history was lost", ({ relists }) => relists);
     stat("watch_staleness_seconds", "How long a watch has been behind; 0 while it is current", ({ behindSince }) =>
@@ -110,20 +108,29 @@ export class Metrics {
   }
 
   #counter(name: string, help: string, labelNames: string[]): Counter {
-    return new Counter({ name: `keelson_${name}`, help, labelNames, registers: [this.#registry] });
+    const counter = new Counter(labelNames);
+    this.#register(name, help, "counter", () => counter.lines());
+    return counter;
   }
 
-  #histogram(name: string, help: string, labelNames: string[]): Histogram {
-    return new Histogram({ name: `keelson_${name}`, help, labelNames, buckets: seconds, registers: [this.#registry] });
+  #histogram(name: string, help: string, labelNames: string[]): Durations {
+    const durations = new Durations(labelNames);
+    this.#register(name, help, "histogram", fullName => durations.lines(fullName));
+    return durations;
   }
 
   /** A metric whose values are read at each scrape. A name that ends in `_total` makes it a counter. */
-  #sampled(name: string, help: string, labelNames: string[], read: () => Samples): void {
-    const collect = (): void => {
-      metric.reset();
-      for (const [labels, value] of read()) metric.inc(labels, value);
-    };
-    const options = { name: `keelson_${name}`, help, labelNames, collect, registers: [this.#registry] };
-    const metric: Counter | Gauge = name.endsWith("_total") ? new Counter(options) : new Gauge(options);
+  #sampled(name: string, help: string, labelNames: string[], read: () => [string[], number][]): void {
+    this.#register(name, help, name.endsWith("_total") ? "counter" : "gauge", () => {
+      const sums = new Counter(labelNames);
+      for (const [labelValues, value] of read()) sums.inc(labelValues, value);
+      return sums.lines();
+    });
+  }
+
+  #register(shortName: string, help: string, type: string, lines: (name: string) => Line[]): void {
+    const name = `keelson_${shortName}`;
+    const metric = { name, get: () => ({ name, help, type, values: lines(name) }) };
+    this.#registry.registerMetric(metric as unknown as Metric);
   }
 }
