@@ -9,8 +9,6 @@ export function packageBuild(overrides: Options = {}): Options {
     target: "node20.19",
     dts: true,
     clean: true,
-    // Kinds are registered by class name.
-    keepNames: true,
     removeNodeProtocol: false,
     ...overrides,
   };

@@ -24,7 +24,12 @@ function asJson(value: unknown): unknown {
 type Trail = (string | number)[];
 
 function pointer(trail: Trail): string {
-  return trail.map(key => `/${String(key).replaceAll("~", "~0").replaceAll("/", "~1")}`).join("");
+  let path = "";
+  for (const key of trail) {
+    const escapes = typeof key === "string" && /[~/]/.test(key);
+    path += `/${escapes ? key.replaceAll("~", "~0").replaceAll("/", "~1") : key}`;
+  }
+  return path;
 }
 
 function compare(before: unknown, after: unknown, trail: Trail, patch: PatchOperation[]): void {

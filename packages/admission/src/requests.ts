@@ -84,8 +84,7 @@ export class ValidateRequest<T = KubernetesObject> extends HandlerRequest<T> {
   });
 }
 
-const containerLists = ["containers", "initContainers", "ephemeralContainers"] as const;
-type ContainerList = (typeof containerLists)[number];
+type ContainerList = "containers" | "initContainers" | "ephemeralContainers";
 
 /** A pod's containers, init containers and ephemeral containers, or one of those lists. Editing one edits `Raw`. */
 export function containers<Container>(
@@ -93,5 +92,6 @@ export function containers<Container>(
   list?: ContainerList,
 ): Container[] {
   const spec: Partial<Record<ContainerList, Container[]>> = request.Raw.spec ?? {};
-  return list ? (spec[list] ?? []) : containerLists.flatMap(name => spec[name] ?? []);
+  if (list) return spec[list] ?? [];
+  return [...(spec.containers ?? []), ...(spec.initContainers ?? []), ...(spec.ephemeralContainers ?? [])];
 }

@@ -1,3 +1,4 @@
+import { StringDecoder } from "node:string_decoder";
 import type { Client, Clock } from "@keelson/client";
 import { hedge, patienceMs, type OnSlow } from "./hedge.js";
 
@@ -72,9 +73,9 @@ export class Channel {
     try {
       signal.throwIfAborted();
       onOpen?.();
-      const decoder = new TextDecoder();
+      const decoder = new StringDecoder();
       for await (const chunk of body) {
-        onText(decoder.decode(chunk, { stream: true }));
+        onText(decoder.write(chunk));
         heardAt = clock.monotonic();
       }
       this.#idle = connection;

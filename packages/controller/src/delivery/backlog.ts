@@ -14,9 +14,8 @@ export class Backlog {
     private readonly onFull: () => void,
   ) {}
 
-  /** Whether this change must be merged with the object's waiting one. */
-  overflows({ type, object, initial }: Change<Stored>, known: boolean): boolean {
-    if (initial) return false;
+  /** Whether this change, which is not an initial one, must be merged with the object's waiting one. */
+  overflows({ type, object }: Change<Stored>, known: boolean): boolean {
     if (!this.#full && this.#waiting >= this.limit) {
       this.#full = true;
       this.onFull();

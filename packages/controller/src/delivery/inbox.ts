@@ -29,7 +29,7 @@ export class Inbox implements Sender {
   /** `passes` is the filter's verdict. */
   accept(change: Change<Stored>, passes: boolean | undefined): void {
     const { type, object } = change;
-    const overflows = this.#backlog.overflows(change, this.#last(object) !== undefined);
+    const overflows = !change.initial && this.#backlog.overflows(change, this.#last(object) !== undefined);
     if (type === "DELETED" && this.#deleted(object, overflows)) return this.#pass(object, null);
     if (passes === undefined && type !== "DELETED") return;
 
