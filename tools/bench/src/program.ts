@@ -1,6 +1,6 @@
 import { fork, type ChildProcess } from "node:child_process";
 import { EventEmitter, once } from "node:events";
-import { closeSync, openSync, readFileSync } from "node:fs";
+import { closeSync, openSync, readFileSync, rmSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import type { Access } from "@keelson/control-plane";
@@ -13,6 +13,7 @@ export interface ProgramOptions {
   cluster: Access;
   directory: string;
   entry: string;
+  arguments?: string[];
   env?: NodeJS.ProcessEnv;
   nodeArguments?: string[];
 }
@@ -37,11 +38,11 @@ export class Program {
   readonly #port: Promise<unknown[]> = once(this.#replies, "port");
   #asked = 0;
 
-  constructor({ cluster, directory, entry, env, nodeArguments = [] }: ProgramOptions) {
+  constructor({ cluster, directory, entry, env, nodeArguments = [], ...options }: ProgramOptions) {
     this.#cluster = cluster;
     this.#outputFile = join(directory, "output.log");
     const output = openSync(this.#outputFile, "w");
-    this.#child = fork(entry, {
+    this.#child = fork(entry, options.arguments, {
       cwd: directory,
       execArgv: ["--require", join(benchDirectory, "fixtures/probe.cjs"), ...nodeArguments],
       env: { HOME: directory, KUBECONFIG: cluster.kubeconfig, ...env },
@@ -97,10 +98,14 @@ export class Program {
     return this.exited;
   }
 
-  #whileAlive<T>(work: Promise<T>): Promise<T> {
-    const ended = this.exited.then(code => {
-      throw new Error(`The process ended with code ${code}. Its last output:\n${this.output().slice(-2000)}`);
-    });
-    return Promise.race([work, ended]);
+  async discard(): Promise<void> {
+    await this.stop();
+    rmSync(this.#outputFile, { force: true });
+  }
+
+  async #whileAlive<T>(work: Promise<T>): Promise<T> {
+    const outcome = await Promise.race([work.then(value => ({ value })), this.exited.then(code => ({ code }))]);
+    if ("value" in outcome) return outcome.value;
+    throw new Error(`The process ended with code ${outcome.code}. Its last output:\n${this.output().slice(-2000)}`);
   }
 }

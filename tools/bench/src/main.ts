@@ -1,0 +1,67 @@
+import { join } from "node:path";
+import { startControlPlane } from "@keelson/control-plane";
+import { installPepr, prepareCluster } from "./contenders.js";
+import { readOptions, usage, type Options } from "./options.js";
+import { benchDirectory } from "./program.js";
+import { describeMachine, type Results } from "./report/results.js";
+import { missedTargets, sections } from "./report/tables.js";
+import { writeResults } from "./report/write.js";
+import type { Samples, Scenario, Size } from "./scenario.js";
+import { Stage } from "./stage.js";
+
+async function run(scenario: Scenario, stage: Stage, { rounds, minutes }: Options): Promise<Samples> {
+  if (scenario.kind === "endurance") return { keelson: await scenario.measure(stage, minutes) };
+  const sides = scenario.kind === "growth" ? ["small", "large"] : scenario.sides;
+  const samples: Samples = {};
+  for (let round = 0; round < rounds; round++) {
+    // Reversing every other round spreads the machine's drift over all sides.
+    for (const side of round % 2 === 0 ? sides : sides.toReversed()) {
+      (samples[side] ??= []).push(await scenario.measure(stage, side as Size));
+      await stage.clear();
+    }
+  }
+  return samples;
+}
+
+/** Gives the exit code: 1 if a scenario failed or a target was missed. */
+async function main(options: Options): Promise<number> {
+  if (options.selected.some(({ kind }) => kind === "comparison")) installPepr();
+  const cluster = await startControlPlane();
+  const stage = new Stage(cluster, options.profiles);
+  const results: Results = {};
+  const failed: string[] = [];
+  try {
+    await prepareCluster(cluster);
+    const machine = await describeMachine(cluster);
+    for (const scenario of options.selected) {
+      const startedAt = performance.now();
+      process.stderr.write(`Measuring ${scenario.name}: `);
+      try {
+        results[scenario.name] = { machine, samples: await run(scenario, stage, options) };
+        console.error(`${Math.round((performance.now() - startedAt) / 1000)} s`);
+      } catch (error) {
+        failed.push(scenario.name);
+        console.error("failed, so none of its figures count.", error);
+      }
+      await stage.clear();
+    }
+  } finally {
+    await cluster.stop();
+  }
+
+  for (const [, text] of sections(results)) console.log(`\n${text}`);
+  const missed = missedTargets(results);
+  if (missed.length > 0) console.log(`\nMissed: ${missed.join("; ")}`);
+  if (failed.length > 0) console.log(`\nFailed: ${failed.join(", ")}`);
+  if (options.write) await writeResults(join(benchDirectory, "../.."), results);
+  return missed.length + failed.length > 0 ? 1 : 0;
+}
+
+try {
+  const options = readOptions(process.argv.slice(2));
+  if (options.help) console.log(usage);
+  else process.exitCode = await main(options);
+} catch (error) {
+  console.error((error as Error).message);
+  process.exitCode = 2;
+}

@@ -1,0 +1,111 @@
+import { median, type Row } from "../scenario.js";
+import { measured, type Results } from "./results.js";
+import { compare, drift, growth, valuesOf } from "./verdicts.js";
+
+const threeDigits = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
+
+export const times = (ratio: number): string => `${threeDigits.format(ratio)}×`;
+
+export function amount(value: number, unit: Row["unit"]): string {
+  return `${threeDigits.format(value)}${unit === "/s" || unit === "" ? "" : " "}${unit}`;
+}
+
+/** The median, and half the range as a share of it. */
+function summary(values: number[], { unit }: Row): string {
+  const spread = (Math.max(...values) - Math.min(...values)) / 2 / median(values);
+  return amount(median(values), unit) + (values.length > 1 ? ` ±${Math.round(spread * 100)}%` : "");
+}
+
+const verdict = (target: string, met: boolean): string => `${target}: ${met ? "met" : "**missed**"}`;
+
+/** Markdown whose columns also line up in a terminal. Empty without rows. */
+function table(header: string[], rows: string[][]): string {
+  if (rows.length === 0) return "";
+  const widths = header.map((title, column) => Math.max(title.length, ...rows.map(row => row[column]!.length)));
+  const line = (cells: string[]): string =>
+    `| ${cells.map((cell, column) => cell.padEnd(widths[column]!)).join(" | ")} |`;
+  return [header, widths.map(width => "-".repeat(width)), ...rows].map(line).join("\n");
+}
+
+function comparisons(results: Results): string {
+  const rows = measured("comparison", results).flatMap(({ rows, samples }) =>
+    rows.map(row => {
+      const { ratio, met } = compare(row, samples);
+      const figures = ["pepr", row.of ?? "keelson", "bare"].map(side => summary(valuesOf(samples[side], row), row));
+      return [row.label, ...figures, times(ratio), met === undefined ? "" : verdict(times(row.target!), met)];
+    }),
+  );
+  return table(["Work", "Pepr", "Keelson", "Bare", "Better by", "Target"], rows);
+}
+
+function growths(results: Results): string {
+  const rows = measured("growth", results).flatMap(({ title, rows, samples }) =>
+    rows.map((row, index) => {
+      const { factor, met } = growth(row, samples);
+      const figures = [samples.small, samples.large].map(each => summary(valuesOf(each, row), row));
+      return [index === 0 ? title : "", row.label, ...figures, times(factor), verdict(times(row.limit), met)];
+    }),
+  );
+  return table(["Size", "Cost", "Small", "Ten times", "Growth", "Limit"], rows);
+}
+
+function endurances(results: Results): string {
+  const parts = measured("endurance", results).flatMap(({ rows, samples }) => {
+    const { minute = NaN, objects = NaN } = samples.keelson?.at(-1) ?? {};
+    const lines = rows.map(row => {
+      const { early, late, rise, met } = drift(row, samples);
+      const allowed = verdict(amount(row.allowance, row.unit), met);
+      return [row.label, summary(early, row), summary(late, row), amount(rise, row.unit), allowed];
+    });
+    return [
+      `In ${amount(minute, "")} minutes, ${objects.toLocaleString("en")} objects came and went.`,
+      table(["Held", "Second fifth", "Last fifth", "Rise", "Allowance"], lines),
+    ];
+  });
+  return parts.join("\n\n");
+}
+
+function hardware(results: Results): string {
+  const names = new Map<string, string[]>();
+  for (const { name, samples } of [...measured("comparison", results), ...measured("growth", results)]) {
+    const key = `${results[name]!.machine}; rounds: ${Object.values(samples)[0]?.length}`;
+    names.set(key, [...(names.get(key) ?? []), name]);
+  }
+  for (const { name } of measured("endurance", results)) names.set(results[name]!.machine, [name]);
+  return [...names].map(([machine, list]) => `- ${machine} (${list.map(name => `\`${name}\``).join(", ")})`).join("\n");
+}
+
+/** Markdown by the name of its markers in docs/performance.md. A section of which nothing ran is left out. */
+export function sections(results: Results): [name: string, text: string][] {
+  const all = Object.entries({ comparisons, growths, endurances, hardware });
+  return all.map(([name, render]): [string, string] => [name, render(results)]).filter(([, text]) => text !== "");
+}
+
+export function missedTargets(results: Results): string[] {
+  return [
+    ...measured("comparison", results).flatMap(each =>
+      each.rows.filter(row => compare(row, each.samples).met === false),
+    ),
+    ...measured("growth", results).flatMap(each => each.rows.filter(row => !growth(row, each.samples).met)),
+    ...measured("endurance", results).flatMap(each => each.rows.filter(row => !drift(row, each.samples).met)),
+  ].map(({ label }) => label);
+}
+
+/** For the README. Undefined until every comparison has results. */
+export function headline(results: Results): string | undefined {
+  const ratio = (name: string, figure: string): number => {
+    const scenario = measured("comparison", results).find(each => each.name === name);
+    const row = scenario?.rows.find(each => each.figure === figure);
+    return scenario && row ? compare(row, scenario.samples).ratio : NaN;
+  };
+  const rounded = (value: number): string => times(Number(value.toPrecision(2)));
+  const text =
+    "**Measured beside Pepr 1.1.4**, on the same module source: " +
+    `${rounded(Math.min(ratio("reviews", "mutateRate"), ratio("reviews", "validateRate")))} the reviews a second, ` +
+    `${rounded(ratio("reconcile", "rate"))} the reconciles,\n` +
+    `store writes acknowledged ${rounded(ratio("store", "acknowledged"))} sooner, ` +
+    `${Math.round(100 / ratio("sync", "peak"))}% of the memory for 5,000 watched objects, and ` +
+    `${Math.round(100 / ratio("start", "peak"))}% when idle.\n` +
+    "[Performance](docs/performance.md) has every figure and the method.";
+  return text.includes("NaN") ? undefined : text;
+}

@@ -1,0 +1,14 @@
+import type { Scenario } from "../scenario.js";
+import { churn } from "./churn.js";
+import { reconcile } from "./reconcile.js";
+import { bindings, largeReview, reviews } from "./reviews.js";
+import { start } from "./start.js";
+import { keys, store } from "./store.js";
+import { fresh, objects, sync } from "./watch.js";
+
+/** In the order of running. Those that leave the API server holding a lot come late, so that it slows no other. */
+export const scenarios: readonly Scenario[] = [
+  ...[reviews, reconcile, sync, store, start],
+  ...[bindings, largeReview, fresh, keys, objects],
+  churn,
+];
