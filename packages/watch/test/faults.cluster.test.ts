@@ -3,6 +3,7 @@ import { a, Client } from "@keelson/client";
 import { NotSyncedError } from "@keelson/watch";
 import { describe } from "vitest";
 import { defineKind, ManualClock, serviceAccount, uniqueName } from "../../../tools/test-support/src/index.js";
+import { editQueries } from "../../../tools/test-support/src/watches.js";
 import { contents, fastClock, lists, record, test, watches, watching } from "./support.js";
 
 const inStream = code => `${JSON.stringify({ type: "ERROR", object: { kind: "Status", code, message: "no" } })}\n`;
@@ -146,11 +147,14 @@ describe.concurrent("when the history is lost, the net difference arrives", () =
 describe.concurrent("a list", () => {
   test("is paged, starts again when its token expires, and shows nothing until it is whole", async ({
     watch,
+    client,
     maps,
     link,
     expect,
   }) => {
-    await Promise.all(Array.from({ length: 501 }, (_, index) => maps.create(`m${index}`)));
+    for (const name of ["a", "b", "c"]) await maps.create(name);
+    // A server may give fewer objects than were asked for, which spares this test from creating 501.
+    editQueries(client, query => (query.limit === "500" ? { ...query, limit: "2" } : query));
     const laterPages = request => request.query.has("continue");
     link.respondWith(410, { match: laterPages, times: 1 });
     link.delay(Infinity, { match: request => laterPages(request) && request.status === 200 });
@@ -163,7 +167,7 @@ describe.concurrent("a list", () => {
     expect(seen).toEqual([]);
     link.heal();
     await watcher.synced();
-    expect([watcher.cache.size, seen.length]).toEqual([501, 501]);
+    expect([watcher.cache.size, seen.length]).toEqual([3, 3]);
   });
 
   test.for(["{}", "null", '{"items":[{}]}', '{"items":[{"data":{"key":hunter2'])(
