@@ -72,10 +72,10 @@ export function installation(
     const ports = await Promise.all(pods.map(pod => pod.port()));
     const old = [...routes];
     for (const port of ports) routes.add(port);
-    await vi.waitUntil(
-      () => pods.every(({ lines }) => lines.some(line => line.includes("webhooks are registered"))),
-      patience,
-    );
+    await vi.waitFor(() => {
+      const waiting = pods.find(({ lines }) => !lines.some(line => line.includes("webhooks are registered")));
+      if (waiting) throw new Error(`A pod has not registered. It logged:\n${waiting.lines.slice(-15).join("\n")}`);
+    }, patience);
     for (const port of old) routes.delete(port);
     await retireOld();
     retireOld = () => Promise.all(pods.map(pod => (pod.kill("SIGTERM"), pod.exited)));

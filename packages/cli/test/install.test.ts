@@ -247,6 +247,7 @@ describe.concurrent("in a cluster", () => {
       await s.rollOut();
       expect(await finished).toMatchObject({ code: 0, stdout: "keelson-shop is running in keelson-system\n" });
       await s.becomes("denied");
+      expect((await s.api("GET", s.paths.validating)).webhooks).toMatchObject([{ timeoutSeconds: 10 }]);
       unreachable.kill("SIGKILL");
       await s.startWatcher();
       await s.reconciles("held");

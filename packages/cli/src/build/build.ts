@@ -7,7 +7,8 @@ import { bundle, readProject, typeCheck, type Bundle, type Project } from "../pr
 import { pushImage, readIncluded } from "./image.js";
 import { planProject, whyImage, type PlanOptions } from "./plan.js";
 
-export interface BuildOptions extends Omit<PlanOptions, "image"> {
+export interface BuildOptions extends Omit<PlanOptions, "image" | "webhookTimeoutSeconds"> {
+  timeout?: number;
   entryPoint?: string;
   output: string;
   embed: boolean;
@@ -34,7 +35,8 @@ async function buildModule(project: Project, options: BuildOptions): Promise<voi
   const included = readIncluded(project);
 
   const customName = options.customName ?? readVariable(process.env, "PEPR_CUSTOM_BUILD_NAME")?.value;
-  const { plan, built } = await planProject(project, { ...options, customName, image: customImage });
+  const overrides = { customName, image: customImage, webhookTimeoutSeconds: options.timeout };
+  const { plan, built } = await planProject(project, { ...options, ...overrides });
   const { config, names } = plan.description;
   const folders = outputFolders(config.id);
   const context = resolve(options.output, folders.image);

@@ -9,7 +9,7 @@ export interface PlanOptions {
   withPullSecret?: string;
   customName?: string;
   rbacMode?: Config["rbacMode"];
-  timeout?: number;
+  webhookTimeoutSeconds?: number;
 }
 
 /** For a flag whose value becomes part of an object's name. */
@@ -35,7 +35,7 @@ export async function planProject(project: Project, options: PlanOptions): Promi
 
   const { config } = description;
   config.rbacMode = options.rbacMode ?? config.rbacMode;
-  config.webhookTimeoutSeconds = options.timeout ?? config.webhookTimeoutSeconds;
+  config.webhookTimeoutSeconds = options.webhookTimeoutSeconds ?? config.webhookTimeoutSeconds;
   for (const warning of description.warnings) warn(warning);
   if (config.rbacMode === "admin") {
     warn(
