@@ -8,7 +8,7 @@ import type { Names } from "../config/names.js";
 import type { Definition } from "./definition.js";
 import type { Entry } from "./entries.js";
 import { defaultPlural, knownPlural } from "./plurals.js";
-import { problemsOf } from "./problems.js";
+import { problemsOf, versionWarnings } from "./problems.js";
 
 export interface DescribedKind extends GroupVersionKind {
   plural: string;
@@ -43,7 +43,7 @@ export interface Description {
 
 export function describeModule(definition: Definition): Description {
   const { config, names, capabilities, entries, crds } = definition;
-  const warnings = new Set<string>();
+  const warnings = new Set(versionWarnings(definition));
 
   const describeKind = ({ kind }: DeclaredKind): DescribedKind => {
     const known = knownPlural(kind, crds);

@@ -1,6 +1,6 @@
 import { sanitizeResourceName } from "@keelson/compat";
 import type { Definition } from "./definition.js";
-import type { Entry } from "./entries.js";
+import { isAdmission, type Entry } from "./entries.js";
 
 /** Mistakes that Pepr lets a module run with. A running module logs them, and `keelson build` fails on them. */
 export function problemsOf({ capabilities, entries }: Definition): string[] {
@@ -28,4 +28,17 @@ function namespaceProblems({ name, filters, capabilityNamespaces: allowed, ignor
     }
   }
   return problems.map(problem => `${name}: ${problem}`);
+}
+
+/** The server converts a request only when no rule names its version, so a second version opens a way past a policy. */
+export function versionWarnings({ entries }: Definition): string[] {
+  return entries.filter(isAdmission).flatMap(({ name, action, kind }) => {
+    const isOtherVersion = (other: Entry): boolean =>
+      other.action === action &&
+      other.kind.group === kind.group &&
+      other.kind.kind === kind.kind &&
+      other.kind.version !== kind.version;
+    const other = kind.version ? entries.find(isOtherVersion) : undefined;
+    return other ? [`${name} sees only ${kind.version} requests, since ${other.name} asks for another version`] : [];
+  });
 }
