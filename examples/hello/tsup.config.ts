@@ -1,3 +1,3 @@
 import { packageBuild } from "../../tools/build/tsup.js";
 
-export default packageBuild({ entry: ["src/demo.ts"], dts: false });
+export default packageBuild({ entry: ["src/demo.ts"] });

@@ -1,3 +1,3 @@
 import { packageBuild } from "../build/tsup.js";
 
-export default packageBuild({ entry: ["src/main.ts"], dts: false, skipNodeModulesBundle: true, silent: true });
+export default packageBuild({ entry: ["src/main.ts"], skipNodeModulesBundle: true, silent: true });

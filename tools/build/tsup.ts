@@ -1,13 +1,15 @@
 import type { Options } from "tsup";
 
-/** How every package is built: ES modules with declarations, for the oldest Node that Keelson supports. */
+/**
+ * How every package is built: ES modules, for the oldest Node that Keelson supports. Declarations come from
+ * `tsc --noCheck`, which is several times quicker than tsup's; `npm run typecheck` does the checking.
+ */
 export function packageBuild(overrides: Options = {}): Options {
   return {
     entry: ["src/index.ts"],
     format: "esm",
     platform: "node",
     target: "node20.19",
-    dts: true,
     clean: true,
     removeNodeProtocol: false,
     ...overrides,
