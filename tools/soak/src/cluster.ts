@@ -15,7 +15,7 @@ export const paths = {
 };
 
 export interface Stored {
-  metadata: { name: string; uid: string; deletionTimestamp?: string };
+  metadata: { name: string; uid: string; resourceVersion: string; deletionTimestamp?: string };
   data?: Record<string, string>;
   spec?: { text: string };
   status?: { text?: string };

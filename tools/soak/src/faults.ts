@@ -119,4 +119,4 @@ export const replicaFaults = {
 
 export const serverFaults = { restart: "restartApiServer", compaction: "loseHistory" } as const;
 
-export const faultSorts = [...Object.keys(replicaFaults), ...Object.keys(serverFaults)];
+export const faultSorts = [...Object.keys(replicaFaults), "status410", ...Object.keys(serverFaults)];

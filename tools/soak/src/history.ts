@@ -39,8 +39,8 @@ interface ReplicaFacts {
 /** What the campaign does and sees. */
 interface CampaignFacts {
   fault: { sort: string; target: string };
-  /** The API server was away from `at` to `until`, and has no history from before that. */
-  restart: { until: number };
+  /** Notes could not be watched from `at` to `until`, and a watch from before that may get 410. */
+  historyLost: { until: number };
   /** An acknowledged change, first sent at `at`. Notes are written one at a time, so `seq` is the server's order. */
   note: { seq: number; name: string; uid: string; phase: Phase };
   /** A watch's connection was frozen at `at`, and observed until it was replaced or the wait ran out. */

@@ -38,24 +38,40 @@ export async function replicaLane(rig: Rig, replica: Replica, index: number, ove
 }
 
 /** Restarts the API server, with and without compacting its history. Both happen early on, and then less often. */
-export async function serverLane({ seed, plane, record, signal }: Rig, replicas: Replica[], over: Over): Promise<void> {
+export async function serverLane(rig: Rig, replicas: Replica[], over: Over): Promise<void> {
+  const { seed, plane, record, signal } = rig;
   const random = new Random(seed, "server");
+  /** Notes change before their watches return, so that the next list has a net difference to find. */
+  const withoutHistory = async (sort: string, lose: () => Promise<void> | void): Promise<number> => {
+    const at = now();
+    for (const replica of replicas) replica.notesWithheld = true;
+    await lose();
+    const downMs = now() - at;
+    await sleep(random.between(2000, 4000), undefined, { signal });
+    for (const replica of replicas) replica.notesWithheld = false;
+    record("historyLost", { at, until: now() });
+    record("fault", { at, sort, target: "server" });
+    return downMs;
+  };
+  // Unlike a restart, this is over too soon to cost the leader its Lease, however slow the machine is.
+  const expire = (): void => {
+    for (const replica of replicas.filter(({ role, servingPort }) => role === "watcher" && servingPort)) {
+      replica.notesExpired = true;
+      replica.link.cut();
+    }
+  };
+
   let downMs = 0;
   for (let round = 0; !over(round); round++) {
     for (const sort of random.shuffled(["restart", "compaction"] as const)) {
       const upMs = round === 0 ? random.between(10_000, 20_000) : random.between(30_000, 60_000);
       // On a slow machine the server would otherwise be away too often for the module to do anything.
-      const limitMs = Math.max(upMs, 3 * downMs);
-      if (await until(() => over(round), { limitMs, signal })) return;
-      const at = now();
-      for (const replica of replicas) replica.notesWithheld = true;
-      await plane[serverFaults[sort]]();
-      downMs = now() - at;
-      record("restart", { at, until: at + downMs });
-      record("fault", { at, sort, target: "server" });
-      // Notes change before their watches return, so that the next list has a net difference to find.
-      await sleep(random.between(2000, 4000), undefined, { signal });
-      for (const replica of replicas) replica.notesWithheld = false;
+      const halfway = (): Promise<boolean> =>
+        until(() => over(round), { limitMs: Math.max(upMs, 3 * downMs) / 2, signal });
+      if (await halfway()) return;
+      await withoutHistory("status410", expire);
+      if (await halfway()) return;
+      downMs = await withoutHistory(sort, plane[serverFaults[sort]]);
     }
   }
 }

@@ -41,6 +41,8 @@ export class Replica {
   servingPort: number | undefined;
   /** While set, the link refuses to list or watch notes, whatever else is injected and healed. */
   notesWithheld = false;
+  /** While set, the next watch of notes gets 410, unless they are listed first. */
+  notesExpired = false;
   #port: number | undefined;
   #starts = 0;
   #running: { child: ChildProcess; closed: Promise<unknown> } | undefined;
@@ -57,6 +59,13 @@ export class Replica {
   heal(): void {
     this.link.heal();
     this.link.respondWith(503, { match: ({ path }) => this.notesWithheld && path === paths.notes });
+    this.link.respondWith(410, {
+      match: ({ path, query, watch }) => {
+        const expired = this.notesExpired && path === paths.notes && query.get("limit") !== "1";
+        if (expired) this.notesExpired = false;
+        return expired && watch;
+      },
+    });
   }
 
   /** Starts a process, and probes it until it is ready. */

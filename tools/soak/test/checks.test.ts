@@ -20,7 +20,7 @@ test("an empty history shows nothing of any guarantee", () => {
 describe("1. a watch converges", () => {
   const start = [leading(), ...delivered(1, "ADDED")];
   const goesOn = [...delivered(7, "ADDED", "y"), ...delivered(8, "MODIFIED", "y"), ...delivered(9, "DELETED", "y")];
-  const restart = ["restart", { until: 3500 }];
+  const restart = ["historyLost", { until: 3500 }];
 
   test.for([
     ["every change in order", [...delivered(2, "MODIFIED"), ...delivered(3, "DELETED")], []],

@@ -10,13 +10,13 @@ interface Seen {
 
 /** A list's differences come in no particular order, so a term's last calls do not show how far it had got. */
 const batchMs = 2000;
-/** How long a process must outlive a note's first call before its ledger is taken to hold the note. */
+/** No call waits for the ledger of the route for deletions. It is taken to hold a note after this much more leading. */
 const ledgerMs = 45_000;
 
 export function converges(history: History): Findings {
   const notes = factsOf(history, "note");
   const objects = [...groupBy(notes, ({ uid }) => uid).values()];
-  const restarts = factsOf(history, "restart");
+  const losses = factsOf(history, "historyLost");
   const changeOf = changeFinder(history);
   const evidence = { "changes delivered": 0, "deletions delivered": 0, "changes netted after lost history": 0 };
   const violations: string[] = [];
@@ -41,11 +41,11 @@ export function converges(history: History): Findings {
 
     const lastAt = seen.at(-1)?.call.at ?? 0;
     const reached = highest(seen.filter(({ call }) => call.at < lastAt - batchMs));
-    const { missed, netted } = gaps(term, seen, objects, restarts, reached);
+    const { missed, netted } = gaps(term, seen, objects, losses, reached);
     violations.push(...missed);
     evidence["changes netted after lost history"] += netted;
     if (term !== terms.at(-1)) continue;
-    pending.push(...gaps(term, seen, objects, restarts, Infinity).missed.filter(gap => !missed.includes(gap)));
+    pending.push(...gaps(term, seen, objects, losses, Infinity).missed.filter(gap => !missed.includes(gap)));
   }
 
   const staleSites = factsOf(history, "ending").at(-1)?.staleSites ?? [];
@@ -81,13 +81,13 @@ function gaps(
   { process }: Term,
   seen: Seen[],
   objects: Note[][],
-  restarts: Fact<"restart">[],
+  losses: Fact<"historyLost">[],
   reached: number,
 ): { missed: string[]; netted: number } {
   const got = new Set(seen.map(({ note }) => note));
   const beganAt = seen[0]?.call.at ?? Infinity;
-  // A restart excuses the changes from where the watch stood until it showed that it had listed again.
-  const lost = restarts.map(({ at, until }) => ({
+  // Lost history excuses the changes from where the watch stood until it showed that it had listed again.
+  const lost = losses.map(({ at, until }) => ({
     after: highest(seen.filter(({ call }) => call.at < at)),
     until: seen.find(({ note }) => note.at > until)?.call.at ?? Infinity,
   }));
@@ -114,7 +114,10 @@ function unresumed(history: History, objects: Note[][]): string[] {
   const calls = factsOf(history, "call").filter(({ route }) => route === "resume");
   const got = new Set(calls.map(changeOf));
   const lastHeard = new Map(history.map(({ by, at }) => [by, at]));
-  const entered = new Set(calls.filter(({ by, at }) => lastHeard.get(by)! > at + ledgerMs).map(({ uid }) => uid));
+  const pauses = factsOf(history, "paused");
+  const ledOn = ({ by, at }: Fact): boolean =>
+    (pauses.find(pause => pause.by === by && pause.at > at)?.at ?? lastHeard.get(by)!) > at + ledgerMs;
+  const entered = new Set(calls.filter(ledOn).map(({ uid }) => uid));
   return objects
     .map(changes => changes.at(-1)!)
     .filter(last => !got.has(last) && (last.phase !== "DELETED" || entered.has(last.uid)))

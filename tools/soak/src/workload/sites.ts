@@ -33,10 +33,11 @@ export class Sites {
       });
       this.#known.set(name, site.metadata.uid);
     } else if (live.length > 0) {
-      const { name, uid } = this.random.pick(live).metadata;
+      const { name, uid, resourceVersion } = this.random.pick(live).metadata;
       const path = `${paths.sites}/${name}`;
       if (!this.random.oneIn(3)) return void (await send(cluster.access, "PATCH", path, { spec: { text } }));
-      const answer = await send(cluster.access, "DELETE", path);
+      // Without a precondition, the server overlooks a finalizer that is added while it handles the deletion.
+      const answer = await send(cluster.access, "DELETE", path, { preconditions: { resourceVersion } });
       if (answer.status === 200)
         record("siteDeleted", { uid, name, held: answer.text.includes('"deletionTimestamp"') });
     }
