@@ -99,6 +99,26 @@ describe.concurrent.for(["watch", "reconcile"] as const)("%s", action => {
     expect(calls).toEqual(["ADDED new 1"]);
   });
 
+  test("no route gets an object whose deletion a route that is slow to load would miss", async ({ rig, expect }) => {
+    const loading = gate();
+    const slow = { ...memoryCheckpoints(), fresh: () => loading };
+    const controller = rig.controller({ checkpoints: id => (id === "gone" ? slow : memoryCheckpoints()) });
+    const calls: string[] = [];
+    const handler = (map, phase) => calls.push(line(map, phase));
+    controller[action]({ ...rig.route("made"), resume: true, phases: ["ADDED"], handler });
+    controller[action]({ ...rig.route("gone"), resume: true, phases: ["DELETED"], handler });
+    await rig.start(controller);
+    await rig.create("brief");
+    await rig.quiet(controller);
+    await rig.remove("brief");
+    await rig.caughtUp(controller);
+    loading.open();
+
+    await rig.create("marker");
+    await until(() => calls.includes("ADDED marker 1"));
+    expect(calls).toEqual(["ADDED marker 1"]);
+  });
+
   test("progress never passes a call that is failing, has failed for good, or is still running", async ({
     rig,
     expect,
