@@ -84,9 +84,9 @@ describe.concurrent("a link", () => {
   });
 
   test("freezes open connections for good, and serves new ones", async ({ link, linked, api, path, expect }) => {
-    const frozen = await watch(linked, `${path}?watch=1`);
+    const frozen = await watch(linked, `${path}?watch=1&resourceVersion=0`);
     link.freeze();
-    const fresh = await watch(linked, `${path}?watch=1`);
+    const fresh = await watch(linked, `${path}?watch=1&resourceVersion=0`);
     await api("POST", path, named("a"));
     link.heal();
     await api("POST", path, named("b"));
@@ -122,7 +122,7 @@ describe.concurrent("a link", () => {
   });
 
   test("cuts open connections, and new ones in an outage", async ({ link, linked, through, path, expect }) => {
-    const stream = await watch(linked, `${path}?watch=1`);
+    const stream = await watch(linked, `${path}?watch=1&resourceVersion=0`);
     link.cut();
     await expect.poll(() => stream.error).toMatchObject({ code: "ECONNRESET" });
     await through("GET", path);
@@ -142,8 +142,8 @@ describe.concurrent("a link", () => {
   });
 
   test("holds a matching stream, then releases it in order", async ({ link, linked, through, path, expect }) => {
-    const held = await watch(linked, `${path}?watch=1&held`);
-    const free = await watch(linked, `${path}?watch=1`);
+    const held = await watch(linked, `${path}?watch=1&resourceVersion=0&held`);
+    const free = await watch(linked, `${path}?watch=1&resourceVersion=0`);
     link.delay(3_600_000, { match: ({ query }) => query.has("held") });
     for (const name of ["c", "a", "b"]) await through("POST", path, named(name));
     await expect.poll(free.names).toEqual(["c", "a", "b"]);
@@ -185,7 +185,7 @@ describe.concurrent("a link", () => {
 
   test("fragments bodies without changing them", async ({ link, linked, api, path, expect }) => {
     link.fragment(3);
-    const stream = await watch(linked, `${path}?watch=1`);
+    const stream = await watch(linked, `${path}?watch=1&resourceVersion=0`);
     await api("POST", path, named("a", { text: "🚢é🚢" }));
 
     await expect.poll(stream.events).toMatchObject([{ object: { data: { text: "🚢é🚢" } } }]);
@@ -211,7 +211,7 @@ describe.concurrent("a link", () => {
       const socket = connect(Number(new URL(link.url).port), "127.0.0.1", () => leave(socket));
       await new Promise(resolve => socket.resume().on("error", resolve).on("close", resolve));
     }
-    (await watch(linked, `${path}?watch=1`)).close();
+    (await watch(linked, `${path}?watch=1&resourceVersion=0`)).close();
     expect((await through("GET", path)).items).toEqual([]);
   });
 
@@ -239,7 +239,7 @@ describe.concurrent("a link", () => {
   });
 
   test("closes with streams open, and removes its kubeconfig", async ({ link, linked, path, expect }) => {
-    const stream = await watch(linked, `${path}?watch=1`);
+    const stream = await watch(linked, `${path}?watch=1&resourceVersion=0`);
     link.freeze();
     await link.close();
     await expect.poll(() => stream.closed).toBe(true);
