@@ -1,8 +1,9 @@
 import { execFile } from "node:child_process";
-import { mkdir, symlink, writeFile } from "node:fs/promises";
+import { mkdir, readFile, symlink, writeFile } from "node:fs/promises";
 import { createRequire } from "node:module";
 import { fileURLToPath } from "node:url";
 import { promisify } from "node:util";
+import { glob } from "tinyglobby";
 import { describe } from "vitest";
 import { test } from "../../../tools/test-support/src/index.js";
 import manifest from "../package.json" with { type: "json" };
@@ -115,6 +116,12 @@ describe.concurrent("as an alias of pepr", () => {
     const loaded = new Set((await node("main.mjs")).stdout.match(/(?<=\/packages\/)[\w-]+(?=\/dist\/)/g));
     expect(loaded).toContain("module");
     expect(["cli", "testing", "control-plane"].filter(name => loaded.has(name))).toEqual([]);
+  });
+
+  test("no declaration holds the default event map of @types/node 20, which later ones refuse", async ({ expect }) => {
+    const files = await glob("*/dist/*.d.ts", { cwd: `${folder}/..`, absolute: true });
+    expect(files.length).toBeGreaterThan(0);
+    for (const file of files) expect(await readFile(file, "utf8"), file).not.toContain("<[never]>");
   });
 
   test.for(["keelson", "pepr"] as const)("it has the executable %s", async (name, { expect }) => {

@@ -42,7 +42,8 @@ export type WatchCallback<T extends GenericClass> = (object: InstanceType<T>, ph
 
 /** A `Watcher` in the shape that Pepr modules know. Callbacks start in order, may overlap, and get their own copies. */
 export class FluentWatcher<T extends GenericClass = GenericClass> {
-  readonly events = new EventEmitter();
+  // Inferred, the type would carry a default of one version of @types/node that later ones refuse.
+  readonly events: EventEmitter = new EventEmitter();
   readonly #watcher: Watcher<InstanceType<T>>;
   readonly #callback: WatchCallback<T>;
   readonly #config: WatchCfg;
