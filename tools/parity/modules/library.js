@@ -185,7 +185,11 @@ metrics.alert();
 metrics.initCacheMissWindow("first");
 metrics.incCacheMiss("second");
 metrics.incRetryCount("3");
-const lines = (await metrics.getMetrics()).split("\n").filter(line => /^(# TYPE )?pepr_/.test(line));
+await attempt(
+  "addGauge without labels",
+  accepted(() => metrics.addGauge("bare_level", "Level")),
+);
+const lines = (await metrics.getMetrics()).split("\n").filter(line => /^(# TYPE )?pepr_(?!bare)/.test(line));
 note(
   "metrics count timeouts from the start",
   lines.some(line => line.includes("_timeouts")),

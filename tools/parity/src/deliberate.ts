@@ -25,6 +25,7 @@ export const deliberate = {
     "Has Keelson's own fields": { "bindings have isMutate": [true, false] },
     "Throws from `OnSchedule` itself": { "OnSchedule: too often": ["accepted", throws] },
     "the timeout counters are there from the start": { "metrics count timeouts from the start": [false, true] },
+    "`addGauge` without label names": { "addGauge without labels": [throws, "accepted"] },
     "Succeeds, with an empty string as `data`": {
       "fetch /empty > data": [nothing, ""],
       "fetch /empty > ok": [false, true],

@@ -51,7 +51,7 @@ When(a.Secret)
     if (phase === WatchPhase.Deleted) Store.setItem("last", PeprUtils.base64Encode(secret.metadata?.uid ?? ""));
   });
 
-Store.onReady((data: Record<string, string>) => metricsCollector.addGauge("keys", `${Object.keys(data).length}`));
+Store.onReady((data: Record<string, string>) => metricsCollector.addGauge("keys", `${Object.keys(data).length}`, []));
 
 export async function redeem(coupon: Coupon, url: string): Promise<Coupon[]> {
   const ownerReferences: V1OwnerReference[] = sdk.getOwnerRefFrom(coupon, true);

@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { gunzipSync } from "node:zlib";
 import { writeKubeconfig } from "@keelson/control-plane";
-import { writeModule } from "../../../bench/src/contenders.js";
+import { prepareCluster, writeModule } from "../../../bench/src/contenders.js";
 import { Program } from "../../../bench/src/program.js";
 import type { Stage } from "../stage.js";
 
@@ -14,10 +14,12 @@ const core = "/api/v1/namespaces/pepr-system";
 
 /**
  * Starts a replica of one of Pepr's Deployments: the bundle, certificate and path in its Secrets, with its variables and
- * its ServiceAccount's token. Pepr's launcher is left out, since it works only in Pepr's image.
+ * its ServiceAccount's token. Pepr's launcher works only in Pepr's image, so this does its jobs, the store's CRD
+ * among them.
  */
 export async function startPeprPod(stage: Stage, deployment: string): Promise<Program> {
   const { api, cluster } = stage;
+  await prepareCluster(cluster);
   const spec: PodSpec = (await api("GET", `/apis/apps/v1/namespaces/pepr-system/deployments/${deployment}`)).spec
     .template.spec;
   const {
@@ -47,5 +49,8 @@ export async function startPeprPod(stage: Stage, deployment: string): Promise<Pr
     },
   });
   stage.defer(() => pod.stop("SIGKILL"));
+  void pod.exited.then(code => {
+    if (code !== null) console.error(`${deployment} ended with code ${code}:\n${pod.output().slice(-2000)}`);
+  });
   return pod;
 }

@@ -35,6 +35,7 @@ async function play(stage: Stage, builds: Builds, install: Installer, say: (text
   for (const name of ["kept", "during", "after"]) await shop.order(name);
   const [kept, during, after] = await Promise.all([shop.ticket("kept"), shop.ticket("during"), shop.ticket("after")]);
   await stocktakesAreSaved(stage, shop);
+  say("Pepr has stored data, schedule state and objects with finalizers");
 
   const applying = await shop.admitsThroughout(async () => {
     await install(stage, builds.keelson);
@@ -67,14 +68,15 @@ async function play(stage: Stage, builds: Builds, install: Installer, say: (text
   });
   say(`data and clean-up carry on; none of ${applying + overlap + alone} admission checks failed`);
 
-  await until("a stocktake on Keelson", async () => (await shop.stocktakes()).length > onPepr.length, 200);
-  const [last, next] = (await shop.stocktakes()).slice(onPepr.length - 1);
+  // The first run may be one that fell due just before the watcher started, and is made late.
+  await until("two stocktakes on Keelson", async () => (await shop.stocktakes()).length > onPepr.length + 1, 200);
+  const [last, , next] = (await shop.stocktakes()).slice(onPepr.length - 1);
   assert(last && next);
   const gapMs = next.at - last.at;
   const offMs = gapMs - Math.max(1, Math.round(gapMs / intervalMs)) * intervalMs;
-  assert(Math.abs(offMs) < toleranceMs, `The first run came ${gapMs} ms after Pepr's last, which is off the cadence`);
-  assert.equal(next.state.completions, completions - onPepr.length - 1, "Pepr's runs count towards the completions");
-  say(`the first run came ${gapMs} ms after Pepr's last, at an interval of ${intervalMs} ms`);
+  assert(Math.abs(offMs) < toleranceMs, `The second run came ${gapMs} ms after Pepr's last, which is off the cadence`);
+  assert.equal(next.state.completions, completions - onPepr.length - 2, "Pepr's runs count towards the completions");
+  say(`the second run came ${gapMs} ms after Pepr's last, at an interval of ${intervalMs} ms`);
 
   // The way back, as docs/from-pepr.md gives it.
   const webhooks = "mutatingwebhookconfiguration,validatingwebhookconfiguration"
