@@ -8,6 +8,7 @@ import { problemsOf } from "../definition/problems.js";
 import { Log } from "../log.js";
 import { planIdentity, type Identity } from "./identity.js";
 import { Runtime, type RuntimeOptions } from "./runtime.js";
+import { withBaselineWasm } from "./wasm.js";
 
 /** Pepr's ways to tune a watch that can go deaf. Honouring them would only weaken what Keelson promises. */
 const withoutEffect = [
@@ -40,7 +41,7 @@ export class ModuleProcess {
     if (variables.length > 0) Log.info({ variables }, "These have no effect: watches recover within seconds anyway");
 
     process.on("SIGTERM", this.#onSignal).on("SIGINT", this.#onSignal);
-    this.#loaded = this.runtime.start().catch(fail);
+    this.#loaded = withBaselineWasm(() => this.runtime.start()).catch(fail);
   }
 
   /** A process that cannot listen can do nothing useful, so a failure ends it. */
