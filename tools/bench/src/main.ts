@@ -9,9 +9,10 @@ import { writeResults } from "./report/write.js";
 import type { Samples, Scenario, Size } from "./scenario.js";
 import { Stage } from "./stage.js";
 
-async function run(scenario: Scenario, stage: Stage, { rounds, minutes }: Options): Promise<Samples> {
-  if (scenario.kind === "endurance") return { keelson: await scenario.measure(stage, minutes) };
+async function run(scenario: Scenario, stage: Stage, options: Options): Promise<Samples> {
+  if (scenario.kind === "endurance") return { keelson: await scenario.measure(stage, options.minutes) };
   const sides = scenario.kind === "growth" ? ["small", "large"] : scenario.sides;
+  const rounds = options.rounds ?? (scenario.kind === "growth" ? 2 : 3);
   const samples: Samples = {};
   for (let round = 0; round < rounds; round++) {
     // Reversing every other round spreads the machine's drift over all sides.

@@ -5,7 +5,7 @@ import { scenarios } from "./scenarios/index.js";
 
 export interface Options {
   selected: Scenario[];
-  rounds: number;
+  rounds: number | undefined;
   minutes: number;
   profiles: string | undefined;
   write: boolean;
@@ -18,7 +18,7 @@ export const usage = `Usage: npm run bench -- [options]
 
   --only NAME     Run only this, and any other --only. Default: all but churn.
                   ${names.join(", ")}
-  --rounds N      Measurements of each side. Default: 3
+  --rounds N      Measurements of each side. Default: 3 beside Pepr, and 2 at ten times the size
   --minutes N     The length of churn. Default: 10
   --profile DIR   Save a CPU profile of each Keelson process, which slows it
   --write         Record the results in docs/performance.md, its chart and README.md`;
@@ -33,7 +33,7 @@ export function readOptions(args: string[]): Options {
     args,
     options: {
       only: { type: "string", multiple: true },
-      rounds: { type: "string", default: "3" },
+      rounds: { type: "string" },
       minutes: { type: "string", default: "10" },
       profile: { type: "string" },
       write: { type: "boolean", default: false },
@@ -47,7 +47,7 @@ export function readOptions(args: string[]): Options {
   if (write && profile) throw new RangeError("--write cannot record a run that --profile has slowed");
   return {
     selected: scenarios.filter(({ name, kind }) => only?.includes(name) ?? kind !== "endurance"),
-    rounds: wholeNumber("rounds", values.rounds),
+    rounds: values.rounds === undefined ? undefined : wholeNumber("rounds", values.rounds),
     minutes: wholeNumber("minutes", values.minutes),
     profiles: profile && resolve(profile),
     ...{ write, help },

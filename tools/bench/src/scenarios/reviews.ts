@@ -99,7 +99,7 @@ export const reviews: Comparison = {
   ],
   async measure(stage, side) {
     const server = await startPolicy(stage, side);
-    const work = { side, bytes: 6000, connections: 16, atLeast: { reviews: 3000, durationMs: 2000 } };
+    const work = { side, bytes: 6000, connections: 16, atLeast: { reviews: 2000, durationMs: 1500 } };
     const mutate = await review(stage, server, { ...work, phase: "mutate" });
     const validate = await review(stage, server, { ...work, phase: "validate" });
     return {
