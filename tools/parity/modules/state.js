@@ -31,7 +31,7 @@ Store.onReady(async data => {
   Store.setItem("empty", "");
   front.Store.setItem("sign", "open");
   await attempt("setItemAndWait", () => Store.setItemAndWait("last", "1"));
-  await until(() => snapshot["v2-last"]);
+  await until(() => [...Object.keys(values), "color", "empty", "last"].every(key => `v2-${key}` in snapshot));
   note(
     "getItem",
     Object.fromEntries([...Object.keys(values), "color", "absent", "sign"].map(key => [key, Store.getItem(key)])),

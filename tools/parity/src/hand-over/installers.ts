@@ -4,7 +4,7 @@ import type { Stage } from "../stage.js";
 import { id, run } from "./project.js";
 
 /** Installs what a build wrote, over whatever is there. */
-export type Installer = (stage: Stage, build: string) => Promise<void>;
+export type Installer = (stage: Stage, build: string, options?: { back?: boolean }) => Promise<void>;
 
 export async function kubectl({ cluster }: Stage, cwd: string, ...args: string[]): Promise<void> {
   const program = cluster.kubectl ?? (await condaProgram("kubectl", "kubernetes-client"));
@@ -13,8 +13,10 @@ export async function kubectl({ cluster }: Stage, cwd: string, ...args: string[]
 
 export const installers = {
   kubectl: (stage, build) => kubectl(stage, build, "apply", "-f", `pepr-module-${id}.yaml`),
-  async Helm({ cluster }, build) {
+  async Helm({ cluster }, build, { back = false } = {}) {
     const helm = await condaProgram("helm", "kubernetes-helm");
-    await run(build, helm, ["upgrade", "--install", id, `./${id}-chart`], cluster.kubeconfig);
+    // Keelson's pods have written the webhook configurations that Pepr's chart holds.
+    const force = back ? ["--force-conflicts"] : [];
+    await run(build, helm, ["upgrade", "--install", id, `./${id}-chart`, ...force], cluster.kubeconfig);
   },
 } satisfies Record<string, Installer>;

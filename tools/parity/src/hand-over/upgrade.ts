@@ -91,7 +91,7 @@ async function play(stage: Stage, builds: Builds, install: Installer, say: (text
     "-p",
     '{"metadata":{"ownerReferences":null}}',
   );
-  await install(stage, builds.pepr);
+  await install(stage, builds.pepr, { back: true });
   for (const pod of [newAdmission, newWatcher]) pod.kill("SIGKILL");
   const { pid } = await shop.ticket("kept");
   endpoints.clear();
