@@ -2,16 +2,16 @@
 // it sets the process's global dispatcher.
 import type * as undici from "undici";
 // @ts-expect-error Only the index has types.
-import apiRequest from "undici/lib/api/api-request.js";
+import api from "undici/lib/api/index.js";
 // @ts-expect-error Only the index has types.
 import client from "undici/lib/dispatcher/client.js";
 // @ts-expect-error Only the index has types.
+import dispatcher from "undici/lib/dispatcher/dispatcher.js";
+// @ts-expect-error Only the index has types.
 import proxyAgent from "undici/lib/dispatcher/proxy-agent.js";
 
-export class Client extends (client as typeof undici.Client) {
-  override request = apiRequest;
-}
+// As the index does. It gives `request`, and the `connect` with which a proxy agent opens its tunnel.
+Object.assign(dispatcher.prototype, api);
 
-export class ProxyAgent extends (proxyAgent as typeof undici.ProxyAgent) {
-  override request = apiRequest;
-}
+export const Client: typeof undici.Client = client;
+export const ProxyAgent: typeof undici.ProxyAgent = proxyAgent;
