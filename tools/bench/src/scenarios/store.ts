@@ -67,12 +67,13 @@ export const keys: Growth = {
     await writer.ask("fill", count);
     const burst = (performance.now() - startedAt) / 1000;
     const burstPeak = (await writer.usage()).peakMb - empty.peakMb;
-    const writes = await repeat(() => write(writer, stage.id()));
 
     const reader = await replica(stage, "keelson", id);
     const load = (performance.now() - reader.startedAt) / 1000;
     const loadPeak = (await reader.usage()).peakMb - empty.peakMb;
     assert.equal(await reader.ask("intact", count), count);
+    // Last, so that the watch has finished echoing the burst.
+    const writes = await repeat(() => write(writer, stage.id()));
     return {
       burst,
       burstPeak,
