@@ -96,8 +96,9 @@ async function play(stage: Stage, builds: Builds, install: Installer, say: (text
   const { pid } = await shop.ticket("kept");
   endpoints.clear();
   endpoints.add(await (await startPeprPod(stage, admission)).port());
-  await startPeprPod(stage, watcher);
+  // Pepr does not repeat a reconcile whose write met a webhook that was down.
   await shop.admits();
+  await startPeprPod(stage, watcher);
   assert.equal((await shop.ticket("kept", pid)).ticket, kept.ticket, "Pepr finds the data that it left");
   await shop.ticket("new", pid);
   await shop.cancel("new");
