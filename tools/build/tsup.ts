@@ -2,7 +2,7 @@ import type { Options } from "tsup";
 
 /**
  * How every package is built: ES modules, for the oldest Node that Keelson supports. Declarations come from
- * `tsc --noCheck`, which is several times quicker than tsup's; `npm run typecheck` does the checking.
+ * `tsc --noCheck`, which is quicker than tsup at them; `npm run typecheck` does the checking.
  */
 export function packageBuild(overrides: Options = {}): Options {
   return {
