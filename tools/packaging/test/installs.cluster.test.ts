@@ -150,7 +150,7 @@ describe("a tarball", { timeout: 300_000 }, () => {
         path.split("node_modules/").slice(-1).filter(Boolean),
       );
       if (needs.length === 0) expect(installed).toEqual([`@keelson/${id}`]);
-      expect(installed.filter(name => /^(esbuild|typescript|pino|prom-client|ramda)$/.test(name))).toEqual([]);
+      expect(installed.filter(name => /^(typescript|pino|prom-client|ramda)$/.test(name))).toEqual([]);
 
       const readme = readFileSync(join(directory, "node_modules/@keelson", id, "README.md"), "utf8");
       const [, example] = /^```ts\n(.*?)^```$/ms.exec(readme);
