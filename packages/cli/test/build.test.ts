@@ -188,6 +188,26 @@ describe.concurrent("keelson build", () => {
     ]);
   });
 
+  test("takes a value that is left empty for none", async ({ expect }) => {
+    const empty = (names: string) => Object.fromEntries(names.split(" ").map(name => [name, null]));
+    const side = empty(
+      "env envFrom labels annotations podLabels podAnnotations resources nodeSelector tolerations affinity extraVolumes extraVolumeMounts",
+    );
+    const objects = await render("empty", {
+      ...empty("rbac imagePullSecrets additionalIgnoredNamespaces"),
+      namespace: empty("labels annotations"),
+      admission: { ...side, ...empty("webhookLabels webhookAnnotations"), antiAffinity: true },
+      watcher: side,
+    });
+    const [pod, usual] = [objects, manifests].map(each => find(each, "Deployment").spec.template.spec);
+    expect([pod.volumes, pod.containers[0].volumeMounts]).toEqual([usual.volumes, usual.containers[0].volumeMounts]);
+  });
+
+  test("keeps Kubernetes from rewriting dollar signs in a variable", ({ expect }) => {
+    const { env } = find(manifests, "Deployment").spec.template.spec.containers[0];
+    expect(env).toContainEqual({ name: "PRICE", value: "$$$5 $$(MODE) $x" });
+  });
+
   test.for([
     ["typo", { admission: { replica: 3 } }, "replica"],
     ["hash", { hash: "stale" }, "--reset-then-reuse-values"],
@@ -237,8 +257,12 @@ describe.concurrent("keelson build", () => {
     ]);
     expect(parse(out["shop-chart/values.yaml"]!)).toMatchObject({
       ...{ uuid: "pepr-shop", imagePullSecrets: ["pull"], rbac: [{ resources: ["*"] }] },
-      admission: { webhookTimeout: 7, image },
+      admission: { webhookTimeout: 7, image, command: [] },
     });
+    const [container] = find(documents(out["pepr-module-shop.yaml"]!), "Deployment", "pepr-shop").spec.template.spec
+      .containers;
+    expect(container).not.toHaveProperty("command");
+    expect(container.env).toContainEqual({ name: "PRICE", value: "$$5 $(MODE) $x" });
     expect(out["shop-chart/objects.json"]).toContain('"admission-mine"');
   });
 

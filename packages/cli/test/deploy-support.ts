@@ -8,7 +8,8 @@ export const description = `It's "quoted": yes # no\n---\n{{ fail "ran" }} \${HO
 
 /** A policy and an operator, confined to the namespace `<flavor>-apps`. */
 export function writeShop(directory: string, flavor: "keelson" | "pepr", block: object = {}) {
-  const settings = { uuid: "shop", onError: "reject", rbacMode: "scoped", env: { SWITCH: "on", MODE: 755 }, ...block };
+  const env = { SWITCH: "on", MODE: 755, PRICE: "$$5 $(MODE) $x" };
+  const settings = { uuid: "shop", onError: "reject", rbacMode: "scoped", env, ...block };
   const source = `
 import { a, Capability, PeprModule, RegisterKind } from "${flavor}";
 import manifest from "./package.json";

@@ -38,11 +38,11 @@ const helpers = `{{/* The module's objects, as the plain manifests have them. Th
 {{- if eq $index 0 }}
 {{- $_ = set $entry "failurePolicy" $values.failurePolicy }}
 {{- $exempt := first $entry.namespaceSelector.matchExpressions }}
-{{- $_ = set $exempt "values" (concat $exempt.values $.Values.additionalIgnoredNamespaces | uniq) }}
+{{- $_ = set $exempt "values" (default list $.Values.additionalIgnoredNamespaces | concat $exempt.values | uniq) }}
 {{- end }}
 {{- end }}
 {{- end }}
-{{- $_ := set $registration "labels" (merge $registration.labels $values.webhookLabels) }}
+{{- $_ := set $registration "labels" (merge $registration.labels (default dict $values.webhookLabels)) }}
 {{- set $registration "annotations" $values.webhookAnnotations | toPrettyJson }}
 {{- end }}
 `;
@@ -55,7 +55,7 @@ kind: Namespace
 metadata:
   name: {{ .Values.namespace.name | quote }}
   labels: {{ .Values.namespace.labels | toJson }}
-  annotations: {{ merge (dict "helm.sh/resource-policy" "keep") .Values.namespace.annotations | toJson }}
+  annotations: {{ merge (dict "helm.sh/resource-policy" "keep") (default dict .Values.namespace.annotations) | toJson }}
 {{- end }}
 `;
 
@@ -112,8 +112,8 @@ const workloads = `{{- $built := include "keelson.objects" . | fromJson }}
 {{- $_ := set .metadata "labels" (merge dict (default dict $values.labels) .metadata.labels) }}
 {{- $_ = set .metadata "annotations" $values.annotations }}
 {{- $_ = set .spec "replicas" $values.replicas }}
-{{- $_ = set $template "labels" (merge $template.labels $values.podLabels) }}
-{{- $annotations := deepCopy $values.podAnnotations }}
+{{- $_ = set $template "labels" (merge $template.labels (default dict $values.podLabels)) }}
+{{- $annotations := deepCopy (default dict $values.podAnnotations) }}
 {{- if $isAdmission }}
 {{- $_ = set $annotations "keelson.dev/webhooks" (print $webhooks $.Values.secrets.apiPath | sha256sum) }}
 {{- end }}
@@ -124,7 +124,7 @@ const workloads = `{{- $built := include "keelson.objects" . | fromJson }}
 {{- with index $values $key }}{{ $_ = set $pod $key . }}{{ end }}
 {{- end }}
 {{- $_ = set $pod "terminationGracePeriodSeconds" $values.terminationGracePeriodSeconds }}
-{{- $_ = set $pod "volumes" (concat $pod.volumes $values.extraVolumes) }}
+{{- $_ = set $pod "volumes" (default list $values.extraVolumes | concat $pod.volumes) }}
 {{- $_ = unset $pod "imagePullSecrets" }}
 {{- range $.Values.imagePullSecrets }}
 {{- $_ = set $pod "imagePullSecrets" (append (default list $pod.imagePullSecrets) (dict "name" .)) }}
@@ -132,7 +132,7 @@ const workloads = `{{- $built := include "keelson.objects" . | fromJson }}
 {{- if $values.antiAffinity }}
 {{- $apart := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" .spec.selector }}
 {{- $required := dict "requiredDuringSchedulingIgnoredDuringExecution" (list $apart) }}
-{{- $_ = set $pod "affinity" (merge (dict "podAntiAffinity" $required) $values.affinity) }}
+{{- $_ = set $pod "affinity" (merge (dict "podAntiAffinity" $required) (default dict $values.affinity)) }}
 {{- /* With a replica on every node, a new one fits only after an old one has gone. */}}
 {{- if gt (int $values.replicas) 1 }}{{ $_ = set .spec.strategy.rollingUpdate "maxUnavailable" 1 }}{{ end }}
 {{- end }}
@@ -142,7 +142,7 @@ const workloads = `{{- $built := include "keelson.objects" . | fromJson }}
 {{- with index $values $key }}{{ $_ = set $container $key . }}{{ end }}
 {{- end }}
 {{- $_ = set $container "securityContext" $values.containerSecurityContext }}
-{{- $mounts := $values.extraVolumeMounts }}
+{{- $mounts := default list $values.extraVolumeMounts }}
 {{- $taken := list }}
 {{- range $mounts }}{{ $taken = append $taken .mountPath }}{{ end }}
 {{- range reverse $container.volumeMounts }}

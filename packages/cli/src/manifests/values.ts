@@ -1,4 +1,4 @@
-import { isNeeded, selectorOf, type Plan, type Side } from "./plan.js";
+import { isNeeded, selectorOf, stockImage, type Plan, type Side } from "./plan.js";
 import { clusterRules } from "./rbac.js";
 
 export const port = 3000;
@@ -30,8 +30,13 @@ export function sideValues(side: Side, { description, image }: Plan): SideValues
     enabled: isNeeded(side, description),
     replicas: side === "admission" ? 2 : 1,
     image,
-    command: ["node"],
-    env: Object.entries({ LOG_LEVEL: config.logLevel, ...config.env }).map(([name, value]) => ({ name, value })),
+    // Pepr gives its pods no command, so an image that was made for it starts Node itself, and may not have it on PATH.
+    command: config.flavor === "pepr" && image !== stockImage ? [] : ["node"],
+    env: Object.entries({ LOG_LEVEL: config.logLevel, ...config.env }).map(([name, value]) => ({
+      name,
+      // Kubernetes rewrites $$ and $(NAME). A Pepr module may rely on that.
+      value: config.flavor === "pepr" ? value : value.replace(/\$(?=[$(])/g, () => "$$"),
+    })),
     envFrom: [],
     labels: { ...selectorOf(side, description), [`${names.domain}/uuid`]: config.id },
     annotations: { [`${names.domain}/description`]: config.description },

@@ -43,7 +43,7 @@ export function deploymentOf(side: Side, plan: Plan, webhooks: string): ClusterO
     name: isAdmission ? "server" : "watcher",
     image: values.image,
     imagePullPolicy: "IfNotPresent",
-    command: values.command,
+    ...(values.command.length > 0 && { command: values.command }),
     args: ["-e", launcher, loadDirectory, payload.hash],
     workingDir: "/app",
     env: [...values.env.filter(({ name }) => !fixed.some(each => each.name === name)), ...fixed],
