@@ -34,6 +34,26 @@ export async function installed(client: Client, module: string, namespace: strin
   return lists.flatMap(({ items }) => items.map(refOf));
 }
 
+/** What Pepr installs for a module. It has no label in common, and a cluster may still run it. */
+export function installedByPepr(module: string, namespace: string): Ref[] {
+  const suffixes: Record<string, string[]> = {
+    Deployment: ["", "-watcher"],
+    Service: ["", "-watcher"],
+    Secret: ["-module", "-tls", "-api-path"],
+    RoleBinding: ["-store"],
+    Role: ["-store"],
+    ClusterRoleBinding: [""],
+    ClusterRole: [""],
+    ServiceAccount: [""],
+  };
+  return installedKinds.flatMap(kind =>
+    (suffixes[kind.kind] ?? []).map(suffix => ({
+      ...{ kind, name: module + suffix },
+      ...(!kind.kind.startsWith("Cluster") && { namespace }),
+    })),
+  );
+}
+
 /** The namespace of an existing installation, since a cluster holds a module only once. */
 export async function installedIn(client: Client, module: string): Promise<string | undefined> {
   return (await client.find(a.ClusterRoleBinding, { name: module }))?.subjects?.[0]?.namespace;

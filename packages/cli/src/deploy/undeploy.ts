@@ -4,7 +4,7 @@ import { checkName } from "../build/plan.js";
 import { connect, type ClusterOptions } from "../cluster.js";
 import { confirm, count, messageOf, plain, print, printJson, progress, table, UserError, warn } from "../output.js";
 import { describeProject, readProject, type Project } from "../project/index.js";
-import { installed, installedIn, refOf, removeWebhooks, titleOf, type Ref } from "./objects.js";
+import { installed, installedByPepr, installedIn, refOf, removeWebhooks, titleOf, type Ref } from "./objects.js";
 import { purge, type Purged } from "./purge.js";
 
 export interface UndeployOptions extends ClusterOptions {
@@ -37,7 +37,10 @@ export async function undeploy(options: UndeployOptions): Promise<void> {
     });
     const held = description ? await holders(client, description) : [];
     const purged = description && options.purge ? await purge(client, description, namespace, held) : undefined;
-    report({ deleted: [...deleted, ...(purged?.deleted ?? [])], kept: purged?.kept ?? [] }, held, options);
+    report({ deleted: [...deleted, ...(purged?.deleted ?? [])], kept: purged?.kept ?? [] }, held, {
+      ...options,
+      namespace: namespace === defaultNamespace ? undefined : namespace,
+    });
   } finally {
     await client.close();
   }
@@ -45,8 +48,8 @@ export async function undeploy(options: UndeployOptions): Promise<void> {
 
 async function remove(client: Client, { names: { module }, config }: Project, namespace: string): Promise<Ref[]> {
   const deleted = await removeWebhooks(client, module);
-  const suffixes = ["identity", ...(config.flavor === "pepr" ? ["tls", "api-path"] : [])];
-  const unlabelled = suffixes.map(suffix => ({ kind: kindOf(a.Secret), name: `${module}-${suffix}`, namespace }));
+  const identity = { kind: kindOf(a.Secret), name: `${module}-identity`, namespace };
+  const unlabelled = [...(config.flavor === "pepr" ? installedByPepr(module, namespace) : []), identity];
   for (const ref of [...(await installed(client, module, namespace)), ...unlabelled]) {
     if (await client.delete(ref.kind, ref, { propagationPolicy: "Background" })) deleted.push(ref);
   }
@@ -76,7 +79,9 @@ function report({ deleted, kept }: Purged, held: (Ref & { finalizer: string })[]
   for (const ref of deleted) print(plain(`Deleted ${titleOf(ref)}`));
   if (deleted.length === 0) print("There was nothing to delete");
   for (const ref of kept) print(plain(`Kept ${titleOf(ref)}: ${ref.reason}`));
-  if (!options.purge) print("The namespace, CRDs and stored data stay; --purge deletes them");
+  // Nothing is left that would tell a later purge where the module ran.
+  const flags = options.namespace ? `--purge --namespace ${options.namespace}` : "--purge";
+  if (!options.purge) print(`The namespace, CRDs and stored data stay; ${flags} deletes them`);
   if (held.length === 0) return;
   print(
     `\nThe module's finalizer blocks the deletion of ${count(held.length, "object")}. Deploy it again, or remove that:`,

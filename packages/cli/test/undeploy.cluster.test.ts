@@ -1,0 +1,28 @@
+import { Client } from "@keelson/client";
+import { test } from "../../../tools/test-support/src/index.js";
+import { refOf } from "../src/deploy/objects.js";
+import { writeShop } from "./deploy-support.js";
+import { peprObjects } from "./pepr-objects.js";
+import { runCli } from "./support.js";
+
+test("undeploy removes a module that Pepr still runs", async ({
+  cluster,
+  namespace,
+  directory,
+  expect,
+  onTestFinished,
+}) => {
+  const client = new Client({ kubeconfig: cluster.kubeconfig });
+  onTestFinished(() => client.close());
+  const text = JSON.stringify((await peprObjects()).filter(({ kind }) => kind !== "Namespace"));
+  const objects: object[] = JSON.parse(text.replace(/pepr-(system|apps)/g, namespace).replaceAll("shop", namespace));
+  const at = objects.map(refOf);
+  // The webhooks come last, and nothing here makes the ConfigMaps that they would block.
+  for (const [index, object] of objects.entries()) await client.create(at[index]!.kind, object);
+
+  const cwd = await writeShop(directory, "pepr", { uuid: namespace });
+  const { code, stdout } = await runCli(["undeploy", "--yes", "--kubeconfig", cluster.kubeconfig], { cwd });
+  expect(await Promise.all(at.map(ref => client.find(ref.kind, ref)))).toEqual(at.map(() => undefined));
+  expect(stdout).toContain(`--purge --namespace ${namespace} deletes them`);
+  expect(code).toBe(0);
+});
