@@ -16,13 +16,21 @@ describe.concurrent("store", () => {
     const data = JSON.parse(
       '{ "web": { "__proto__": "p", "empty": "", "é/k": "two\\nlines" }, "web-b": { "k": "v" } }',
     );
-    await writeModule(directory, { "keelson.ts": "", "backup.json": `\uFEFF${JSON.stringify(data)}\r\n` });
+    await writeModule(directory, {
+      "keelson.ts": "",
+      "out.json": "older",
+      "backup.json": `\uFEFF${JSON.stringify(data)}\r\n`,
+    });
     const store = (args: string[], input?: string) =>
       runCli(["store", ...args, "--kubeconfig", cluster.kubeconfig, "--namespace", namespace], {
         cwd: directory,
         input,
       });
 
+    expect(await store(["export", "-o", "backup.json"])).toMatchObject({
+      code: 1,
+      stderr: expect.stringContaining("An empty export would replace backup.json"),
+    });
     expect(await store(["import", "backup.json", "--yes"])).toMatchObject({ code: 0 });
     const client = new Client({ kubeconfig: cluster.kubeconfig });
     const web = await openStore({ client, namespace, name: "keelson-demo-store", store: "web" });

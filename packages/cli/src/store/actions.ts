@@ -1,4 +1,5 @@
-import { writeFile } from "node:fs/promises";
+import { statSync } from "node:fs";
+import { chmod, writeFile } from "node:fs/promises";
 import { namesOf, type Names } from "@keelson/module";
 import { connect, type ClusterOptions, type Connection } from "../cluster.js";
 import { confirm, count, plain, print, printJson, progress, table, UserError } from "../output.js";
@@ -36,6 +37,15 @@ export async function get(capability: string, key: string, options: StoreOptions
 export async function exportStores(capability: string | undefined, options: StoreOptions): Promise<void> {
   const data = Object.fromEntries(await read(capability, options));
   if (options.output === undefined) return printJson(data);
+  if (statSync(options.output, { throwIfNoEntry: false })?.isFile()) {
+    // The wrong context or namespace looks just like an empty store.
+    if (Object.keys(data).length === 0) {
+      throw new UserError(
+        `An empty export would replace ${options.output}; check the context and namespace, or remove it`,
+      );
+    }
+    await chmod(options.output, 0o600);
+  }
   await writeFile(options.output, `${JSON.stringify(data, null, 2)}\n`, { mode: 0o600 });
   progress(`Wrote ${keysIn(data)} to ${options.output}`);
 }
