@@ -33,7 +33,7 @@ test.concurrent(
     await run("other", "keelson", "other");
     await run("one", "keelson", "shop");
 
-    const { child, output } = startCli(["monitor", "shop", "--namespace", namespace], {
+    const { child, output, finished } = startCli(["monitor", "shop", "--namespace", namespace], {
       env: { KUBECONFIG: cluster.kubeconfig },
     });
     onTestFinished(() => {
@@ -64,6 +64,10 @@ test.concurrent(
       ...["🔀  MUTATE    a/é (u3)", '    [{"op":"remove","path":"/x"}]', ""],
     ]);
     expect(streams.other).toEqual([]);
+
+    child.stdout.destroy();
+    streams.two![0]!.write(line(4, { res: { allowed: true } }));
+    expect(await finished).toMatchObject({ code: 0 });
   },
 );
 

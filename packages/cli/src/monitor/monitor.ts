@@ -10,9 +10,10 @@ export interface MonitorOptions extends ClusterOptions {
   json?: boolean;
 }
 
-/** Runs until it is interrupted, following pods as they come and go. */
+/** Runs until it is interrupted or nobody reads it, following pods as they come and go. */
 export async function monitor(id: string | undefined, options: MonitorOptions): Promise<void> {
   const { client, context } = await connect(options);
+  process.stdout.on("error", () => process.exit());
   const selections = ["keelson", "pepr"].map(flavor => ({
     namespace: options.namespace,
     labelSelector: labelSelector({ [`${flavor}.dev/controller`]: "admission", ...(id && { app: `${flavor}-${id}` }) }),
