@@ -26,7 +26,7 @@ describe.concurrent("crd and kfc", () => {
     expect((await cli(...create)).stderr).toContain("api/v1alpha1/policy_types.ts exists");
     const fields = `/** Says: "when" */ On: boolean; mode?: "yes" | "no"; port: string | number; extra?: unknown;
       /** @integer */ sizes?: number[]; labels?: Record<string, string>; owner?: { since: Date } | null;`;
-    await writeFiles(directory, { "api/v1/policy_types.ts": types(group, fields) });
+    await writeFiles(directory, { "api/v1/policy.ts": types(group, fields), "api/v1/helpers.ts": "export {};" });
 
     expect(await cli("crd", "generate")).toEqual({ code: 0, stdout: "Wrote crds/policy.yaml\n", stderr: "" });
     const apply = [

@@ -1,4 +1,4 @@
-import { existsSync, readdirSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { mkdir, writeFile } from "node:fs/promises";
 import { basename, dirname, join, relative } from "node:path";
 import ts from "typescript";
@@ -18,8 +18,8 @@ interface Declared {
 export async function generate({ output }: { output: string }): Promise<void> {
   const found = existsSync("api") ? readdirSync("api", { recursive: true, encoding: "utf8" }) : [];
   const files = found
-    .filter(file => file.endsWith("_types.ts"))
     .map(file => join("api", file))
+    .filter(declaresKind)
     .sort();
   if (files.length === 0)
     throw new UserError("There is no api/<version>/<kind>_types.ts; make one with keelson crd create");
@@ -43,6 +43,13 @@ export async function generate({ output }: { output: string }): Promise<void> {
     await writeFile(file, stringify(crd, { version: "1.1", aliasDuplicateObjects: false }));
     print(plain(`Wrote ${file}`));
   }
+}
+
+/** Pepr goes by the comment, whatever the file is called. */
+function declaresKind(file: string): boolean {
+  return (
+    file.endsWith("_types.ts") || (file.endsWith(".ts") && /^\uFEFF?\/\/\s*Kind:/m.test(readFileSync(file, "utf8")))
+  );
 }
 
 function read(program: ts.Program, file: string): Declared {
