@@ -21,9 +21,12 @@ async function projectWith(directory: string, source: string, files = {}, packag
 }
 
 describe.concurrent("a bundle", () => {
-  test.for([true, false])("is the same wherever it is built (minify: %s)", async (minify, { directory, expect }) => {
+  test.for([
+    ["a module", {}],
+    ["a library", { embed: false, minify: false }],
+  ] as const)("of %s is the same wherever it is built", async ([, options], { directory, expect }) => {
     const build = async (folder: string) => {
-      const { code, map } = await bundle(await projectWith(`${directory}/${folder}`, ""), { minify });
+      const { code, map } = await bundle(await projectWith(`${directory}/${folder}`, ""), options);
       return code + map;
     };
     const [one, other] = await Promise.all([build("one"), build("much/deeper/down")]);
@@ -103,4 +106,19 @@ test.concurrent("the type check prefers the module's own TypeScript", async ({ d
   });
   await symlink(`${root}/packages/keelson/node_modules/typescript`, `${directory}/node_modules/typescript`);
   await expect(typeCheck(project)).rejects.toThrow(/^TypeScript 5\.\d+\.\d+ found 1 error/);
+});
+
+test.concurrent.for([
+  [
+    "a composite project",
+    "module",
+    { composite: true, declarationMap: true, declarationDir: "types", tsBuildInfoFile: "x" },
+  ],
+  ["a module without a tsconfig.json, below a folder with one", ".", {}],
+] as const)("the type check accepts %s", async ([, folder, settings], { directory, expect }) => {
+  await writeFiles(directory, {
+    [`${folder}/tsconfig.json`]: { compilerOptions: { ...settings, types: [], lib: ["es5"] } },
+  });
+  const project = await projectWith(`${directory}/module`, "", { "pepr.ts": "export const n: number = 1;" });
+  await expect(typeCheck(project)).resolves.toBeUndefined();
 });

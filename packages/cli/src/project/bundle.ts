@@ -25,7 +25,7 @@ export interface Bundle {
   inputs?: string[];
 }
 
-/** The same sources give the same bytes, wherever they and their dependencies lie. */
+/** Minified, or as a library, the same sources give the same bytes, wherever they and their dependencies lie. */
 export async function bundle(project: Project, options: BundleOptions = {}): Promise<Bundle> {
   const { directory } = project;
   const { outputFiles, metafile, warnings } = await build({
@@ -41,12 +41,9 @@ export async function bundle(project: Project, options: BundleOptions = {}): Pro
 
   const output = (suffix: string): string => outputFiles.find(({ path }) => path.endsWith(suffix))?.text ?? "";
   const files = Object.keys(metafile.inputs).filter(input => existsSync(resolve(directory, input)));
-  const portable = new Map(files.map(input => [input, portableName(input, directory)]));
-  const rename = (path: string): string => portable.get(path) ?? path;
   const map = JSON.parse(output(".map")) as { sources: string[] };
   return {
-    // Unminified, each file's path heads its code, in a comment or as the name of its wrapper.
-    code: output(".js").replace(/(?<=^ *(?:\/\/ |"))(?:\.\.|node_modules)\/[^"\n]+/gm, rename),
+    code: output(".js"),
     map: JSON.stringify({ ...map, sources: map.sources.map(source => portableName(decodeURI(source), directory)) }),
     inputs: files.map(input => resolve(directory, input)),
   };

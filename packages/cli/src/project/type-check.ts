@@ -9,8 +9,11 @@ import { count, plain, UserError } from "../output.js";
 import { findPackage, frameworkOf, installAdvice } from "./packages.js";
 import type { Project } from "./project.js";
 
-const checkOnly =
-  "--noEmit --emitDeclarationOnly false --composite false --incremental false --skipLibCheck --pretty false";
+const checkOnly = [
+  "--noEmit --emitDeclarationOnly false --composite false --incremental false --skipLibCheck --pretty false",
+  // These are errors once the settings above are off.
+  "--declarationMap false --declarationDir null --tsBuildInfoFile null",
+].join(" ");
 const withoutConfig =
   "--target es2022 --module esnext --moduleResolution bundler --resolveJsonModule --esModuleInterop --allowJs --strict false";
 
@@ -26,7 +29,8 @@ export async function typeCheck(project: Project): Promise<void> {
 
   const target = existsSync(join(directory, "tsconfig.json"))
     ? ["--project", "."]
-    : [...withoutConfig.split(" "), entry];
+    : // From 6 on, it refuses a file's name when any folder above has a tsconfig.json.
+      [...withoutConfig.split(" "), ...(parseInt(version) >= 6 ? ["--ignoreConfig"] : []), entry];
   const args = [...target, ...checkOnly.split(" ")];
   // A module written for TypeScript 5 may get 6 without asking for it, so it keeps the settings that it relied on.
   if (version.startsWith("6.")) {
