@@ -61,7 +61,7 @@ describe.concurrent("init", () => {
       typeCheck(readProject({ directory: cwd })),
     ]);
     expect(tests.stdout).toContain('"numPassedTests":3,"numFailedTests":0');
-    expect(check.stdout).toContain("3 objects: 1 denied, 2 mutated");
+    expect(check.stdout).toContain("3 objects: 1 denied, 1 mutated");
     expect(format).toMatchObject({ code: 0 });
   });
 
