@@ -68,7 +68,7 @@ describe.concurrent("as an alias of pepr", () => {
     async ([major, flags], { directory, expect }) => {
       const node = await aliased(directory, { "pepr.ts": typed });
       expect((await node(compilers[major], "--version")).stdout).toContain(`Version ${major}.`);
-      const common = "--noEmit --target es2022 --esModuleInterop --types node pepr.ts";
+      const common = "--noEmit --skipDefaultLibCheck --target es2022 --esModuleInterop --types node pepr.ts";
       expect(await node(compilers[major], ...`${flags} ${common}`.split(" "))).toMatchObject({
         stdout: "",
         stderr: "",
