@@ -86,7 +86,7 @@ describe.concurrent("the built package", () => {
     expect(await node(directory, cluster, outfile)).toBe("Namespace\n");
   });
 
-  test("declares kinds as types, and refuses a wrong chain", async ({ directory, cluster }) => {
+  test("declares kinds as types, and refuses a wrong chain", async ({ directory }) => {
     await symlink(modules, join(directory, "node_modules"));
     const main = `import { a, kind, K8s, WatchPhase } from "@keelson/client";
       import type * as theirs from "kubernetes-fluent-client";
@@ -112,6 +112,8 @@ describe.concurrent("the built package", () => {
       "node",
     ];
     const tsc = join(modules, "typescript/bin/tsc");
-    expect(await node(directory, cluster, tsc, ...options, await save(directory, "main.mts", main))).toBe("");
+    const args = [tsc, ...options, await save(directory, "main.mts", main)];
+    const result = await promisify(execFile)(process.execPath, args, { cwd: directory }).catch(error => error);
+    expect({ output: result.stdout, code: result.code ?? 0 }).toEqual({ output: "", code: 0 });
   });
 });
