@@ -16,8 +16,7 @@ export async function main(args: readonly string[]): Promise<void> {
   } catch (error) {
     if (!(error instanceof CommanderError)) reportError(error);
     if (process.env.KEELSON_DEBUG) process.stderr.write(`${inspect(error)}\n`);
-    process.exitCode =
-      error instanceof UserError || error instanceof CommanderError ? error.exitCode : 1;
+    process.exitCode = error instanceof UserError || error instanceof CommanderError ? error.exitCode : 1;
   }
 }
 

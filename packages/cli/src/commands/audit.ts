@@ -10,9 +10,7 @@ export function register(program: Command): void {
     "audit only this namespace (default: the whole cluster)",
   )
     .summary("Run the module's policies on a cluster's objects, writing nothing")
-    .description(
-      "Run the module's policies on a cluster's objects. Exits 1 on a denial, and 2 on what it cannot read.",
-    )
+    .description("Run the module's policies on a cluster's objects. Exits 1 on a denial, and 2 on what it cannot read.")
     .addHelpText("after", examples("keelson audit --context staging --namespace shop"))
     .action((options: AuditOptions) => giveVerdict(async () => (await import("../check/audit.js")).audit(options)));
 }
