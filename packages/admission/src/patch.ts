@@ -48,13 +48,14 @@ function compareAt(key: string | number, before: unknown, after: unknown, trail:
 }
 
 function compareObjects(before: JsonObject, after: JsonObject, trail: Trail, patch: PatchOperation[]): void {
-  const oldKeys = Object.keys(before);
   const newKeys = Object.keys(after);
   let kept = 0;
-  for (const [index, key] of oldKeys.entries()) {
-    const present = newKeys[index] === key || Object.hasOwn(after, key);
+  for (const key in before) {
+    const present = newKeys[kept] === key || Object.hasOwn(after, key);
     if (present) kept++;
-    compareAt(key, asJson(before[key]), present ? asJson(after[key]) : undefined, trail, patch);
+    const old = before[key];
+    const edited = present ? after[key] : undefined;
+    if (old !== edited) compareAt(key, asJson(old), asJson(edited), trail, patch);
   }
   if (kept === newKeys.length) return;
   for (const key of newKeys) {

@@ -4,7 +4,7 @@ export function copy<T>(json: T): T {
   if (Array.isArray(json)) return json.map(copy) as T;
   // Spreading defines own properties, so the assignment below never reaches the prototype's `__proto__` setter.
   const result = { ...json } as Record<string, unknown>;
-  for (const key of Object.keys(result)) {
+  for (const key in result) {
     const value = result[key];
     if (typeof value === "object" && value !== null) result[key] = copy(value);
   }

@@ -24,6 +24,22 @@ export interface Sender {
   settled(delivery: Delivery, outcome: Outcome): Outcome;
 }
 
+/** A class, because a getter in an object literal gives every call's context a shape of its own. */
+class HandlerContext {
+  readonly #call: Call;
+  readonly #onTaken: () => void;
+
+  constructor(call: Call, onTaken: () => void) {
+    this.#call = call;
+    this.#onTaken = onTaken;
+  }
+
+  get signal(): AbortSignal {
+    this.#onTaken();
+    return this.#call.signal;
+  }
+}
+
 /** One change on its way to one route's handler. */
 export class Delivery implements Work {
   /** Shared with namesakes. */
@@ -95,15 +111,7 @@ export class Delivery implements Work {
 
   /** The signal as the handler gets it. */
   contextFor(call: Call): Pick<Call, "signal"> {
-    const take = (): AbortSignal => {
-      this.#abortable = true;
-      return call.signal;
-    };
-    return {
-      get signal() {
-        return take();
-      },
-    };
+    return new HandlerContext(call, () => (this.#abortable = true));
   }
 
   settled(outcome: Outcome): Outcome | undefined {
