@@ -10,5 +10,9 @@ export interface ModuleParts extends Hooks {
 const defaultManifest = { keelson: { uuid: "test", onError: "reject" } };
 
 export function definitionOf({ manifest = defaultManifest, capabilities, ...hooks }: ModuleParts): Definition {
-  return defineModule(readConfig(manifest), capabilities, hooks);
+  const config = readConfig(manifest);
+  // A test may run only some of a module's capabilities, so an override for one of the others is no mistake here.
+  const aliases = defineModule({ ...config, validationModes: {} }, capabilities).entries.map(({ alias }) => alias);
+  const overrides = Object.entries(config.validationModes).filter(([alias]) => aliases.includes(alias));
+  return defineModule({ ...config, validationModes: Object.fromEntries(overrides) }, capabilities, hooks);
 }

@@ -123,3 +123,17 @@ test("mistakes are named", async () => {
   const never = () => Promise.reject(new Error("still absent"));
   await expect(waitUntil(never, { timeoutMs: 1, what: "it" })).rejects.toThrow("waiting for it: still absent");
 });
+
+test("the manifest's modes apply, also when it has some for capabilities that the test leaves out", async () => {
+  const rules = new Capability({ name: "rules" });
+  rules
+    .When(a.Pod)
+    .IsCreated()
+    .Alias("here")
+    .Validate(request => request.Deny("no"));
+  const manifest = { keelson: { uuid: "x", onError: "reject", validationModes: { here: "warn", elsewhere: "audit" } } };
+  expect(await offline({ manifest, capabilities: [rules] }).admit(pod())).toMatchObject({
+    allowed: true,
+    warnings: [expect.stringContaining("no")],
+  });
+});
