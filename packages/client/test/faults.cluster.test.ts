@@ -11,7 +11,7 @@ const warm = (client, connections) =>
   Promise.all(Array.from({ length: connections }, () => client.request({ ...version, retry: false })));
 
 describe.concurrent("retries", () => {
-  test("wait as long as Retry-After says, for writes too", async ({ link, namespace }) => {
+  test("wait as long as Retry-After says, for writes too", async ({ expect, link, namespace }) => {
     const clock = new ManualClock();
     const client = new Client({ kubeconfig: link.kubeconfig, clock });
     for (const status of [429, 503]) {
@@ -132,6 +132,7 @@ describe.concurrent("silence", () => {
   });
 
   test("ends at the deadline, replaces the pool, and spares a write in flight", async ({
+    expect,
     directory,
     onTestFinished,
   }) => {
@@ -166,7 +167,7 @@ describe.concurrent("silence", () => {
     expect(await client.request(version)).toHaveProperty("gitVersion");
   });
 
-  test("during the handshake ends at the deadline too", async ({ directory, onTestFinished }) => {
+  test("during the handshake ends at the deadline too", async ({ expect, directory, onTestFinished }) => {
     let closed = false;
     const port = await listen(
       createServer(socket => socket.on("close", () => (closed = true)).resume()),

@@ -89,7 +89,8 @@ describe.concurrent("silence", () => {
     const watcher = watch({ clock }).start();
     for (let failures = 1; failures <= 8; failures++) {
       await expect.poll(() => watcher.state.restarts).toBe(failures);
-      await clock.advance(clock.pending[0]);
+      // Whole milliseconds, so that later timers are not off by a rounding error.
+      await clock.advance(Math.ceil(clock.pending[0]));
     }
     await expect.poll(() => clock.pending).toEqual([12_000]);
     link.freeze();
