@@ -76,7 +76,8 @@ function settingsFor(format: Format): Record<string, object> {
         ...{ ...ignoring, admission: ignoring, watch: ignoring, includedFiles: [], env: {} },
       },
       dependencies: { pepr: "1.1.4" },
-      devDependencies: { typescript: "5.8.3" },
+      // Under `strict`, the official client's declarations need the types of "ws", with Pepr too.
+      devDependencies: { typescript: "5.8.3", "@types/ws": "^8.18.0" },
     },
     "tsconfig.json": {
       compilerOptions: {
