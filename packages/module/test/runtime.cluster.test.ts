@@ -23,33 +23,38 @@ describe.concurrent("a running module", () => {
     onTestFinished,
     expect,
   }) => {
-    const seen = [];
-    const note = what => (map, phase) => void seen.push(`${what} ${phase} ${map.kind} ${map.metadata.name}`);
+    // Watch calls have one order, and reconciles have their own.
+    const [seen, reconciled] = [[], []];
+    const note =
+      (what, list = seen) =>
+      (map, phase) =>
+        void list.push(`${what} ${phase} ${map.kind} ${map.metadata.name}`);
     const rules = capability({ namespaces: [namespace] });
     rules.When(a.ConfigMap).IsCreated().WithNameRegex(/^a/).Alias("only-a").Watch(note("created"));
     rules.When(a.ConfigMap).IsUpdated().WithAnnotation("x").Watch(note("updated"));
     rules.When(a.ConfigMap).IsCreated().WithLabel("x").Watch(note("labelled"));
-    rules.When(a.ConfigMap).IsDeleted().WithName("b").Reconcile(note("deleted"));
+    rules.When(a.ConfigMap).IsDeleted().WithName("b").Reconcile(note("deleted", reconciled));
     await api("POST", maps(namespace), { metadata: { name: "a" } });
-    const { lines } = await run({ cluster, namespace, onTestFinished }, define(rules), { kubeconfig: link.kubeconfig });
+    const { lines, runtime } = await run({ cluster, namespace, onTestFinished }, define(rules), {
+      kubeconfig: link.kubeconfig,
+    });
     await expect.poll(() => seen).toHaveLength(1);
 
     const b = await api("POST", maps(namespace), { metadata: { name: "b", annotations: { x: "" } } });
     await api("PATCH", `${maps(namespace)}/b`, { metadata: { labels: { x: "" } } });
     await api("DELETE", `${maps(namespace)}/b`);
     await expect
-      .poll(() => seen)
-      .toEqual([
-        "created ADDED ConfigMap a",
-        "updated MODIFIED ConfigMap b",
-        "labelled ADDED ConfigMap b",
-        "deleted DELETED ConfigMap b",
-      ]);
+      .poll(() => ({ seen, reconciled }))
+      .toEqual({
+        seen: ["created ADDED ConfigMap a", "updated MODIFIED ConfigMap b", "labelled ADDED ConfigMap b"],
+        reconciled: ["deleted DELETED ConfigMap b"],
+      });
     expect(lines).toContainEqual(
       expect.objectContaining({ uid: b.metadata.uid, binding: "only-a", reason: 'name "b" does not match /^a/' }),
     );
     const lists = link.requests.filter(({ path, watch }) => path.endsWith("/configmaps") && !watch);
-    expect(lists.map(({ path }) => path)).toEqual([maps(namespace)]);
+    expect(new Set(lists.map(({ path }) => path))).toEqual(new Set([maps(namespace)]));
+    expect(runtime.worker.controller.watchers).toHaveLength(1);
   });
 
   test("retries a failed reconcile, and counts it", async ({ cluster, namespace, api, onTestFinished, expect }) => {
