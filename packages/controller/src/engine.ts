@@ -3,9 +3,9 @@ import { hostname } from "node:os";
 import { silentLogger, systemClock, type Client, type Clock, type Logger } from "@keelson/client";
 import { Queue, type Call, type CallReport, type Outcome } from "@keelson/queue";
 import type { Phase } from "@keelson/watch";
+import { EventRecorder } from "./context/events.js";
 import type { Declared } from "./declared.js";
 import type { Stored } from "./objects.js";
-import { EventRecorder } from "./parts.js";
 import type { ControllerEvents, ControllerOptions, Handled, QueueBy } from "./types.js";
 
 /** Whatever the controller queues. */
@@ -26,12 +26,11 @@ export class Engine {
   readonly clock: Clock;
   readonly queueBy: QueueBy;
   readonly backlog: number;
-  /** Watch calls, each under a key of its own. */
+  /** Watch calls, which have no key. */
   readonly overlapping: Queue<Work>;
   readonly recorder: EventRecorder;
   readonly #options: ControllerOptions;
   readonly #ordered = new Map<string, Queue<Work>>();
-  #keys = 0;
 
   constructor(
     options: ControllerOptions,
@@ -66,10 +65,6 @@ export class Engine {
     const repeatable = ({ subject: { declared, phase, action } }: Work): boolean =>
       action === "finalize" || Boolean(declared.route.resume) || (phase !== "DELETED" && declared.handles("ADDED"));
     for (const queue of this.queues) queue.interrupt(reason, repeatable);
-  }
-
-  uniqueKey(): string {
-    return String(++this.#keys);
   }
 
   overflowed({ route: { name } }: Declared): void {

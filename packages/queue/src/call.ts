@@ -9,6 +9,8 @@ export class RunningCall implements Call {
   constructor(
     readonly key: string,
     readonly attempt: number,
+    readonly dueAt: number,
+    readonly startedAt: number,
   ) {}
 
   get signal(): AbortSignal {

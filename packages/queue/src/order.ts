@@ -4,13 +4,17 @@ import type { JobState, QueueStats } from "./types.js";
 /** While both lines have keys, one start in this many goes to the background line. */
 const backgroundEvery = 4;
 
+/** A symbol is a key that no other job shares. */
+export type KeyName = string | symbol;
+
 /** What `Order` keeps for each job. Only `Order` writes to these fields. */
 export class Place<J extends Place<J>> implements Ranked {
   state: JobState = "done";
   background = false;
   rank = 0;
   slot = -1;
-  lane!: Lane<J>;
+  /** Undefined for a job that was started alone, unless it has had to wait since. */
+  lane: Lane<J> | undefined = undefined;
   before: J | undefined = undefined;
   after: J | undefined = undefined;
 }
@@ -28,7 +32,7 @@ interface Lane<J extends Place<J>> {
 }
 
 interface Key<J extends Place<J>> extends Ranked {
-  readonly name: string;
+  readonly name: KeyName;
   readonly lanes: Map<string, Lane<J>>;
   /** Each lane's first job, if that is ready. */
   readonly startable: Heap<J>;
@@ -41,7 +45,7 @@ interface Key<J extends Place<J>> extends Ranked {
 
 /** Decides which job starts next. It knows nothing of time or of running anything. */
 export class Order<J extends Place<J>> {
-  readonly #keys = new Map<string, Key<J>>();
+  readonly #keys = new Map<KeyName, Key<J>>();
   readonly #urgent = new Heap<Key<J>>();
   readonly #background = new Heap<Key<J>>();
   readonly #counts = { delayed: 0, ready: 0, running: 0, retrying: 0 };
@@ -61,7 +65,7 @@ export class Order<J extends Place<J>> {
   }
 
   /** Gives a new job its lane. `move` must follow. */
-  enter(job: J, keyName: string, laneName: string): void {
+  enter(job: J, keyName: KeyName, laneName: string): void {
     let key = this.#keys.get(keyName);
     if (!key) {
       key = {
@@ -95,9 +99,18 @@ export class Order<J extends Place<J>> {
     return job;
   }
 
+  /** Marks a new job as running. It gets a key, of its own, only if it has to wait later. */
+  startAlone(job: J): void {
+    job.state = "running";
+    job.rank = ++this.#ranks;
+    this.#counts.running++;
+  }
+
   /** Every change of state goes through here, which keeps the lanes, lines and counts true. */
   move(job: J, state: JobState, background = job.background): void {
-    const { lane, state: was } = job;
+    if (!job.lane) return this.#moveAlone(job, state);
+    const { lane } = job;
+    const was = job.state;
     const { key } = lane;
     this.#count(job, -1);
     job.state = state;
@@ -117,7 +130,7 @@ export class Order<J extends Place<J>> {
     if (key.lanes.size === 0) this.#keys.delete(key.name);
   }
 
-  /** Every job but the delayed ones. */
+  /** Every job that has a key, but the delayed ones. */
   listed(): J[] {
     const jobs: J[] = [];
     for (const key of this.#keys.values()) {
@@ -126,14 +139,24 @@ export class Order<J extends Place<J>> {
     return jobs;
   }
 
+  #moveAlone(job: J, state: JobState): void {
+    job.state = "done";
+    this.#counts.running--;
+    if (state === "done") return;
+    this.enter(job, Symbol(), "");
+    job.lane!.key.rank = job.rank;
+    this.move(job, "running");
+    this.move(job, state);
+  }
+
   #count(job: J, by: 1 | -1): void {
     if (job.state !== "done") this.#counts[job.state] += by;
-    if (job.state === "ready" && !job.background) job.lane.key.urgent += by;
-    if (job.state === "running") job.lane.key.running = by === 1;
+    if (job.state === "ready" && !job.background) job.lane!.key.urgent += by;
+    if (job.state === "running") job.lane!.key.running = by === 1;
   }
 
   #append(job: J): void {
-    const { lane } = job;
+    const lane = job.lane!;
     job.rank = ++this.#ranks;
     job.before = lane.last;
     if (lane.last) lane.last.after = job;
@@ -142,7 +165,8 @@ export class Order<J extends Place<J>> {
   }
 
   #unlink(job: J): void {
-    const { lane, before, after } = job;
+    const { before, after } = job;
+    const lane = job.lane!;
     if (before) before.after = after;
     else lane.first = after;
     if (after) after.before = before;

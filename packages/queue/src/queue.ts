@@ -14,6 +14,7 @@ class Entry<T> extends Place<Entry<T>> implements Job {
   final = false;
 
   constructor(
+    readonly key: string,
     public item: T,
     public timeoutMs: number | undefined,
     private readonly drop: (entry: Entry<T>) => void,
@@ -31,7 +32,7 @@ export class Queue<T> {
   readonly #options: QueueOptions<T>;
   readonly #clock: Clock;
   readonly #order = new Order<Entry<T>>();
-  readonly #calls = new Map<RunningCall, T>();
+  readonly #calls = new Map<RunningCall, Entry<T>>();
   /** Cancels the timer of each job that is delayed or retrying. */
   readonly #timers = new Map<Entry<T>, () => void>();
   readonly #waiters = new Map<() => void, () => boolean>();
@@ -69,9 +70,27 @@ export class Queue<T> {
       return newest;
     }
     newest?.cancel();
-    const entry = new Entry(item, timeoutMs, this.#drop);
+    const entry = new Entry(key, item, timeoutMs, this.#drop);
     this.#order.enter(entry, key, lane);
     this.#schedule(entry, delayMs, "delayed", background);
+    return entry;
+  }
+
+  /**
+   * Adds a job that has no key, and so waits for no other. Unless the queue is paused, full or has jobs ready, the
+   * handler is called before `start` returns, which costs much less than `add`.
+   */
+  start(item: T): Job {
+    if (this.#closed) throw new Error("cannot start work: the queue is closed");
+    const entry = new Entry("", item, this.#options.timeoutMs, this.#drop);
+    if (this.#hasRoom() && !this.#order.canStart) {
+      this.#order.startAlone(entry);
+      entry.dueAt = this.#clock.monotonic();
+      void this.#call(entry);
+    } else {
+      this.#order.enter(entry, Symbol(), "");
+      this.#schedule(entry, 0, "ready");
+    }
     return entry;
   }
 
@@ -94,7 +113,7 @@ export class Queue<T> {
     reason: unknown = new DOMException("the queue was interrupted", "AbortError"),
     only?: (item: T) => boolean,
   ): void {
-    for (const [call, item] of this.#calls) if (!only || only(item)) call.abort("interrupt", reason);
+    for (const [call, { item }] of this.#calls) if (!only || only(item)) call.abort("interrupt", reason);
   }
 
   /** Resolves when no job is ready, running or waiting for a retry. Delayed jobs count only once they are due. */
@@ -107,7 +126,7 @@ export class Queue<T> {
 
   /** Cancels every job. */
   clear(): void {
-    for (const entry of [...this.#timers.keys(), ...this.#order.listed()]) entry.cancel();
+    for (const entry of [...this.#timers.keys(), ...this.#order.listed(), ...this.#calls.values()]) entry.cancel();
   }
 
   /** Cancels every job, aborts the running calls and refuses more work. Resolves when those calls have returned. */
@@ -147,16 +166,24 @@ export class Queue<T> {
     return condition() ? Promise.resolve() : new Promise(resolve => this.#waiters.set(resolve, condition));
   }
 
-  #canStart(): boolean {
-    return !this.#paused && this.#calls.size < (this.#options.concurrency ?? 64) && this.#order.canStart;
+  #hasRoom(): boolean {
+    return !this.#paused && this.#calls.size < (this.#options.concurrency ?? 64);
   }
 
-  #changed(): void {
+  #canStart(): boolean {
+    return this.#order.canStart && this.#hasRoom();
+  }
+
+  #releaseWaiters(): void {
     for (const [resolve, condition] of this.#waiters) {
       if (!condition()) continue;
       this.#waiters.delete(resolve);
       resolve();
     }
+  }
+
+  #changed(): void {
+    if (this.#waiters.size > 0) this.#releaseWaiters();
     if (this.#turnScheduled || !this.#canStart()) return;
     this.#turnScheduled = true;
     setImmediate(() => {
@@ -168,25 +195,10 @@ export class Queue<T> {
 
   async #call(entry: Entry<T>): Promise<void> {
     const { item, timeoutMs } = entry;
-    const call = new RunningCall(entry.lane.key.name, entry.failures + 1);
-    const startedAt = this.#clock.monotonic();
-    const waitMs = startedAt - entry.dueAt;
-    const report = (error: unknown): CallReport<T> => {
-      const durationMs = this.#clock.monotonic() - startedAt;
-      const timedOut = call.aborted?.by === "timeout";
-      return { key: call.key, item, attempt: call.attempt, waitMs, durationMs, error, timedOut };
-    };
-    const stopTimeout =
-      timeoutMs === undefined
-        ? undefined
-        : this.#clock.setTimeout(() => {
-            if (call.aborted) return;
-            const error = new TimeoutError(timeoutMs);
-            call.abort("timeout", error);
-            this.#options.onTimeout?.(report(error));
-          }, timeoutMs);
+    const call = new RunningCall(entry.key, entry.failures + 1, entry.dueAt, this.#clock.monotonic());
+    const stopTimeout = timeoutMs === undefined ? undefined : this.#limit(call, item, timeoutMs);
 
-    this.#calls.set(call, item);
+    this.#calls.set(call, entry);
     let thrown: { reason: unknown } | undefined;
     try {
       await this.#options.run(item, call);
@@ -206,10 +218,27 @@ export class Queue<T> {
     else if (outcome === "interrupted" && !entry.final) this.#schedule(entry, 0, "ready");
     else this.#order.move(entry, "done");
     try {
-      this.#options.onSettled?.(Object.assign(report(failure?.reason), { outcome }));
+      this.#options.onSettled?.(this.#report(call, item, failure?.reason, outcome));
     } finally {
       this.#changed();
     }
+  }
+
+  /** Returns the way to lift the limit. */
+  #limit(call: RunningCall, item: T, timeoutMs: number): () => void {
+    return this.#clock.setTimeout(() => {
+      if (call.aborted) return;
+      const error = new TimeoutError(timeoutMs);
+      call.abort("timeout", error);
+      this.#options.onTimeout?.(this.#report(call, item, error, undefined));
+    }, timeoutMs);
+  }
+
+  #report<O>(call: RunningCall, item: T, error: unknown, outcome: O): CallReport<T> & { outcome: O } {
+    const { key, attempt, dueAt, startedAt } = call;
+    const durationMs = this.#clock.monotonic() - startedAt;
+    const timedOut = call.aborted?.by === "timeout";
+    return { key, item, attempt, waitMs: startedAt - dueAt, durationMs, error, timedOut, outcome };
   }
 
   #backoffMs(failures: number): number {

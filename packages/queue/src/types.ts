@@ -35,6 +35,7 @@ export interface AddOptions {
 }
 
 export interface Call {
+  /** Empty for a job from `start`. */
   readonly key: string;
   /** From 1. */
   readonly attempt: number;

@@ -1,8 +1,9 @@
+import { unlessAborted } from "@keelson/client";
 import type { Call, Job, Outcome } from "@keelson/queue";
 import type { Phase } from "@keelson/watch";
 import type { Declared } from "../declared.js";
 import type { Work } from "../engine.js";
-import { nameOf, type Stored } from "../objects.js";
+import type { Stored } from "../objects.js";
 
 /** What a handler's call comes to when the handler turned out to have nothing to do. */
 export const skipped = Symbol("skipped");
@@ -42,8 +43,6 @@ class HandlerContext {
 
 /** One change on its way to one route's handler. */
 export class Delivery implements Work {
-  /** Shared with namesakes. */
-  readonly name: string;
   job: Job | undefined = undefined;
   /** Calls started so far. */
   calls = 0;
@@ -65,14 +64,14 @@ export class Delivery implements Work {
 
   constructor(
     readonly sender: Sender,
+    /** Shared with namesakes. */
+    readonly name: string,
     public phase: Phase,
     /** The cache's own, so that waiting costs no copy. */
     public object: Stored,
     /** Part of the start-up backlog. */
     public initial: boolean,
-  ) {
-    this.name = nameOf(object);
-  }
+  ) {}
 
   get uid(): string {
     return this.object.metadata.uid;
@@ -119,11 +118,4 @@ export class Delivery implements Work {
     const final = this.sender.settled(this, finished ? "succeeded" : outcome);
     return this.#skipped ? undefined : final;
   }
-}
-
-function unlessAborted(promise: Promise<void>, signal: AbortSignal): Promise<void> {
-  return new Promise((resolve, reject) => {
-    signal.addEventListener("abort", () => reject(signal.reason));
-    void promise.then(resolve);
-  });
 }

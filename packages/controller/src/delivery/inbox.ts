@@ -39,14 +39,15 @@ export class Inbox implements Sender {
       return this.#pass(object, version);
     }
 
-    let delivery = this.#last(object);
+    const name = nameOf(object);
+    let delivery = this.#last(object, name);
     const alike = delivery && !delivery.running && (delivery.phase === "DELETED") === (type === "DELETED");
     if (delivery && alike && (delivery.readsLatest || overflows)) {
       if (type === "ADDED") delivery.phase = type;
       delivery.object = object;
       delivery.initial = delivery.obsolete = false;
     } else {
-      delivery = this.#append(new Delivery(this, type, object, change.initial));
+      delivery = this.#append(new Delivery(this, name, type, object, change.initial));
       if (!change.initial) this.#backlog.add(delivery);
     }
     delivery.readsLatest = Boolean(this.declared.route.coalesce) && type !== "DELETED";
@@ -67,7 +68,7 @@ export class Inbox implements Sender {
   wake(object: Stored, initial = false): void {
     let delivery = this.#last(object);
     if (!delivery || delivery.running || delivery.phase === "DELETED") {
-      delivery = this.#append(new Delivery(this, "MODIFIED", object, initial));
+      delivery = this.#append(new Delivery(this, nameOf(object), "MODIFIED", object, initial));
       delivery.readsLatest = true;
       delivery.version = object.metadata.resourceVersion;
       delivery.waitFor(this.progress?.ledger.enter(object));
@@ -122,8 +123,8 @@ export class Inbox implements Sender {
     return this.#open.get(nameOf(object))?.filter(({ uid }) => uid === object.metadata.uid) ?? [];
   }
 
-  #last(object: Stored): Delivery | undefined {
-    const last = this.#open.get(nameOf(object))?.at(-1);
+  #last(object: Stored, name = nameOf(object)): Delivery | undefined {
+    const last = this.#open.get(name)?.at(-1);
     return last?.uid === object.metadata.uid ? last : undefined;
   }
 
@@ -156,12 +157,14 @@ export class Inbox implements Sender {
     const { name } = delivery;
     const open = this.#open.get(name)!;
     const index = open.indexOf(delivery);
-    const before = open[index - 1];
+    const before = index > 0 ? open[index - 1] : undefined;
     if (before && delivery.calls > 0) before.obsolete = true;
     if (before?.uid === delivery.uid && (how === "succeeded" || delivery.covered)) before.covered = true;
-    open.splice(index, 1);
-    if (open.length === 0) this.#open.delete(name);
+    if (open.length > 1) open.splice(index, 1);
+    else this.#open.delete(name);
     delivery.job?.cancel();
+    // A delivery that waited long is in the old generation, from where it would keep its short-lived job alive.
+    delivery.job = undefined;
     this.#backlog.remove(delivery);
     this.courier.release(delivery);
   }

@@ -42,7 +42,7 @@ class Line<T> {
 }
 
 interface Share {
-  /** Deliveries whose first call is queued or running. */
+  /** Deliveries whose first call has been started, and has not ended. */
   readonly active: Set<Delivery>;
   /** Deliveries whose turn came while the route was at its limit. */
   readonly parked: Line<Delivery>;
@@ -52,6 +52,8 @@ interface Share {
 export class WatchCalls {
   readonly #line = new Line<Delivery>();
   readonly #shares = new Map<Declared, Share>();
+  /** Routes that have both parked deliveries and room. */
+  readonly #unblocked = new Set<Share>();
   readonly #limit: number;
   #turnScheduled = false;
   #paused = false;
@@ -83,8 +85,9 @@ export class WatchCalls {
       release: delivery => {
         this.#line.delete(delivery);
         share.parked.delete(delivery);
-        const next = share.active.delete(delivery) && share.parked.take();
-        if (next) this.#launch(next, share);
+        if (!share.active.delete(delivery) || share.parked.size === 0) return;
+        this.#unblocked.add(share);
+        this.#schedule();
       },
       call: (delivery, call) =>
         (declared.route as WatchRoute<Stored>).handler(
@@ -96,22 +99,33 @@ export class WatchCalls {
   }
 
   #schedule(): void {
-    if (this.#paused || this.#turnScheduled || this.#line.size === 0) return;
+    if (this.#paused || this.#turnScheduled || this.#line.size + this.#unblocked.size === 0) return;
     this.#turnScheduled = true;
     setImmediate(() => {
       this.#turnScheduled = false;
-      for (let n = 0; n < startsPerTurn && this.#line.size > 0 && !this.#paused; n++) {
-        const delivery = this.#line.take()!;
-        const share = this.#shares.get(delivery.sender.declared)!;
-        if (share.active.size < this.#limit) this.#launch(delivery, share);
-        else share.parked.add(delivery);
-      }
+      this.#turn();
       this.#schedule();
     });
   }
 
+  #turn(): void {
+    for (const share of this.#unblocked) {
+      while (share.parked.size > 0 && share.active.size < this.#limit) {
+        if (this.#paused) return;
+        this.#launch(share.parked.take()!, share);
+      }
+      this.#unblocked.delete(share);
+    }
+    for (let n = 0; n < startsPerTurn && this.#line.size > 0 && !this.#paused; n++) {
+      const delivery = this.#line.take()!;
+      const share = this.#shares.get(delivery.sender.declared)!;
+      if (share.active.size < this.#limit) this.#launch(delivery, share);
+      else share.parked.add(delivery);
+    }
+  }
+
   #launch(delivery: Delivery, share: Share): void {
     share.active.add(delivery);
-    delivery.job = this.engine.overlapping.add(this.engine.uniqueKey(), delivery);
+    delivery.job = this.engine.overlapping.start(delivery);
   }
 }
