@@ -1,7 +1,7 @@
 import { createPrivateKey, X509Certificate } from "node:crypto";
 import { readFile } from "node:fs/promises";
 import { setTimeout as sleep } from "node:timers/promises";
-import { createSecureContext } from "node:tls";
+import { createSecureContext, type SecureContextOptions } from "node:tls";
 import type { Logger } from "./types.js";
 
 /** PEM text. `cert` may be a chain, leaf first. */
@@ -17,11 +17,14 @@ export interface KeyPairFiles {
 
 const pollMs = 1000;
 
+/** A webhook verifies no caller. Without an empty list, Node would parse all of its bundled authorities at the start. */
+export const trustingNobody: SecureContextOptions = { ca: [] };
+
 /** Throws unless the pair is whole and belongs together. TLS itself would take an empty one, and fail every client. */
 export function checkPair({ cert, key }: KeyPair): void {
   try {
     if (!new X509Certificate(cert).checkPrivateKey(createPrivateKey(key))) throw new Error("they do not match");
-    createSecureContext({ cert, key });
+    createSecureContext({ ...trustingNobody, cert, key });
   } catch (cause) {
     throw new Error(`The TLS certificate and key must be a PEM pair: ${(cause as Error).message}`, { cause });
   }

@@ -5,7 +5,7 @@ import type { AddressInfo } from "node:net";
 import type { Duplex } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import { ReviewFailedError, type Admission } from "./admission.js";
-import { checkPair, followPair, readPair, type KeyPair, type KeyPairFiles } from "./certificate.js";
+import { checkPair, followPair, readPair, trustingNobody, type KeyPair, type KeyPairFiles } from "./certificate.js";
 import { isOneOf, maxBodyBytes, readBody, timeoutOf } from "./http.js";
 import { checkDuration } from "./options.js";
 import { BadReviewError } from "./parse.js";
@@ -67,7 +67,12 @@ export class WebhookServer {
     const { keepAliveTimeoutMs = 120_000, headersTimeoutMs = 120_000 } = options;
     this.#options = options;
     this.#server = createServer(
-      { keepAliveTimeout: keepAliveTimeoutMs, headersTimeout: headersTimeoutMs, requestTimeout: headersTimeoutMs },
+      {
+        ...trustingNobody,
+        keepAliveTimeout: keepAliveTimeoutMs,
+        headersTimeout: headersTimeoutMs,
+        requestTimeout: headersTimeoutMs,
+      },
       (request, response) => void this.#serve(request, response),
     );
     this.#server.on("connection", socket => {
@@ -95,7 +100,7 @@ export class WebhookServer {
   /** New connections get this certificate; open ones carry on. An unusable pair throws and changes nothing. */
   setCertificate(tls: KeyPair): void {
     checkPair(tls);
-    this.#server.setSecureContext({ cert: tls.cert, key: tls.key });
+    this.#server.setSecureContext({ ...trustingNobody, cert: tls.cert, key: tls.key });
   }
 
   /** Fails readiness, serves on for `lingerMs` with `Connection: close`, then stops listening and drains. */

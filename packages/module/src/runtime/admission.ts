@@ -5,7 +5,7 @@ import { BindingIndex } from "../definition/binding-index.js";
 import type { Definition } from "../definition/definition.js";
 import type { Entry } from "../definition/entries.js";
 import { whyNotRequest } from "../definition/matcher.js";
-import { handlerLog } from "./handler-log.js";
+import { bindingLog, handlerLog } from "./handler-log.js";
 
 export interface ModuleAdmissionOptions extends Pick<AdmissionOptions, "onHandled" | "onReviewed"> {
   log: Logger;
@@ -14,8 +14,9 @@ export interface ModuleAdmissionOptions extends Pick<AdmissionOptions, "onHandle
 /** The module's `Mutate` and `Validate` bindings as an `Admission`. It needs no cluster and no server. */
 export function admissionOf(definition: Definition, { log, ...reports }: ModuleAdmissionOptions): Admission {
   const { entries, config, hooks } = definition;
+  const logs = new Map(entries.map(entry => [entry, bindingLog(log, entry)]));
   const logFor = (entry: Entry, request: AdmissionRequest): Logger =>
-    handlerLog(log, entry, { uid: request.uid }, redactor(request));
+    handlerLog(logs.get(entry)!, { uid: request.uid }, redactor(request));
 
   const mutations = entries
     .filter(entry => entry.action === "mutate")

@@ -6,11 +6,15 @@ import type { Entry } from "../definition/entries.js";
 
 export type Redact = (text: string) => string;
 
-/** The logger that a handler is given. With `redact`, what the handler logs through it is masked. */
-export function handlerLog(log: Logger, entry: Entry, about: object, redact: Redact | undefined): Logger {
-  const bindings = { alias: entry.alias ?? "no alias provided", ...about };
-  if (!redact) return log.child(bindings);
-  return log.child(bindings, {
+/** What every call of this binding logs with. */
+export function bindingLog(log: Logger, { alias = "no alias provided" }: Entry): Logger {
+  return log.child({ alias });
+}
+
+/** One call's own logger, made from its binding's. With `redact`, what the handler logs through it is masked. */
+export function handlerLog(log: Logger, about: object, redact: Redact | undefined): Logger {
+  if (!redact) return log.child(about);
+  return log.child(about, {
     serializers: { msg: (message: unknown) => redact(String(message)), err: (masked: unknown) => masked },
     formatters: { log: fields => maskFields(fields, redact) },
   });

@@ -5,13 +5,13 @@ import type { Logger } from "pino";
 import type { Selection } from "../capability/binding.js";
 import type { EntryOf } from "../definition/entries.js";
 import { phasesOf, whyNot } from "../definition/matcher.js";
-import { handlerLog, maskError, maskingThrows, objectRedactor } from "./handler-log.js";
+import { bindingLog, handlerLog, maskError, maskingThrows, objectRedactor } from "./handler-log.js";
 
 type Watching = EntryOf<"watch" | "reconcile">;
 
 /** Hands a `Watch` or `Reconcile` binding, with its `Finalize`, to the controller. */
 export function addRoute(controller: Controller, entry: Watching, log: Logger): void {
-  const call = caller(entry, log);
+  const call = caller(entry, bindingLog(log, entry));
   const { finalize, finalizer: name, finalizerMarker: marker } = entry;
   const finalizer: Finalizer<KubernetesObject> | undefined =
     finalize && name
@@ -63,7 +63,7 @@ function routeOf(entry: Watching, log: Logger): Route<KubernetesObject> {
 function caller(entry: Watching, log: Logger): (object: KubernetesObject, run: (log: Logger) => unknown) => unknown {
   return (object, run) => {
     const redact = objectRedactor(entry, object);
-    const child = handlerLog(log, entry, {}, redact);
+    const child = handlerLog(log, {}, redact);
     if (!redact) return run(child);
     return new Promise(resolve => resolve(run(child))).catch((thrown: unknown) => {
       throw maskError(thrown, redact);
