@@ -20,3 +20,15 @@ export function onAbort(signal: AbortSignal | undefined, listener: (reason: unkn
     if (listeners.delete(listener) && listeners.size === 0) signal.removeEventListener("abort", notify);
   };
 }
+
+/** Settles as `work` does, or rejects with the signal's reason if that aborts first. The work itself goes on. */
+export function unlessAborted<T>(work: Promise<T>, signal: AbortSignal | undefined): Promise<T> {
+  return new Promise((resolve, reject) => {
+    if (signal?.aborted) reject(signal.reason);
+    const stopListening = onAbort(signal, reason => {
+      stopListening();
+      reject(reason);
+    });
+    void work.then(resolve, reject).finally(stopListening);
+  });
+}

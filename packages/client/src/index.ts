@@ -14,12 +14,14 @@ export type {
 } from "kubernetes-fluent-client";
 export type { Filters } from "kubernetes-fluent-client/dist/fluent/shared-types.js";
 
+export { unlessAborted } from "./abort.js";
 export { Client, type Update } from "./client.js";
 export { backoffMs, sleep, systemClock, type Clock } from "./clock.js";
 export { copy } from "./copy.js";
 export { defaultClient, K8s, setDefaultClient } from "./default-client.js";
 export { ApiError } from "./errors.js";
 export { createK8s } from "./fluent/k8s.js";
+export { selectorsOf } from "./fluent/selectors.js";
 export type { K8sFunction, K8sInit, K8sWithFilters } from "./fluent/types.js";
 export type { Connection, StreamRequest } from "./http/stream.js";
 export { kindOf, modelToGroupVersionKind, type KindRef } from "./kinds.js";

@@ -1,4 +1,5 @@
 import { EventEmitter } from "node:events";
+import { unlessAborted } from "@keelson/client";
 import type { Watcher } from "@keelson/watch";
 import { Caches } from "./caches.js";
 import { checkOptions, checkRoute } from "./checks.js";
@@ -124,29 +125,18 @@ export class Controller extends EventEmitter<ControllerEvents> {
     const { clock, logger } = this.#engine;
     const cancelHandOver =
       handOverMs === undefined ? undefined : clock.setTimeout(() => this.#engine.interruptRepeatable(), handOverMs);
-    await untilAborted(this.#hold(), signal);
+    await unlessAborted(this.#hold(), signal).catch(() => undefined);
     cancelHandOver?.();
     this.#interrupt();
 
     const deadline = new AbortController();
     const cancel = clock.setTimeout(() => deadline.abort(), savingMs);
-    await untilAborted(this.#term?.flush(), deadline.signal);
-    if (deadline.signal.aborted) logger.warn({}, "Progress could not be saved, so the next start repeats some calls");
+    await unlessAborted(Promise.resolve(this.#term?.flush()), deadline.signal).catch(() =>
+      logger.warn({}, "Progress could not be saved, so the next start repeats some calls"),
+    );
     this.standBy();
     const eventsSignal = signal ? AbortSignal.any([signal, deadline.signal]) : deadline.signal;
     await Promise.all([this.#caches.stop(), this.#engine.recorder.close({ signal: eventsSignal })]);
     cancel();
   }
-}
-
-function untilAborted(work: Promise<void> | undefined, signal: AbortSignal | undefined): Promise<void> {
-  return new Promise(resolve => {
-    const done = (): void => {
-      signal?.removeEventListener("abort", done);
-      resolve();
-    };
-    if (!work || signal?.aborted) return done();
-    signal?.addEventListener("abort", done);
-    void work.then(done);
-  });
 }

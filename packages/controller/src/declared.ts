@@ -1,9 +1,9 @@
 import { kindOf, type KindRef } from "@keelson/client";
 import type { Queue } from "@keelson/queue";
-import type { Feed, Phase, WatchPool } from "@keelson/watch";
+import { matcherFor, type Feed, type Phase, type WatchPool } from "@keelson/watch";
+import { Contexts } from "./context/contexts.js";
 import type { Engine, Work } from "./engine.js";
 import { nameOf, type Stored } from "./objects.js";
-import { Contexts } from "./parts.js";
 import type { QueueBy, ReconcileRoute, Related } from "./types.js";
 
 export interface Owned {
@@ -19,7 +19,10 @@ export class Declared {
   readonly queue: Queue<Work>;
   readonly feed: Feed<Stored>;
   readonly related: readonly { feed: Feed<Stored>; source: Related<Stored> }[];
+  /** Whether the object is within the parts of the scope that it can never leave. */
+  readonly covers: (object: Stored) => boolean;
   owned: readonly Owned[];
+  readonly #inScope: (object: Stored) => boolean;
   #contexts: Contexts<Stored> | undefined;
 
   constructor(
@@ -35,6 +38,8 @@ export class Declared {
     this.groupKind = `${kind}.${group}`;
     this.queue = engine.orderedQueue(this.groupKind);
     this.feed = pool.feed(route.kind, route.scope);
+    this.#inScope = matcherFor(route.scope ?? {});
+    this.covers = matcherFor({ ...route.scope, labels: {} });
     this.owned = this.childFeeds(pool, route.scope?.namespaces);
     this.related = (route.watches ?? []).map(source => ({
       source,
@@ -76,20 +81,9 @@ export class Declared {
     }
   }
 
-  /** Whether the object is within the parts of the scope that it can never leave. */
-  covers({ metadata }: Stored): boolean {
-    const { name, namespaces } = this.route.scope ?? {};
-    if (name && name !== metadata.name) return false;
-    return !metadata.namespace || !namespaces?.length || namespaces.includes(metadata.namespace);
-  }
-
   /** Scope and filter together, for an object from a wider feed. */
   matches(object: Stored): boolean | undefined {
-    const labels = object.metadata.labels ?? {};
-    const labelled = Object.entries(this.route.scope?.labels ?? {}).every(([key, value]) =>
-      value ? labels[key] === value : Object.hasOwn(labels, key),
-    );
-    return labelled && this.covers(object) && this.passes(object);
+    return this.#inScope(object) && this.passes(object);
   }
 
   queueKey(object: Stored, by: QueueBy): string {

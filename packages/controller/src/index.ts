@@ -1,6 +1,13 @@
 export { PermanentError, TimeoutError } from "@keelson/queue";
 export { Controller } from "./controller.js";
-export * from "./parts.js";
+export { Contexts, type ReconcileContext } from "./context/contexts.js";
+export { EventRecorder, type EventReport, type Reporter } from "./context/events.js";
+export type { Condition } from "./context/conditions.js";
+export type { StatusUpdate } from "./context/status.js";
+export { ensureCrds, type EnsureCrdsOptions } from "./crds.js";
+export { Election, type ElectionOptions } from "./election/election.js";
+export { checkSchedule, type Schedule } from "./schedules/schedule.js";
+export { Scheduler, type ScheduleRun, type ScheduleState } from "./schedules/scheduler.js";
 export type {
   ControllerEvents,
   ControllerOptions,

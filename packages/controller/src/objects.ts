@@ -23,8 +23,8 @@ export function cached(feed: Feed<Stored>, { metadata }: Pick<Stored, "metadata"
 }
 
 /** False where the versions have no order. */
-export function isNewer(a: Pick<Stored, "metadata">, b: Pick<Stored, "metadata">): boolean {
-  return (compareResourceVersions(a.metadata.resourceVersion, b.metadata.resourceVersion) ?? 0) > 0;
+export function isNewer(a: KubernetesObject, b: KubernetesObject): boolean {
+  return (compareResourceVersions(a.metadata?.resourceVersion ?? "", b.metadata?.resourceVersion ?? "") ?? 0) > 0;
 }
 
 /** Without the fields that every write changes, for comparing two states. It shares the rest with `object`. */

@@ -1,6 +1,6 @@
 import type { Client, Clock, KindRef, Logger, ObjectRef } from "@keelson/client";
 import type { Checkpoints, Phase, Scope } from "@keelson/watch";
-import type { ReconcileContext } from "./parts.js";
+import type { ReconcileContext } from "./context/contexts.js";
 
 export type QueueBy = "kindNsName" | "kindNs" | "kind" | "global";
 

@@ -1,6 +1,14 @@
 import { randomBytes } from "node:crypto";
 import { EventEmitter, setMaxListeners } from "node:events";
-import { backoffMs, silentLogger, systemClock, type Client, type Clock, type Logger } from "@keelson/client";
+import {
+  backoffMs,
+  silentLogger,
+  systemClock,
+  unlessAborted,
+  type Client,
+  type Clock,
+  type Logger,
+} from "@keelson/client";
 import { Watcher, type Change, type WatchState } from "@keelson/watch";
 import { Backlog } from "./backlog.js";
 import { storeKind } from "./crd.js";
@@ -10,7 +18,7 @@ import type { Mirror } from "./mirror.js";
 import { Server } from "./server.js";
 import { Shelf, type ShelfContext } from "./shelf.js";
 import { backendOf, connect, Store } from "./store.js";
-import { milestone, unlessAborted } from "./waiting.js";
+import { milestone } from "./waiting.js";
 
 export interface DatabaseOptions {
   client: Client;

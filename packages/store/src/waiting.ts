@@ -1,5 +1,3 @@
-import { once } from "node:events";
-
 /** A promise that rejects if `signal` aborts before `reach` is called. */
 export function milestone(signal: AbortSignal): { reached: Promise<void>; reach(): void } {
   let reach!: () => void;
@@ -10,15 +8,4 @@ export function milestone(signal: AbortSignal): { reached: Promise<void>; reach(
   // Closing is no failure when nobody is waiting.
   reached.catch(() => {});
   return { reached, reach };
-}
-
-export async function unlessAborted(work: Promise<void>, signal: AbortSignal | undefined): Promise<void> {
-  if (!signal) return work;
-  signal.throwIfAborted();
-  const done = new AbortController();
-  try {
-    await Promise.race([work, once(signal, "abort", { signal: done.signal }).then(() => signal.throwIfAborted())]);
-  } finally {
-    done.abort();
-  }
 }

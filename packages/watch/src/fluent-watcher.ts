@@ -1,9 +1,8 @@
 import { EventEmitter } from "node:events";
-import { backoffMs, copy, systemClock, type Client, type Filters } from "@keelson/client";
+import { backoffMs, copy, selectorsOf, systemClock, type Client, type Filters } from "@keelson/client";
 import type { GenericClass, WatchPhase } from "@keelson/client";
 import { Latch } from "./latch.js";
 import { keyOf } from "./objects.js";
-import { fieldSelector, labelSelector } from "./scope.js";
 import { statusOf } from "./source.js";
 import type { Change, WatcherEvents } from "./types.js";
 import { Watcher } from "./watcher.js";
@@ -185,8 +184,10 @@ export function fluentWatch<T extends GenericClass>(
     client,
     kind: filters.kindOverride ?? (model as abstract new () => InstanceType<T>),
     namespace: filters.namespace,
-    labelSelector: labelSelector(filters.labels ?? {}),
-    fieldSelector: fieldSelector({ ...filters.fields, ...(filters.name && { "metadata.name": filters.name }) }),
+    ...selectorsOf({
+      ...filters,
+      fields: { ...filters.fields, ...(filters.name && { "metadata.name": filters.name }) },
+    }),
   });
   return new FluentWatcher(watcher, callback, config);
 }

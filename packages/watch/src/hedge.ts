@@ -2,7 +2,7 @@ import type { Client, Clock } from "@keelson/client";
 import { queueSpare } from "./spares.js";
 
 /** How long a request may go unanswered before a second one is sent beside it. */
-export const promptMs = 3_000;
+const promptMs = 3_000;
 /** How long the first request is given in all. */
 export const patienceMs = 60_000;
 

@@ -1,10 +1,10 @@
 export { NotSyncedError } from "./cache.js";
 export type { Feed } from "./feed.js";
-export { FluentWatcher, fluentWatch, WatchEvent, type WatchCfg } from "./fluent-watcher.js";
+export { fluentWatch, WatchEvent, type FluentWatcher, type WatchCfg } from "./fluent-watcher.js";
 export { K8s } from "./k8s.js";
 export { Ledger, type LedgerEntry, type LedgerOptions } from "./ledger.js";
 export { WatchPool, type WatchPoolOptions } from "./pool.js";
-export { labelSelector, type Labels, type Scope } from "./scope.js";
+export { labelSelector, matcherFor, type Labels, type Scope } from "./scope.js";
 export type {
   Cache,
   Change,

@@ -1,3 +1,4 @@
+import { selectorsOf } from "@keelson/client";
 import { metadataOf } from "./objects.js";
 
 /** A value of undefined or "" asks only that the key exists. */
@@ -29,13 +30,6 @@ export function labelSelector(labels: Labels): string | undefined {
     }
     return `${key}=${value}`;
   });
-  return terms.join(",") || undefined;
-}
-
-export function fieldSelector(fields: Record<string, string | undefined>): string | undefined {
-  const terms = Object.entries(fields).flatMap(([path, value]) =>
-    value === undefined ? [] : `${path}=${String(value).replace(/[\\,=]/g, "\\$&")}`,
-  );
   return terms.join(",") || undefined;
 }
 
@@ -73,9 +67,9 @@ export function sharedSelectors(scopes: readonly Scope[]): { labelSelector?: str
   const shared = Object.entries(labels)
     .filter(([key]) => scopes.every(scope => Object.hasOwn(scope.labels ?? {}, key)))
     .map(([key, value]) => [key, scopes.every(scope => scope.labels?.[key] === value) ? value : undefined]);
-  const sharedName = name && scopes.every(scope => scope.name === name) ? name : undefined;
+  const fields = name && scopes.every(scope => scope.name === name) ? { "metadata.name": name } : undefined;
   return {
     labelSelector: labelSelector(Object.fromEntries(shared)),
-    fieldSelector: fieldSelector({ "metadata.name": sharedName }),
+    fieldSelector: selectorsOf({ fields }).fieldSelector,
   };
 }

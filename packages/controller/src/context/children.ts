@@ -9,7 +9,8 @@ import {
   type ObjectRef,
 } from "@keelson/client";
 import type { Change, Feed } from "@keelson/watch";
-import { controllerOf, isNewer, keyOf, refOf, uidOf, type OwnerReference, type Run } from "./objects.js";
+import { isNewer } from "../objects.js";
+import { controllerOf, keyOf, refOf, uidOf, type OwnerReference, type Run } from "./objects.js";
 import { asChild, markOf, referenceTo, refuseIfLeaving, refuseIfTaken, sameContent } from "./ownership.js";
 
 /** How long a reply stands in for a cache that has not shown it. A relist can skip a short-lived child altogether. */

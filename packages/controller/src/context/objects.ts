@@ -1,4 +1,4 @@
-import { compareResourceVersions, type KubernetesObject, type ObjectRef } from "@keelson/client";
+import type { KubernetesObject, ObjectRef } from "@keelson/client";
 
 export type OwnerReference = NonNullable<NonNullable<KubernetesObject["metadata"]>["ownerReferences"]>[number];
 
@@ -29,10 +29,4 @@ export function describe(object: KubernetesObject): string {
 
 export function controllerOf(object: KubernetesObject | undefined): OwnerReference | undefined {
   return object?.metadata?.ownerReferences?.find(owner => owner.controller);
-}
-
-/** False when the two versions have no order. */
-export function isNewer(object: KubernetesObject, than: KubernetesObject): boolean {
-  const order = compareResourceVersions(object.metadata?.resourceVersion ?? "", than.metadata?.resourceVersion ?? "");
-  return order !== undefined && order > 0;
 }

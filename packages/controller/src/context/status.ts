@@ -12,7 +12,8 @@ import {
 } from "@keelson/client";
 import { PermanentError } from "@keelson/queue";
 import { requestedConditions, withCondition, withoutTime, type Condition } from "./conditions.js";
-import { describe, isNewer, refOf, uidOf, type Run } from "./objects.js";
+import { isNewer } from "../objects.js";
+import { describe, refOf, uidOf, type Run } from "./objects.js";
 
 const ATTEMPTS = 10;
 

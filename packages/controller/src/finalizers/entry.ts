@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import { ApiError, type Client, type KindRef } from "@keelson/client";
+import { ApiError, selectorsOf, type Client, type KindRef } from "@keelson/client";
 import { content, type Stored } from "../objects.js";
 
 /** Conflicts in a row that are answered by reading again, before the queue's backoff takes over. */
@@ -60,7 +60,7 @@ export class FinalizerEntry {
 
   /** As a list, which whoever may watch the kind may also do. */
   async #read({ metadata: { uid, name, namespace } }: Stored, signal: AbortSignal): Promise<Stored | undefined> {
-    const fieldSelector = `metadata.name=${name.replace(/[\\,=]/g, "\\$&")}`;
+    const { fieldSelector } = selectorsOf({ fields: { "metadata.name": name } });
     const { items } = await this.client.list(this.kind, { namespace, fieldSelector, signal });
     return items.find(item => item.metadata.uid === uid);
   }

@@ -1,7 +1,7 @@
 import { kindOf, type Client } from "@keelson/client";
 import type { Call } from "@keelson/queue";
+import type { Contexts, ReconcileContext } from "../context/contexts.js";
 import type { Stored } from "../objects.js";
-import type { Contexts, ReconcileContext } from "../parts.js";
 import type { Written } from "./own-writes.js";
 
 export interface WriteObserver {

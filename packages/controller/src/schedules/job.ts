@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { backoffMs, sleep, type Clock, type Logger } from "@keelson/client";
+import { backoffMs, sleep, unlessAborted, type Clock, type Logger } from "@keelson/client";
 import { nextRun, parseProgress, progressOf, withRun, type Progress } from "./progress.js";
 import { cadenceOf, type Cadence, type Schedule } from "./schedule.js";
 
@@ -149,14 +149,4 @@ async function withOwnSignal(signal: AbortSignal, work: (signal: AbortSignal) =>
   } finally {
     signal.removeEventListener("abort", abort);
   }
-}
-
-/** Stops waiting on abort; the work itself goes on. */
-export function unlessAborted<T>(work: Promise<T>, signal: AbortSignal): Promise<T> {
-  return new Promise((resolve, reject) => {
-    const abort = (): void => reject(signal.reason);
-    if (signal.aborted) abort();
-    signal.addEventListener("abort", abort);
-    void work.then(resolve, reject).finally(() => signal.removeEventListener("abort", abort));
-  });
 }

@@ -1,7 +1,7 @@
 import { EventEmitter, setMaxListeners } from "node:events";
 import { inspect } from "node:util";
-import { silentLogger, systemClock, type Clock, type Logger } from "@keelson/client";
-import { Job, unlessAborted, type ScheduleRun, type ScheduleState } from "./job.js";
+import { silentLogger, systemClock, unlessAborted, type Clock, type Logger } from "@keelson/client";
+import { Job, type ScheduleRun, type ScheduleState } from "./job.js";
 import type { Schedule } from "./schedule.js";
 
 export type { ScheduleRun, ScheduleState };
@@ -26,6 +26,10 @@ export class Scheduler extends EventEmitter<{ ran: [ScheduleRun] }> {
     super();
     this.#logger = logger;
     this.#clock = clock;
+  }
+
+  get names(): string[] {
+    return this.#entries.map(({ name }) => name);
   }
 
   /** Throws if the schedule is invalid, or if `state` already has one of its name. */
@@ -59,7 +63,7 @@ export class Scheduler extends EventEmitter<{ ran: [ScheduleRun] }> {
   async stop({ signal }: { signal?: AbortSignal } = {}): Promise<void> {
     this.#stopped = true;
     this.#shift?.ending.abort();
-    await (signal ? unlessAborted(this.#idle(), signal).catch(() => undefined) : this.#idle());
+    await unlessAborted(this.#idle(), signal).catch(() => undefined);
     this.#interrupt();
   }
 
