@@ -2,6 +2,14 @@
 groups:
   - name: keelson
     rules:
+      # Every role serves this metric. The alert ends an hour after the last scrape, as it must after an uninstall.
+      - alert: KeelsonDown
+        expr: count by (job) (count_over_time(keelson_store_pending_writes[1h])) unless count by (job) (keelson_store_pending_writes)
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: No replica of {{ $labels.job }} answers.
       - alert: KeelsonAdmissionErrors
         expr: sum by (job, binding) (rate(keelson_admission_handler_total{outcome=~"error|timeout"}[5m])) > 0
         for: 5m

@@ -276,6 +276,7 @@ describe.concurrent("a running module", () => {
     rules.OnSchedule({ name: "job", every: 10, unit: "seconds", completions: 1, run: () => void runs++ });
     const { runtime } = await run({ cluster, namespace, onTestFinished }, define(rules));
     await expect.poll(() => metric(runtime, 'keelson_schedule_runs_total{schedule="job",outcome="succeeded"}')).toBe(1);
+    expect(await metric(runtime, 'keelson_schedule_runs_total{schedule="job",outcome="failed"}')).toBe(0);
     expect(runs).toBe(1);
     expect(JSON.parse(rules.ScheduleStore.getItem("job"))).toMatchObject({ name: "job", completions: 0 });
   });

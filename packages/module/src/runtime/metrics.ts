@@ -59,6 +59,8 @@ export class Metrics {
     const overflows = this.#counter("queue_overflows_total", "Backlogs that became a net difference", ["binding"]);
     controller.on("overflow", ({ name }) => overflows.inc([name]));
     const runs = this.#counter("schedule_runs_total", "Runs of scheduled jobs", ["schedule", "outcome"]);
+    // A series that is born at 1 hides its first failure from `increase()`.
+    for (const name of scheduler.names) for (const outcome of ["succeeded", "failed"]) runs.inc([name, outcome], 0);
     scheduler.on("ran", ({ name, outcome }) => runs.inc([name, outcome]));
 
     this.#sampled("queue_depth", "Events that wait for a handler", [], () => [[[], controller.stats.depth]]);
