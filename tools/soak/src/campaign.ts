@@ -3,8 +3,9 @@ import { writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { createLink, startControlPlane } from "@keelson/control-plane";
-import { judge } from "./checks/index.js";
+import { judge, secondSighting } from "./checks/index.js";
 import { Cluster } from "./cluster.js";
+import { unusedSorts } from "./faults.js";
 import { campaignName, factsOf, now, recorder, type Fact } from "./history.js";
 import { replicaLane, serverLane } from "./lanes.js";
 import { LeakScanner } from "./leaks.js";
@@ -80,19 +81,16 @@ async function injectFaults(rig: Rig, replicas: Replica[], sites: Sites, options
 
   const referee = async (): Promise<void> => {
     const endsAt = startedAt + options.minutes * 60_000;
-    let suspected = new Set<string>();
+    const confirm = secondSighting();
     while (working && stage !== "failed") {
       leaks.report();
       const verdicts = judge(history);
-      const violations = verdicts.flatMap(verdict => verdict.violations);
-      const hasEvidence = verdicts.every(({ lacking }) => lacking.length === 0);
-      // A fact that clears a suspicion may still be on its way, so only a second sighting counts.
-      const cause = violations.find(violation => suspected.has(violation));
+      const hasEvidence = verdicts.every(({ lacking }) => lacking.length === 0) && unusedSorts(history).length === 0;
+      const cause = confirm(verdicts);
       if (cause !== undefined) {
         stage = "failed";
         rig.record("stoppedEarly", { cause });
       } else if (now() > endsAt + (hasEvidence ? 0 : overtimeMs)) stage = "finishing";
-      suspected = new Set(violations);
       // Judging takes longer as the history grows.
       await until(() => !working, { limitMs: 4000 + history.length / 20, signal });
     }
@@ -126,6 +124,7 @@ async function settle(
   replicas: Replica[],
   sites: Sites,
 ): Promise<void> {
+  const confirm = secondSighting();
   const settled = async (): Promise<boolean> => {
     const laggards: string[] = [];
     for (const replica of replicas) {
@@ -141,7 +140,9 @@ async function settle(
     leaks.report();
     const verdicts = judge(history);
     // A run that has failed already need not wait for the rest.
-    return verdicts.some(({ violations }) => violations.length > 0) || verdicts.every(({ pending }) => !pending.length);
+    return (
+      confirm(verdicts) !== undefined || verdicts.every(each => each.pending.length + each.violations.length === 0)
+    );
   };
   const from = now();
   const processes = [campaignName, ...replicas.map(({ process }) => process)];

@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { LinkRequest } from "@keelson/control-plane";
 import { paths } from "./cluster.js";
-import { now } from "./history.js";
+import { factsOf, now, type History } from "./history.js";
 import type { Random } from "./random.js";
 import type { Replica } from "./replica.js";
 import type { Rig } from "./rig.js";
@@ -120,3 +120,8 @@ export const replicaFaults = {
 export const serverFaults = { restart: "restartApiServer", compaction: "loseHistory" } as const;
 
 export const faultSorts = [...Object.keys(replicaFaults), "status410", ...Object.keys(serverFaults)];
+
+export function unusedSorts(history: History): string[] {
+  const used = new Set(factsOf(history, "fault").map(({ sort }) => sort));
+  return faultSorts.filter(sort => !used.has(sort));
+}

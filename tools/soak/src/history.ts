@@ -48,6 +48,8 @@ interface CampaignFacts {
   /** What a loaded replica said while it could not reach the server. */
   outage: { process: string; behind: boolean; healthy: boolean; ready: boolean; admission: boolean };
   crash: { process: string; status: string };
+  /** After SIGTERM, a process failed, or had to be killed. */
+  badStop: { process: string; status: string };
   /** A starting replica's `/readyz`, and then its answer to a review. */
   probe: { process: string; ready: boolean; verdict: "none" | "whole" | "partial" };
   /** The grants that the server had acknowledged before a review, and those in the view after `fresh()`. */

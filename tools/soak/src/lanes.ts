@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { converges, netted } from "./checks/converges.js";
 import { replicaFaults, serverFaults } from "./faults.js";
-import { now } from "./history.js";
+import { factsOf, now, type History } from "./history.js";
 import { Random } from "./random.js";
 import type { Replica } from "./replica.js";
 import type { Rig } from "./rig.js";
@@ -39,7 +40,7 @@ export async function replicaLane(rig: Rig, replica: Replica, index: number, ove
 
 /** Restarts the API server, with and without compacting its history. Both happen early on, and then less often. */
 export async function serverLane(rig: Rig, replicas: Replica[], over: Over): Promise<void> {
-  const { seed, plane, record, signal } = rig;
+  const { seed, plane, history, record, signal } = rig;
   const random = new Random(seed, "server");
   /** Notes change before their watches return, so that the next list has a net difference to find. */
   const withoutHistory = async (sort: string, lose: () => Promise<void> | void): Promise<number> => {
@@ -48,6 +49,7 @@ export async function serverLane(rig: Rig, replicas: Replica[], over: Over): Pro
     await lose();
     const downMs = now() - at;
     await sleep(random.between(2000, 4000), undefined, { signal });
+    await until(() => changedTwice(history, at), { limitMs: 10_000, signal });
     for (const replica of replicas) replica.notesWithheld = false;
     record("historyLost", { at, until: now() });
     record("fault", { at, sort, target: "server" });
@@ -64,7 +66,9 @@ export async function serverLane(rig: Rig, replicas: Replica[], over: Over): Pro
   let downMs = 0;
   for (let round = 0; !over(round); round++) {
     for (const sort of random.shuffled(["restart", "compaction"] as const)) {
-      const upMs = round === 0 ? random.between(10_000, 20_000) : random.between(30_000, 60_000);
+      // A leader that meets a net difference must outlive the loss, which the replicas' own faults can prevent.
+      const soon = round === 0 || converges(history).evidence[netted] === 0;
+      const upMs = soon ? random.between(10_000, 20_000) : random.between(30_000, 60_000);
       // On a slow machine the server would otherwise be away too often for the module to do anything.
       const halfway = (): Promise<boolean> =>
         until(() => over(round), { limitMs: Math.max(upMs, 3 * downMs) / 2, signal });
@@ -74,4 +78,9 @@ export async function serverLane(rig: Rig, replicas: Replica[], over: Over): Pro
       downMs = await withoutHistory(sort, plane[serverFaults[sort]]);
     }
   }
+}
+
+function changedTwice(history: History, since: number): boolean {
+  const uids = factsOf(history, "note").flatMap(({ at, uid }) => (at > since ? uid : []));
+  return new Set(uids).size < uids.length;
 }

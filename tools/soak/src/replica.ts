@@ -16,6 +16,7 @@ export type Role = "admission" | "watcher";
 const modulePath = fileURLToPath(new URL("module.js", import.meta.url));
 /** As in a pod. */
 const graceMs = 30_000;
+const terminatedCode = 143;
 const startMs = 180_000;
 
 const review = {
@@ -91,6 +92,9 @@ export class Replica {
     const timer = setTimeout(() => child.kill("SIGKILL"), graceMs);
     await closed;
     clearTimeout(timer);
+    if (signal === "SIGTERM" && child.exitCode !== terminatedCode && !this.rig.signal.aborted) {
+      this.rig.record("badStop", { process: this.process, status: String(child.signalCode ?? child.exitCode) });
+    }
   }
 
   async get(path: "/healthz" | "/readyz" | "/metrics"): Promise<Answer> {

@@ -1,5 +1,5 @@
 import { judge } from "./checks/index.js";
-import { faultSorts } from "./faults.js";
+import { faultSorts, unusedSorts } from "./faults.js";
 import { factsOf, type History } from "./history.js";
 
 const shownPerGuarantee = 5;
@@ -9,6 +9,10 @@ export function report(history: History, seed: number, failure?: string): { line
   const faults = factsOf(history, "fault");
   const counts = faultSorts.map(sort => [sort, faults.filter(fault => fault.sort === sort).length] as const);
   const lines = [`Faults: ${counts.map(([sort, count]) => `${count} ${sort}`).join(", ")}`];
+  const stalls = factsOf(history, "stall").map(({ ms }) => ms / 1000);
+  const all = stalls.reduce((sum, seconds) => sum + seconds, 0).toFixed(1);
+  const longest = stalls.reduce((most, seconds) => Math.max(most, seconds), 0).toFixed(1);
+  lines.push(`Stalls, which deadlines leave out: ${all} s in all processes together, the longest ${longest} s`);
   const outOfPatience = factsOf(history, "outOfPatience").length > 0;
   const [stop] = factsOf(history, "stoppedEarly");
   const findings: string[] = [];
@@ -29,7 +33,7 @@ export function report(history: History, seed: number, failure?: string): { line
       ...(failure || stop ? [] : verdict.lacking.map(what => `nothing was shown, for want of ${what}`)),
     ]);
   }
-  const unused = counts.filter(([, count]) => count === 0).map(([sort]) => `no fault of the sort ${sort} took effect`);
+  const unused = unusedSorts(history).map(sort => `no fault of the sort ${sort} took effect`);
   if (failure) accuse("the campaign", [`it did not finish: ${failure}`]);
   else if (!stop) accuse("the campaign", unused);
   else if (violations === 0) accuse("the campaign", [`it stopped early for what was later cleared: ${stop.cause}`]);

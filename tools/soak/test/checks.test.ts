@@ -67,6 +67,7 @@ describe("2. silence is noticed", () => {
     ["cut off without saying so", [outage({ behind: false })], [/did not say/]],
     ["an unready webhook", [outage({ admission: true, ready: false })], [/readyz/]],
     ["a process that gives up", [["crash", { process: "a", status: "1" }]], [/ended by itself/]],
+    ["a process that hangs on SIGTERM", [["badStop", { process: "a", status: "SIGKILL" }]], [/did not shut down/]],
   ])("%s", ([, facts, expected]) => {
     expect(verdictOn(2, ...facts).violations).toEqual(matching(...expected));
   });

@@ -13,12 +13,14 @@ const batchMs = 2000;
 /** No call waits for the ledger of the route for deletions. It is taken to hold a note after this much more leading. */
 const ledgerMs = 45_000;
 
+export const netted = "changes netted after lost history";
+
 export function converges(history: History): Findings {
   const notes = factsOf(history, "note");
   const objects = [...groupBy(notes, ({ uid }) => uid).values()];
   const losses = factsOf(history, "historyLost");
   const changeOf = changeFinder(history);
-  const evidence = { "changes delivered": 0, "deletions delivered": 0, "changes netted after lost history": 0 };
+  const evidence = { "changes delivered": 0, "deletions delivered": 0, [netted]: 0 };
   const violations: string[] = [];
   const pending: string[] = [];
 
@@ -41,9 +43,9 @@ export function converges(history: History): Findings {
 
     const lastAt = seen.at(-1)?.call.at ?? 0;
     const reached = highest(seen.filter(({ call }) => call.at < lastAt - batchMs));
-    const { missed, netted } = gaps(term, seen, objects, losses, reached);
+    const { missed, folded } = gaps(term, seen, objects, losses, reached);
     violations.push(...missed);
-    evidence["changes netted after lost history"] += netted;
+    evidence[netted] += folded;
     if (term !== terms.at(-1)) continue;
     pending.push(...gaps(term, seen, objects, losses, Infinity).missed.filter(gap => !missed.includes(gap)));
   }
@@ -83,7 +85,7 @@ function gaps(
   objects: Note[][],
   losses: Fact<"historyLost">[],
   reached: number,
-): { missed: string[]; netted: number } {
+): { missed: string[]; folded: number } {
   const got = new Set(seen.map(({ note }) => note));
   const beganAt = seen[0]?.call.at ?? Infinity;
   // Lost history excuses the changes from where the watch stood until it showed that it had listed again.
@@ -92,7 +94,7 @@ function gaps(
     until: seen.find(({ note }) => note.at > until)?.call.at ?? Infinity,
   }));
   const missed: string[] = [];
-  let netted = 0;
+  let folded = 0;
   for (const changes of objects) {
     const first = changes.find(note => got.has(note));
     const cameAndWent = !first && changes.at(-1)?.phase === "DELETED";
@@ -102,10 +104,10 @@ function gaps(
       if (owed && !lost.some(({ after, until }) => note.seq > after && note.at < until)) {
         missed.push(`${process} never got ${describe(note)}, though the server had the history`);
       } else if (!covered) missed.push(`${process} got neither ${describe(note)} nor a later one`);
-      else if (owed) netted++;
+      else if (owed) folded++;
     }
   }
-  return { missed, netted };
+  return { missed, folded };
 }
 
 /** Across all processes, the routes with `resume` get each note's last change at least once. */

@@ -35,3 +35,14 @@ export function judge(history: History): Verdict[] {
     return { guarantee, ...findings, lacking };
   });
 }
+
+/** Gives a violation only if the previous verdicts had it too: a fact that clears a suspicion may still be on its way. */
+export function secondSighting(): (verdicts: readonly Verdict[]) => string | undefined {
+  let suspected = new Set<string>();
+  return verdicts => {
+    const violations = verdicts.flatMap(verdict => verdict.violations);
+    const confirmed = violations.find(violation => suspected.has(violation));
+    suspected = new Set(violations);
+    return confirmed;
+  };
+}

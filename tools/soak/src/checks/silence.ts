@@ -9,6 +9,9 @@ export function noticesSilence(history: History): Findings {
   const silences = factsOf(history, "silence");
   const outages = factsOf(history, "outage");
   const violations = factsOf(history, "crash").map(({ process, status }) => `${process} ended by itself (${status})`);
+  for (const { process, status } of factsOf(history, "badStop")) {
+    violations.push(`${process} did not shut down cleanly within its grace period (${status})`);
+  }
 
   for (const { process, path, at, until, replaced } of silences) {
     // The link lives in the campaign's process, so its stalls hold up a new connection too.
