@@ -12,7 +12,7 @@ import { Stage } from "./stage.js";
 async function run(scenario: Scenario, stage: Stage, options: Options): Promise<Samples> {
   if (scenario.kind === "endurance") return { keelson: await scenario.measure(stage, options.minutes) };
   const sides = scenario.kind === "growth" ? ["small", "large"] : scenario.sides;
-  const rounds = options.rounds ?? (scenario.kind === "growth" ? 2 : 3);
+  const rounds = options.rounds ?? (scenario.kind === "growth" ? 2 : 5);
   const samples: Samples = {};
   for (let round = 0; round < rounds; round++) {
     // Reversing every other round spreads the machine's drift over all sides.

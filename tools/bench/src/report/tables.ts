@@ -103,7 +103,7 @@ export function headline(results: Results): string | undefined {
     "**Measured beside Pepr 1.1.4**, on the same module source: " +
     `${rounded(Math.min(ratio("reviews", "mutateRate"), ratio("reviews", "validateRate")))} the reviews a second, ` +
     `${rounded(ratio("reconcile", "rate"))} the reconciles,\n` +
-    `store writes acknowledged ${rounded(ratio("store", "acknowledged"))} sooner, ` +
+    `store writes acknowledged up to ${rounded(ratio("store", "acknowledged"))} sooner, ` +
     `${Math.round(100 / ratio("sync", "peak"))}% of the memory for 5,000 watched objects, and ` +
     `${Math.round(100 / ratio("start", "peak"))}% when idle.\n` +
     "[Performance](docs/performance.md) has every figure and the method.";

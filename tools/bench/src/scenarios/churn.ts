@@ -13,6 +13,7 @@ const censuses = 30;
 const livesAtOnce = 4;
 /** At most twenty objects a second come and go. */
 const lifeMs = 200;
+const leastPerSecond = 8;
 
 /** One object, under a name that is never used again: created, changed and deleted, with reviews on new connections. */
 async function live({ cluster }: Stage, module: Program, name: string): Promise<void> {
@@ -69,6 +70,8 @@ export const churn: Endurance = {
       const census = await module.ask<Figures>("census");
       samples.push({ minute: (performance.now() - startedAt) / 60_000, objects, ...census });
     }
+    const least = minutes * 60 * leastPerSecond;
+    assert.ok(objects >= least, `only ${objects} objects came and went, and it takes ${least} to show a leak`);
     return samples;
   },
 };

@@ -26,9 +26,10 @@ export const reconcile: Comparison = {
 
     const options = { role: "watcher", env: { COUNT: String(count), TARGET: target } } as const;
     const program = await stage.start(side, side === "bare" ? "bare-client" : "reconcile", options);
-    const { elapsedMs, cpuMs } = await program.ask<{ elapsedMs: number; cpuMs: number }>(
+    const { elapsedMs, cpuMs, retries } = await program.ask<{ elapsedMs: number; cpuMs: number; retries: number }>(
       side === "bare" ? "reconcile" : "finished",
     );
+    if (side !== "pepr") assert.equal(retries, 0, "an apply failed");
 
     const { items } = await api<{ items: Secret[] }>(stage.cluster, "GET", `/api/v1/namespaces/${target}/secrets`);
     assert.equal(items.length, count);
@@ -36,6 +37,6 @@ export const reconcile: Comparison = {
       const decoded = Object.fromEntries(Object.entries(data).map(([key, value]) => [key, atob(value)]));
       assert.deepEqual(decoded, configMapData(Number(metadata.name.replace("map-", "")), characters));
     }
-    return { rate: (count * 1000) / elapsedMs, cpu: cpuMs / count };
+    return { rate: (count * 1000) / elapsedMs, cpu: cpuMs / count, retries };
   },
 };

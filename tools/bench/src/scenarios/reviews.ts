@@ -135,10 +135,11 @@ export const largeReview: Growth = {
   title: "A review of 100 kB and of 1 MB",
   rows: [
     { label: "Time for 5 mutations", figure: "time", unit: "ms", limit: 10 },
-    { label: "Peak memory", figure: "peak", unit: "MB", limit: 10 },
+    { label: "Peak memory added by them", figure: "peak", unit: "MB", limit: 10 },
   ],
   async measure(stage, size) {
     const server = await startPolicy(stage, "keelson");
+    const idle = await server.usage();
     const bytes = size === "small" ? 1e5 : 1e6;
     const work = {
       side: "keelson",
@@ -147,6 +148,7 @@ export const largeReview: Growth = {
       connections: 1,
       atLeast: { reviews: 40, durationMs: 500 },
     } as const;
-    return { time: (await review(stage, server, work)).medianMs, peak: (await server.usage()).peakMb };
+    const { medianMs } = await review(stage, server, work);
+    return { time: medianMs, peak: (await server.usage()).peakMb - idle.peakMb };
   },
 };

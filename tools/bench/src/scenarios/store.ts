@@ -55,7 +55,7 @@ export const keys: Growth = {
     { label: "Writing them all at once", figure: "burst", unit: "s", limit: 10 },
     { label: "Peak memory added by that", figure: "burstPeak", unit: "MB", limit: 10 },
     { label: "One more write", figure: "write", unit: "ms", limit: 10 },
-    { label: "Start to ready with them", figure: "load", unit: "s", limit: 10 },
+    { label: "CPU added by loading them", figure: "load", unit: "s", limit: 10 },
     { label: "Peak memory added by loading them", figure: "loadPeak", unit: "MB", limit: 10 },
   ],
   async measure(stage, size) {
@@ -69,8 +69,9 @@ export const keys: Growth = {
     const burstPeak = (await writer.usage()).peakMb - empty.peakMb;
 
     const reader = await replica(stage, "keelson", id);
-    const load = (performance.now() - reader.startedAt) / 1000;
-    const loadPeak = (await reader.usage()).peakMb - empty.peakMb;
+    const loaded = await reader.usage();
+    const load = (loaded.cpuMs - empty.cpuMs) / 1000;
+    const loadPeak = loaded.peakMb - empty.peakMb;
     assert.equal(await reader.ask("intact", count), count);
     // Last, so that the watch has finished echoing the burst.
     const writes = await repeat(() => write(writer, stage.id()));
