@@ -1,12 +1,10 @@
 import { issueCertificate, renewAnnotation, WebhookIdentity, whyUnreachable } from "@keelson/certificates";
-import { Client, systemClock } from "@keelson/client";
+import { Client } from "@keelson/client";
 import { describe, vi } from "vitest";
 import { test } from "../../../tools/test-support/src/index.js";
-import { base64, dataOf, fingerprints, rig } from "./support.js";
+import { base64, dataOf, fingerprints, patience, rig } from "./support.js";
 
-const patience = { timeout: 60_000 };
 const dayMs = 86_400_000;
-const shifted = (offset: { ms: number }) => ({ ...systemClock, now: () => Date.now() + offset.ms });
 
 describe.concurrent("a webhook's identity", () => {
   test("blocks nothing until the API server can reach a replica", async ({
@@ -45,15 +43,16 @@ describe.concurrent("a webhook's identity", () => {
     expect,
   }) => {
     const r = await rig({ cluster, namespace, onTestFinished });
-    const offset = { ms: -61 * dayMs };
-    const replicas = await Promise.all([1, 2].map(() => r.replica({ clock: shifted(offset) })));
+    r.clock.offsetMs = -61 * dayMs;
+    const replicas = await Promise.all([1, 2].map(() => r.replica()));
     await replicas[0]!.register(r.registration);
     await r.enforced();
     const old = replicas[0]!.certificate!;
 
     const verdicts = await r.during(async () => {
-      offset.ms = 0;
+      r.clock.offsetMs = 0;
       await r.api("PATCH", r.secret, { metadata: { labels: { wake: "up" } } });
+      await r.endTrustDelay(() => expect(replicas.map(each => each.certificate)).toEqual([old, old]));
       await vi.waitUntil(() => replicas.every(({ certificate }) => certificate!.cert !== old.cert), patience);
     });
     expect(verdicts).toEqual(["denied"]);
@@ -76,7 +75,7 @@ describe.concurrent("a webhook's identity", () => {
     const clientConfig = { service: { name: r.name, namespace, path: "/validate/p" }, caBundle: base64(expired.ca) };
     await r.api("POST", r.configurations, { metadata: { name: r.name }, webhooks: [{ ...r.entry, clientConfig }] });
 
-    const replica = await r.replica({ trustDelayMs: 3_600_000 });
+    const replica = await r.replica();
     await r.enforced();
     expect(await r.trusted()).toEqual(fingerprints(replica.certificate!.ca));
   });
@@ -103,9 +102,9 @@ describe.concurrent("a webhook's identity", () => {
           async () => (await r.trusted()).includes(fingerprints(replica.certificate!.ca)[0]!),
           patience,
         );
-        for (let round = 0; round < 10; round++) await r.verdict();
+        await r.reloaded();
         r.service.endpoints.add(replica.port);
-        for (let round = 0; round < 4; round++) await r.verdict();
+        for (let round = 0; round < 4; round++) expect(await r.verdict()).toBe("denied");
       });
       expect(verdicts).toEqual(["denied"]);
     },
@@ -137,6 +136,7 @@ describe.concurrent("a webhook's identity", () => {
       await r.api("PATCH", supplied, { data: dataOf({ ...second!, key: first!.key }) });
       await expect.poll(() => replica.warnings.join()).toContain("tls.key is not the key of tls.crt");
       await r.api("PATCH", supplied, { data: dataOf(second!) });
+      await r.endTrustDelay(() => expect(replica.certificate).toEqual(first));
       await expect.poll(() => replica.certificate).toEqual(second);
     });
     expect(verdicts).toEqual(["denied"]);
@@ -153,8 +153,14 @@ describe.concurrent("a webhook's identity", () => {
     await old.register(r.registration);
     await r.enforced();
     const verdicts = await r.during(async () => {
-      await (await r.replica({ path: "second" })).register(r.registration);
-      await expect.poll(() => old.paths()).toEqual(["second"]);
+      const registered = (await r.replica({ path: "second" })).register(r.registration);
+      await expect.poll(() => old.paths()).toContain("second");
+      await r.endTrustDelay();
+      await registered;
+      await r.reloaded();
+      expect(old.paths()).toContain("first");
+      // Its delay begins whenever it hears of the new configuration.
+      await expect.poll(() => (r.clock.skip(), old.paths())).toEqual(["second"]);
       await r.api("DELETE", r.secret);
       await expect.poll(async () => (await r.api("GET", r.secret)).data).toMatchObject(dataOf(old.certificate!));
     });

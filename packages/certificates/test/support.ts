@@ -8,7 +8,9 @@ import { Client, silentLogger } from "@keelson/client";
 import type { Access } from "@keelson/control-plane";
 import { vi } from "vitest";
 import { apiFor, serviceAccount, startService, uniqueName } from "../../../tools/test-support/src/index.js";
+import { heldClock, trustDelayMs } from "./held-clock.js";
 
+export const patience = { timeout: 60_000 };
 export const base64 = (text: string) => Buffer.from(text).toString("base64");
 export const dataOf = ({ cert, key, ca }: Certificate) => ({
   "tls.crt": base64(cert),
@@ -26,6 +28,7 @@ export async function rig(
   const { cluster, namespace, onTestFinished } = context;
   const api = apiFor(cluster);
   const name = uniqueName("hook");
+  const clock = heldClock();
   const core = `/api/v1/namespaces/${namespace}`;
   const rules = identityRules({ name, owner: name, ...names });
   const rbac = "/apis/rbac.authorization.k8s.io/v1";
@@ -76,7 +79,8 @@ export async function rig(
       name,
       owner: name,
       logger,
-      trustDelayMs: 1500,
+      clock,
+      trustDelayMs,
       ...names,
       ...options,
     });
@@ -92,19 +96,48 @@ export async function rig(
     return Object.assign(started, { port });
   }
 
+  let lastAsked: Promise<string> | undefined;
   const verdict = (): Promise<string> =>
     api("POST", `${core}/configmaps?dryRun=All`, { metadata: { name: "x" } }).then(
       () => "allowed",
       error => (error.message.endsWith("no ConfigMaps") ? "denied" : error.message),
     );
-  const enforced = () => vi.waitUntil(async () => (await verdict()) === "denied", { timeout: 60_000 });
+  const enforced = () => vi.waitUntil(async () => (await verdict()) === "denied", patience);
+
+  /** Resolves once the API server uses every configuration written so far. It loads them in order, so a later one tells. */
+  async function reloaded() {
+    const marker = uniqueName("marker");
+    const labels = { marker };
+    const tripwire = {
+      ...entry,
+      clientConfig: { service: { name, namespace } },
+      objectSelector: { matchLabels: labels },
+      matchConditions: [{ name: "fails", expression: `object.absent == "${marker}"` }],
+      rules: [{ ...entry.rules[0], resources: ["serviceaccounts"] }],
+    };
+    await api("POST", configurations, { metadata: { name: marker }, webhooks: [tripwire] });
+    const trip = () => api("POST", `${core}/serviceaccounts?dryRun=All`, { metadata: { name: "x", labels } });
+    await vi.waitUntil(async () => (await trip().catch(error => error)).message?.includes(marker), patience);
+    await api("DELETE", `${configurations}/${marker}`);
+    // This one may have begun under an older configuration.
+    await lastAsked;
+  }
+
+  /** Lets a replica's trust delay last as long as this machine needs, and then ends it. `before` runs at its very end. */
+  async function endTrustDelay(before = () => {}) {
+    await vi.waitUntil(clock.isAwaited, patience);
+    await reloaded();
+    before();
+    clock.skip();
+  }
 
   /** Asks without pause while `work` runs, and once more. Gives the distinct verdicts. */
   async function during(work: () => Promise<unknown>) {
     const seen = new Set<string>();
     let done = false;
     const asking = (async () => {
-      while (!done) seen.add(await verdict().finally(() => new Promise(resolve => setTimeout(resolve, 20))));
+      while (!done)
+        seen.add(await (lastAsked = verdict()).finally(() => new Promise(resolve => setTimeout(resolve, 20))));
     })();
     await work().finally(() => (done = true));
     await asking;
@@ -114,7 +147,7 @@ export async function rig(
   const clientConfig = async () => (await api("GET", configuration)).webhooks[0].clientConfig;
   return {
     ...{ api, name, core, service, entry, configurations, configuration, serve, identity, replica },
-    ...{ verdict, enforced, during, clientConfig },
+    ...{ verdict, enforced, during, clientConfig, clock, reloaded, endTrustDelay },
     host: `${name}.${namespace}.svc`,
     registration: { validate: [entry] },
     secret: `${core}/secrets/${name}-identity`,

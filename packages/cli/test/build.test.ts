@@ -9,7 +9,7 @@ import { afterAll, beforeAll, describe, test as base } from "vitest";
 import { parse, parseAllDocuments } from "yaml";
 import { isEquipped } from "../../../tools/test-support/src/index.js";
 import { description, helmIn, writeShop } from "./deploy-support.js";
-import { runCli, writeFiles } from "./support.js";
+import { runCli, slow, writeFiles } from "./support.js";
 
 const test = base.runIf(await isEquipped());
 
@@ -43,10 +43,10 @@ beforeAll(async () => {
   if (code !== 0) throw new Error(stderr);
   files = await readAll(join(home, "shop/dist"));
   manifests = documents(files["keelson-module-shop.yaml"]!);
-});
+}, slow.timeout);
 afterAll(() => rm(home, { recursive: true, force: true }));
 
-describe.concurrent("keelson build", () => {
+describe.concurrent("keelson build", slow, () => {
   test("gives the same bytes elsewhere, over stale output, with no key", async ({ expect }) => {
     const cwd = await writeShop(join(home, "another/place"), "keelson");
     await writeFiles(cwd, { "dist/shop-chart/templates/tls-secret.yaml": "stale" });

@@ -1,7 +1,7 @@
 import { describe } from "vitest";
 import { test } from "../../../tools/test-support/src/index.js";
 import { pod, policies } from "./policies.js";
-import { runCli, writeModule } from "./support.js";
+import { runCli, slow, writeModule } from "./support.js";
 
 const privileged = `apiVersion: v1
 kind: Pod
@@ -35,7 +35,7 @@ function verdicts(stdout: string) {
   return JSON.parse(stdout).results.map(({ file, line, name, verdict }) => `${file}:${line} ${name} ${verdict}`);
 }
 
-describe.concurrent("check", () => {
+describe.concurrent("check", slow, () => {
   test("shows denials, diffs and warnings with file and line, and exits 1", async ({ directory, expect }) => {
     const said = { apiVersion: "v1", kind: "ConfigMap", metadata: { name: "said", labels: { say: "" } } };
     const files = {

@@ -4,7 +4,7 @@ import { readFile } from "node:fs/promises";
 import { promisify } from "node:util";
 import { describe } from "vitest";
 import { test, uniqueName } from "../../../tools/test-support/src/index.js";
-import { runCli, writeFiles } from "./support.js";
+import { runCli, slow, writeFiles } from "./support.js";
 
 function types(group: string, fields: string) {
   return `\uFEFF// Kind: Policy
@@ -17,7 +17,7 @@ export const details = { plural: "policies", scope: "Namespaced", shortName: "po
 `.replaceAll("\n", "\r\n");
 }
 
-describe.concurrent("crd and kfc", () => {
+describe.concurrent("crd and kfc", slow, () => {
   test("go from types to a CRD that the server accepts, and on to classes", async ({ cluster, directory, expect }) => {
     const group = uniqueName("g");
     const cli = (...args: string[]) => runCli(args, { cwd: directory });

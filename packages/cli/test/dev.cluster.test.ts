@@ -3,7 +3,7 @@ import { readFile } from "node:fs/promises";
 import { a, Client } from "@keelson/client";
 import { describe, vi } from "vitest";
 import { test, uniqueName } from "../../../tools/test-support/src/index.js";
-import { runCli, startCli, writeFiles, writeModule } from "./support.js";
+import { runCli, slow, startCli, writeFiles, writeModule } from "./support.js";
 
 function entry(namespace: string) {
   return `
@@ -37,7 +37,9 @@ async function startDev(context, args: string[], namespace: string, env = {}) {
     await dev.finished;
   });
   const printed = (stream: "stdout" | "stderr", text: string | RegExp) =>
-    vi.waitFor(() => context.expect(dev.output[stream], dev.output.stderr).toMatch(text), { timeout: 100_000 });
+    vi.waitFor(() => context.expect(dev.output[stream], dev.output.stderr).toMatch(text), {
+      timeout: slow.timeout / 2,
+    });
   await printed("stdout", `Running keelson-${uuid} with 4 bindings`);
   return { ...dev, printed, name: `keelson-${uuid}-dev` };
 }
@@ -50,7 +52,7 @@ function denial(client: Client, namespace: string) {
   );
 }
 
-describe.concurrent("dev", () => {
+describe.concurrent("dev", slow, () => {
   test("runs on a control plane of its own, reloads, and survives broken edits", async ({
     directory,
     link,

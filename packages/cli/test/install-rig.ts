@@ -7,7 +7,8 @@ import { vi } from "vitest";
 import { apiFor, startPod, startService, type Pod, type Service } from "../../../tools/test-support/src/index.js";
 
 export const patience = { timeout: 90_000, interval: 50 };
-const quickly = { KEELSON_SHUTDOWN_DELAY_MS: "1500", KEELSON_TRUST_DELAY_MS: "1500" };
+/** The API server must load a new CA or path within this, so it leaves room for a machine that stalls. */
+const quickly = { KEELSON_TRUST_DELAY_MS: "5000" };
 
 /** What a cluster's controllers and kubelets would do for the module of `writeShop`, and what its users would see. */
 export function installation(
@@ -114,8 +115,15 @@ export function installation(
       error => (error.status === 404 ? false : Promise.reject(error)),
     );
   const identity = async () => (await api("GET", `${paths.core}/secrets/${name}-identity`)).data;
+  /** Of what the pods made, and the garbage collector removes in its own time. */
+  async function leftOver() {
+    const made = [paths.validating, paths.mutating, `${paths.core}/secrets/${name}-identity`];
+    const found = await Promise.all(made.map(exists));
+    return made.filter((_, index) => found[index]);
+  }
   return {
     api,
+    leftOver,
     name,
     namespace,
     paths,

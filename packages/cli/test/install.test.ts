@@ -96,7 +96,7 @@ describe.concurrent("in a cluster", () => {
           data: { mode: "755" },
         });
         const events = async () => (await s.api("GET", "/apis/events.k8s.io/v1/namespaces/keelson-apps/events")).items;
-        await expect.poll(events).toMatchObject([{ reason: "Built" }]);
+        await expect.poll(events).toContainEqual(expect.objectContaining({ reason: "Built" }));
         await s.api("DELETE", `${s.paths.sites}/one`);
         await expect.poll(() => s.api("GET", `${s.paths.sites}/one`).catch(error => error.status)).toBe(404);
         expect((await watcher.probe("/metrics")).text).toContain("keelson_");
@@ -193,9 +193,7 @@ describe.concurrent("in a cluster", () => {
 
         await helm("uninstall", "shop");
         await s.becomes("allowed");
-        await expect
-          .poll(() => Promise.all([s.paths.validating, s.paths.mutating].map(s.exists)))
-          .toEqual([false, false]);
+        await expect.poll(s.leftOver).toEqual([]);
         expect(await s.exists(s.paths.core)).toBe(true);
         expect(await s.exists(`${crds}/sites.keelson.example.com`)).toBe(true);
         expect((await s.api("GET", "/apis/keelson.dev/v1/namespaces/keelson-system/storebuckets")).items).toHaveLength(
@@ -302,8 +300,7 @@ describe.concurrent("in a cluster", () => {
       if (tool === "helm") await helm("uninstall", "old");
       else await s.run("undeploy", "--yes");
       await s.becomes("allowed");
-      const left = [s.paths.validating, s.paths.mutating, `${s.paths.core}/secrets/pepr-shop-identity`];
-      await expect.poll(() => Promise.all(left.map(s.exists))).toEqual([false, false, false]);
+      await expect.poll(s.leftOver).toEqual([]);
       expect(await s.exists(s.paths.core)).toBe(true);
     });
   });

@@ -1,9 +1,8 @@
 import { randomBytes } from "node:crypto";
 import { issueCertificate } from "@keelson/certificates";
 
-/** An installation of the module `shop` in the shape that Pepr gives it. */
-export async function peprObjects() {
-  const [name, namespace] = ["pepr-shop", "pepr-system"];
+/** An installation of a module in the shape that Pepr gives it. */
+export async function peprObjects({ name = "pepr-shop", namespace = "pepr-system", apps = "pepr-apps" } = {}) {
   const { cert, key, ca } = await issueCertificate({
     hosts: [`${name}.${namespace}.svc`],
     lifetimeMs: 365 * 86_400_000,
@@ -55,7 +54,7 @@ export async function peprObjects() {
           ...{ name: `${name}.pepr.dev`, admissionReviewVersions: ["v1"], sideEffects: "None", failurePolicy: "Fail" },
           clientConfig: { caBundle: btoa(ca), service: { name, namespace, path: `/${phase}/${path}` } },
           namespaceSelector: {
-            matchExpressions: [{ key: "kubernetes.io/metadata.name", operator: "In", values: ["pepr-apps"] }],
+            matchExpressions: [{ key: "kubernetes.io/metadata.name", operator: "In", values: [apps] }],
           },
           rules: [{ apiGroups: [""], apiVersions: ["v1"], operations: ["CREATE"], resources: ["configmaps"] }],
         },

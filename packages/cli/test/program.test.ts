@@ -2,9 +2,9 @@ import { readFile } from "node:fs/promises";
 import { describe } from "vitest";
 import { test } from "../../../tools/test-support/src/index.js";
 import manifest from "../../keelson/package.json" with { type: "json" };
-import { root, runCli, writeFiles } from "./support.js";
+import { root, runCli, slow, writeFiles } from "./support.js";
 
-describe.concurrent("every command", () => {
+describe.concurrent("every command", slow, () => {
   test("has help with an example, and the manual has it and its flags", async ({ expect }) => {
     const manual = await readFile(`${root}/docs/cli.md`, "utf8");
     const visit = async (path: string[]): Promise<string[]> => {

@@ -4,7 +4,7 @@ import { promisify } from "node:util";
 import { describe } from "vitest";
 import { test } from "../../../tools/test-support/src/index.js";
 import { bundle, describeProject, readProject, typeCheck } from "../src/project/index.js";
-import { root, writeFiles, writeModule } from "./support.js";
+import { root, slow, writeFiles, writeModule } from "./support.js";
 
 const pepr = { version: "1.0.0", pepr: { uuid: "old", onError: "audit" }, dependencies: { pepr: "*" } };
 const start = (source: string) => `
@@ -20,7 +20,7 @@ async function projectWith(directory: string, source: string, files = {}, packag
   return readProject({ directory });
 }
 
-describe.concurrent("a bundle", () => {
+describe.concurrent("a bundle", slow, () => {
   test.for([
     ["a module", {}],
     ["a library", { embed: false, minify: false }],
@@ -68,7 +68,7 @@ describe.concurrent("a bundle", () => {
   });
 });
 
-describe.concurrent("a mistake is explained:", () => {
+describe.concurrent("a mistake is explained:", slow, () => {
   test("an undeclared import", async ({ directory, expect }) => {
     const project = await projectWith(directory, 'import { v4 } from "uuid"; v4();');
     await expect(bundle(project)).rejects.toThrow(/^pepr.ts:5:\d+: .*"uuid" is not installed; run npm install uuid$/);

@@ -6,7 +6,7 @@ import { promisify } from "node:util";
 import { describe } from "vitest";
 import { test } from "../../../tools/test-support/src/index.js";
 import { readProject, typeCheck } from "../src/project/index.js";
-import { root, runCli, writeFiles, writeModule } from "./support.js";
+import { root, runCli, slow, writeFiles, writeModule } from "./support.js";
 
 const run = promisify(execFile);
 const read = (...path: string[]) => readFile(join(...path), "utf8");
@@ -33,7 +33,7 @@ async function installed(directory: string, sources: Record<string, string | und
   return `${directory}/node_modules/keelson/bin/keelson.js`;
 }
 
-describe.concurrent("init", () => {
+describe.concurrent("init", slow, () => {
   test("makes a module that type-checks, is formatted, passes its tests and judges its samples", async ({
     directory,
     expect,
@@ -52,10 +52,9 @@ describe.concurrent("init", () => {
     });
 
     await symlink(`${root}/node_modules`, `${cwd}/node_modules`);
+    const flags = ["--reporter=json", "--no-cache", `--testTimeout=${slow.timeout}`];
     const [tests, check, format] = await Promise.all([
-      run(process.execPath, [`${root}/node_modules/vitest/vitest.mjs`, "run", "--reporter=json", "--no-cache"], {
-        cwd,
-      }),
+      run(process.execPath, [`${root}/node_modules/vitest/vitest.mjs`, "run", ...flags], { cwd }),
       runCli(["check", "samples"], { cwd }),
       runCli(["format", "--validate-only"], { cwd }),
       typeCheck(readProject({ directory: cwd })),

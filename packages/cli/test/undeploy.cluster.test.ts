@@ -14,8 +14,8 @@ test("undeploy removes a module that Pepr still runs", async ({
 }) => {
   const client = new Client({ kubeconfig: cluster.kubeconfig });
   onTestFinished(() => client.close());
-  const text = JSON.stringify((await peprObjects()).filter(({ kind }) => kind !== "Namespace"));
-  const objects: object[] = JSON.parse(text.replace(/pepr-(system|apps)/g, namespace).replaceAll("shop", namespace));
+  const all = await peprObjects({ name: `pepr-${namespace}`, namespace, apps: namespace });
+  const objects = all.filter(({ kind }) => kind !== "Namespace");
   const at = objects.map(refOf);
   // The webhooks come last, and nothing here makes the ConfigMaps that they would block.
   for (const [index, object] of objects.entries()) await client.create(at[index]!.kind, object);

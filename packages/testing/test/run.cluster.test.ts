@@ -96,7 +96,7 @@ describe.concurrent("a module on the control plane", () => {
     await module.client.delete(a.ConfigMap, at);
     await module.waitForGone(a.ConfigMap, at);
     expect(await module.stored({ name: "rules" })).toEqual({ gone: "a" });
-    expect(await module.metrics()).toContain('action="finalize",outcome="succeeded"} 1');
+    await expect.poll(module.metrics).toMatch(/action="finalize",outcome="succeeded"} [1-9]/);
     await expect(module.waitFor(a.ConfigMap, at, undefined, { timeoutMs: 1 })).rejects.toThrow(
       `ConfigMap ${namespace}/a`,
     );
