@@ -73,7 +73,9 @@ export class Durations {
   observe(labelValues: readonly string[], ms: number): void {
     const seconds = ms / 1000;
     const numbers = this.#series.numbersOf(labelValues);
-    numbers[boundsInSeconds.findIndex(bound => seconds <= bound)]!++;
+    let bucket = 0;
+    while (seconds > boundsInSeconds[bucket]!) bucket++;
+    numbers[bucket]!++;
     numbers[sumAt]! += seconds;
   }
 

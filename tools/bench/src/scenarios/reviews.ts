@@ -22,9 +22,12 @@ interface Work {
   phase: Phase;
   bytes: number;
   connections: number;
-  /** Spent once on warming up, and once on measuring. */
+  /** Every side gets this many reviews first, in which V8 optimises its code. */
+  warmUp: number;
   atLeast: LoadOptions["atLeast"];
 }
+
+const podReviews = { bytes: 6000, connections: 16, warmUp: 8000, atLeast: { reviews: 2000, durationMs: 3000 } };
 
 function mutated(original: Pod): Pod {
   const pod = structuredClone(original);
@@ -72,7 +75,7 @@ async function review(stage: Stage, server: Program, work: Work): Promise<Load &
   const path = `/${work.phase}/${apiPath}?timeout=10s`;
   const exchanges = await checkedExchanges(server, path, work);
   const options = { ...work, path, exchanges, port: await server.port(), ca: stage.cluster.tls.ca };
-  await load(options);
+  await load({ ...options, atLeast: { reviews: work.warmUp, durationMs: 0 } });
   const before = await server.usage();
   const result = await load(options);
   return { ...result, cpuUs: (((await server.usage()).cpuMs - before.cpuMs) * 1000) / result.count };
@@ -99,7 +102,7 @@ export const reviews: Comparison = {
   ],
   async measure(stage, side) {
     const server = await startPolicy(stage, side);
-    const work = { side, bytes: 6000, connections: 16, atLeast: { reviews: 2000, durationMs: 1500 } };
+    const work = { ...podReviews, side };
     const mutate = await review(stage, server, { ...work, phase: "mutate" });
     const validate = await review(stage, server, { ...work, phase: "validate" });
     return {
@@ -118,13 +121,7 @@ export const bindings: Growth = {
   rows: [{ label: "CPU for a pod's review", figure: "cpu", unit: "µs", limit: 1.5 }],
   async measure(stage, size) {
     const server = await startPolicy(stage, "keelson", { OTHER_BINDINGS: size === "small" ? "15" : "150" });
-    const work = {
-      side: "keelson",
-      phase: "validate",
-      bytes: 6000,
-      connections: 16,
-      atLeast: { reviews: 3000, durationMs: 1000 },
-    } as const;
+    const work = { ...podReviews, side: "keelson", phase: "validate" } as const;
     return { cpu: (await review(stage, server, work)).cpuUs };
   },
 };
@@ -146,6 +143,7 @@ export const largeReview: Growth = {
       phase: "mutate",
       bytes,
       connections: 1,
+      warmUp: 40,
       atLeast: { reviews: 40, durationMs: 500 },
     } as const;
     const { medianMs } = await review(stage, server, work);
