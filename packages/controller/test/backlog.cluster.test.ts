@@ -18,7 +18,8 @@ test.concurrent.for(["watch", "reconcile"] as const)(
     await rig.set("deleted", 2);
     await rig.remove("deleted");
     await rig.remove("replaced");
-    for (const name of ["replaced", "brief", "brief"]) {
+    // The last write is to an object that stays, since catching up does not wait for one that came and went.
+    for (const name of ["brief", "brief", "replaced"]) {
       await rig.create(name);
       await rig.set(name, 7);
       if (name === "brief") await rig.remove(name);

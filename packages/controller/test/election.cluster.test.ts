@@ -9,12 +9,18 @@ import { holdWatchesOpen } from "../../../tools/test-support/src/watches.js";
 
 vi.setConfig({ maxConcurrency: 8 });
 
-/**
- * On a manual clock, the default timings are stretched sevenfold. Requests, whose deadlines pass in real time, then
- * survive a busy machine, and the election's timers can be told from its watch's.
- */
+/** On a manual clock, the default timings are stretched sevenfold, so that they can be told from the watch's. */
 const s = (seconds: number) => Math.round(seconds * 7_000);
 const stretched = { leaseMs: s(15), renewDeadlineMs: s(10), retryMs: s(2) };
+
+class ElectionClock extends ManualClock {
+  /** For the clients, so that no request times out unless the test says so. */
+  readonly deadlines = new ManualClock();
+
+  get awaitsServer() {
+    return this.deadlines.pending.some(ms => ms % s(1) === 0);
+  }
+}
 
 interface Candidate {
   election: Election;
@@ -25,14 +31,14 @@ interface Candidate {
 }
 type Join = (identity: string, kubeconfig: string, clock: Clock, namespace?: string) => Candidate;
 
-const test = base.extend<{ join: Join; path: string; clock: ManualClock }>({
+const test = base.extend<{ join: Join; path: string; clock: ElectionClock }>({
   path: ({ namespace }, use) => use(`/apis/coordination.k8s.io/v1/namespaces/${namespace}/leases/lead`),
   // eslint-disable-next-line no-empty-pattern
-  clock: ({}, use) => use(new ManualClock()),
-  async join({ namespace: home }, use) {
+  clock: ({}, use) => use(new ElectionClock()),
+  async join({ namespace: home, clock: { deadlines } }, use) {
     const candidates: Candidate[] = [];
     await use((identity, kubeconfig, clock, namespace = home) => {
-      const client = new Client({ kubeconfig, connections: 1 });
+      const client = new Client({ kubeconfig, connections: 1, clock: clock === systemClock ? clock : deadlines });
       if (clock !== systemClock) holdWatchesOpen(client);
       const timings = clock === systemClock ? {} : stretched;
       const election = new Election({ client, namespace, name: "lead", identity, clock, ...timings });
@@ -56,9 +62,9 @@ const reads = (link: Link) => link.requests.filter(({ method, path }) => method 
 const watching = (link: Link) => until(() => link.requests.some(({ watch, status }) => watch && status === 200));
 const leads = ({ election }: Candidate) => until(() => election.leading);
 const standsBy = ({ election }: Candidate) => until(() => election.waitingFor === undefined);
-/** Lets time pass in small steps, for retries whose number does not matter. */
-const passTimeUntil = (clock: ManualClock, condition: () => unknown) =>
-  until(async () => condition() || void (await clock.advance(s(0.1))));
+/** Lets time pass in small steps, for retries whose number does not matter. Requests take none, however slow they are. */
+const passTimeUntil = (clock: ElectionClock, condition: () => unknown) =>
+  until(async () => condition() || void (clock.awaitsServer || (await clock.advance(s(0.5)))));
 /** Moves on to a standby's next look at an overdue Lease, and waits until it has planned the one after. */
 async function nextLook(clock: ManualClock, link: Link) {
   const before = reads(link).length;
@@ -71,7 +77,7 @@ const heldBy = (holderIdentity: string, renewTime = "2001-01-01T00:00:00.000000Z
 });
 
 describe.concurrent("in real time, at the default timings", () => {
-  test("a standby whose connections froze takes over within 20 s of a crash, after the leader paused", async ({
+  test("a standby whose connections froze takes over from a crashed leader, after that has paused", async ({
     join,
     cluster,
     link,
@@ -85,12 +91,10 @@ describe.concurrent("in real time, at the default timings", () => {
     await Promise.all([watching(standbyLink), standsBy(standby)]);
 
     standbyLink.freeze();
-    const renewals = writes(link).length;
-    await until(() => writes(link)[renewals + 1]?.status === 200);
+    link.clearRequests();
+    await until(() => writes(link).filter(({ status }) => status === 200).length >= 2);
     link.cut({ newConnections: true });
-    const crashedAt = performance.now();
     await leads(standby);
-    expect(standby.times[0]! - crashedAt).toBeLessThan(20_000);
     expect(leader.events).toEqual(["leading", "paused"]);
     expect(leader.times[1]).toBeLessThan(standby.times[0]!);
   });
@@ -156,7 +160,7 @@ describe.concurrent("standbys", () => {
       for (let look = 0; look < 4; look++) {
         await api("PATCH", path, { metadata: { labels: { edit: `${look}` } } });
         await until(() => clock.pending.includes(s(3)));
-        await clock.advance(s(2.9));
+        await clock.advance(s(2.5));
       }
       await passTimeUntil(clock, () => clock.monotonic() === s(15));
       await leads(standby);
@@ -175,6 +179,30 @@ describe.concurrent("standbys", () => {
     await clock.advance(s(3));
     await leads(standby);
     expect(standby.times).toEqual([s(18)]);
+  });
+
+  test("take over within 20 s of a crash, even if their connections froze", async ({
+    join,
+    link,
+    clock,
+    api,
+    path,
+  }) => {
+    link.delay(3_600_000, { match: ({ watch }) => watch });
+    await api("POST", path.replace(/\/lead$/, ""), heldBy("a"));
+    const standby = join("b", link.kubeconfig, clock);
+    await until(() => link.requests.some(({ watch }) => watch) && clock.pending.includes(s(3)));
+
+    link.freeze();
+    await clock.advance(s(2));
+    await api("PATCH", path, { spec: { renewTime: "2001-01-01T00:00:02.000000Z" } });
+    const crashedAt = clock.monotonic();
+    await clock.advance(s(1));
+    await until(() => clock.deadlines.pending.includes(s(2)));
+    await clock.advance(s(2));
+    await clock.deadlines.advance(s(2));
+    await passTimeUntil(clock, () => standby.election.leading);
+    expect(standby.times[0]! - crashedAt).toBe(s(18));
   });
 
   test("wait a full duration after the Lease is deleted under its holder", async ({ join, link, clock, api, path }) => {
@@ -258,11 +286,14 @@ describe.concurrent("the leader", () => {
     expect((await api("GET", path)).spec).toMatchObject({ holderIdentity: "", leaseTransitions: 0 });
   });
 
-  test("releases the Lease over a frozen link", async ({ join, link, api, path }) => {
-    const leader = join("a", link.kubeconfig, systemClock);
+  test("releases the Lease over a frozen link", async ({ join, link, clock, api, path }) => {
+    const leader = join("a", link.kubeconfig, clock);
     await leads(leader);
     link.freeze();
-    await leader.election.stop();
+    const stopped = leader.election.stop();
+    await until(() => clock.deadlines.pending.includes(s(1)));
+    await clock.deadlines.advance(s(1));
+    await stopped;
     expect((await api("GET", path)).spec.holderIdentity).toBe("");
   });
 

@@ -56,7 +56,7 @@ function createRig(api: Api, namespace: string, link: Link, client: Client) {
   const budgets = collection(api, `/apis/policy/v1/namespaces/${namespace}/poddisruptionbudgets`);
   const scope = { namespaces: [namespace] };
 
-  /** Resolves once the controller's caches hold every write made so far. */
+  /** Resolves once the caches hold every write so far. Routes may yet hear of objects that came and went at the end. */
   const caughtUp = async (controller: Controller) => {
     await controller.synced();
     for (const watcher of controller.watchers) await watcher.fresh({ timeoutMs: 60_000 });
@@ -99,9 +99,11 @@ function createRig(api: Api, namespace: string, link: Link, client: Client) {
     /** Resolves once every write so far has been seen, and only this much work is left. */
     async quiet(controller: Controller, { depth = 0, running = 0 } = {}) {
       const settled = () => controller.stats.depth === depth && controller.stats.running === running;
-      for (let calls = -1; calls !== handled.length || !settled(); await caughtUp(controller)) {
+      // Adding or removing a finalizer need not involve a handler.
+      const activity = () => handled.length + link.requests.filter(({ method }) => method !== "GET").length;
+      for (let before = -1; before !== activity() || !settled(); await caughtUp(controller)) {
         await until(settled);
-        calls = handled.length;
+        before = activity();
       }
     },
   };
