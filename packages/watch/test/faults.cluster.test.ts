@@ -235,6 +235,7 @@ describe.concurrent("what is missing at first is waited for", () => {
 
     await defineKind(cluster, { group });
     await create("first");
+    await expect.poll(() => seen).toEqual(["ADDED first"]);
     await watching(link);
     const crd = `/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.${group}`;
     await api("DELETE", crd);

@@ -18,17 +18,22 @@ describe.concurrent("silence", () => {
   }) => {
     const clock = new ManualClock();
     const { signal } = new AbortController();
-    const watcher = watch({ clock, signal, labelSelector: "quiet", timedWatches: 1 }).start();
+    const watcher = watch({ clock, signal, labelSelector: "quiet", timedWatches: true }).start();
     await once(watcher.events, "connected");
     await clock.advance(10_000);
     const { connections } = link;
     const unselected = await maps.create("unselected");
 
-    await watching(link, 2);
-    await expect.poll(() => clock.pending).toEqual([1000, 12_000]);
-    await clock.advance(10_000);
-    const resumedFrom = link.requests.findLast(watches).query.get("resourceVersion");
-    expect(BigInt(resumedFrom)).toBeGreaterThanOrEqual(BigInt(unselected.metadata.resourceVersion));
+    // A busy server can end a watch without the bookmark that it means to send just before.
+    const created = BigInt(unselected.metadata.resourceVersion);
+    let resumedFrom = 0n;
+    for (let count = 2; count <= 4 && resumedFrom < created; count++) {
+      await watching(link, count);
+      await expect.poll(() => clock.pending).toEqual([1000, 12_000]);
+      await clock.advance(10_000);
+      resumedFrom = BigInt(link.requests.findLast(watches).query.get("resourceVersion"));
+    }
+    expect(resumedFrom).toBeGreaterThanOrEqual(created);
     expect(watcher.state).toEqual({ synced: true, restarts: 0, relists: 0 });
     expect([link.connections, link.requests.filter(lists).length, logger.lines]).toEqual([connections, 1, []]);
 

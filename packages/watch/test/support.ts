@@ -68,7 +68,7 @@ export const test = base.extend({
   async watch({ client, namespace, logger }, use) {
     const made = [];
     await use(({ timedWatches, ...options } = {}) => {
-      if (options.clock instanceof ManualClock) holdWatchesOpen(client, { timed: timedWatches });
+      if (options.clock instanceof ManualClock && !timedWatches) holdWatchesOpen(client);
       return made[made.push(new Watcher({ client, kind: a.ConfigMap, namespace, logger, ...options })) - 1];
     });
     await Promise.all(made.map(watcher => watcher.stop()));

@@ -15,9 +15,9 @@ export function editQueries(client: Client, edit: (query: Query) => Query): void
 }
 
 /**
- * Stops the server from ending the client's watches, after the first `timed` ones. It would do so in real time, which to
- * a watcher on a manual clock is at once: a failure, followed by a pause that never ends.
+ * Stops the server from ending the client's watches. It would do so in real time, which to a watcher on a manual clock
+ * is at once: a failure, followed by a pause that never ends.
  */
-export function holdWatchesOpen(client: Client, { timed = 0 }: { timed?: number } = {}): void {
-  editQueries(client, query => (!query.watch || timed-- > 0 ? query : { ...query, timeoutSeconds: undefined }));
+export function holdWatchesOpen(client: Client): void {
+  editQueries(client, query => ({ ...query, timeoutSeconds: undefined }));
 }
