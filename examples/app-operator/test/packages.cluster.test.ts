@@ -71,11 +71,13 @@ describe.concurrent("a Package", () => {
     await client.patch(Package, at, { metadata: { finalizers: ["example.com/hold"] } });
     await client.delete(Package, at);
     await client.patch(Package, at, { spec: { allow: [dns, peers] } });
-    await client.delete(a.NetworkPolicy, { ...at, name: "app.allow-dns" });
-
+    // Packages and policies come over separate watches, so each gets a marker.
     const marker = { ...at, name: "marker" };
     await client.create(Package, { metadata: marker });
     await reaches(marker, "Ready");
+
+    for (const name of ["app.allow-dns", "marker.default-deny"]) await client.delete(a.NetworkPolicy, { ...at, name });
+    await module.waitFor(a.NetworkPolicy, { ...at, name: "marker.default-deny" });
     expect(await childNames(at)).toEqual(["app.default-deny", "marker.default-deny"]);
   });
 

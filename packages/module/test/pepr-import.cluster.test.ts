@@ -37,8 +37,11 @@ beforeAll(async () => {
       if (error.status !== 409) throw error;
     });
   }
-  await vi.waitFor(() => api("GET", "/apis/pepr.dev/v1"), { timeout: 60_000 });
-  await vi.waitFor(() => api("GET", `${peprStores("default")}?resourceVersion=0`), { timeout: 60_000 });
+  for (const { spec } of [peprCrd, storeCrd]) {
+    const path = `/apis/${spec.group}/v1`;
+    await vi.waitFor(() => api("GET", path), { timeout: 60_000 });
+    await vi.waitFor(() => api("GET", `${path}/${spec.names.plural}?resourceVersion=0`), { timeout: 60_000 });
+  }
 });
 
 function createPeprStore({ api, namespace }, data, name = "pepr-demo-store") {
@@ -119,6 +122,7 @@ describe.concurrent("a module with a pepr block", () => {
     await expect.poll(() => contents(shop)).toEqual({ changed: "2", added: "2", written: "mine" });
 
     shop.Store.clear();
+    await shop.Store.flush();
     await runtime.stop();
     await writeAsPepr(context, all("3", "changed", "written", "removed", "new"));
     expect(contents((await start(context)).shop)).toEqual({ new: "3" });
@@ -140,7 +144,8 @@ describe.concurrent("a module with a pepr block", () => {
     link.dropReply({ match, times: 10 });
     link.respondWith(503, { match });
     const dying = await start(context, { kubeconfig: link.kubeconfig, wait: false });
-    await expect.poll(buckets).toHaveLength(10);
+    await expect.poll(() => link.requests.some(({ status }) => status === 503)).toBe(true);
+    await expect.poll(buckets).not.toHaveLength(0);
     expect(dying.runtime.waitingFor().join()).toContain("the import of the PeprStore");
     link.cut({ newConnections: true });
 

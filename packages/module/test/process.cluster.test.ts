@@ -101,15 +101,19 @@ describe.concurrent("a module as a plain Node process", () => {
   }) => {
     const writer = source(`
       Store.onReady(data => Log.info(data, "loaded"));
-      When(a.Pod).IsCreated().Mutate(() => Store.setItem("last", "write"));`);
+      When(a.Pod).IsCreated().Mutate(pod => Store.setItem("last", pod.Raw.metadata.name));`);
     const env = { KEELSON_NAMESPACE: namespace, KUBECONFIG: link.kubeconfig, KEELSON_SHUTDOWN_DELAY_MS: "8000" };
     const module = await spawnModule({ cluster, onTestFinished }, writer, env);
     await module.ready();
 
-    link.cut({ newConnections: true });
+    // The last write waits behind one whose reply is held. After failures, a backoff could outlast the time to flush.
+    link.delay(Infinity);
+    link.clearRequests();
+    await module.fetch("/mutate/path", review({ namespace, name: "held" }));
+    await expect.poll(() => link.requests.some(({ status }) => status === 201)).toBe(true);
     module.kill("SIGTERM");
     await expect.poll(async () => (await module.fetch("/readyz")).status).toBe(503);
-    expect((await module.fetch("/mutate/path", review({ namespace }))).status).toBe(200);
+    expect((await module.fetch("/mutate/path", review({ namespace, name: "write" }))).status).toBe(200);
     await expect.poll(() => module.fetch("/healthz").catch(error => error.code)).toBe("ECONNREFUSED");
     link.heal();
     expect(await module.exited).toBe(143);

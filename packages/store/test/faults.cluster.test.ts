@@ -72,6 +72,7 @@ describe.concurrent("lost replies", () => {
 describe.concurrent("outages", () => {
   test("writes are kept, read back and retried, and closing flushes them", async ({ replica, expect }) => {
     const { store, link, database, lines } = await replica();
+    lines.length = 0;
     link.cut({ newConnections: true });
     store.setItem("k", "hunter2");
     const updated = store.update("n", increment);

@@ -3,7 +3,7 @@ import { startControlPlane, type ControlPlane } from "@keelson/control-plane";
 import { storeCrd, storeRules } from "@keelson/store";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { apiFor, serviceAccount, uniqueName } from "../../../tools/test-support/src/index.js";
-import { bucketsIn, contents, holdWatch, increment, startReplica } from "./support.js";
+import { bucketsIn, contents, holdWatch, increment, startReplica, watching } from "./support.js";
 
 const crdPath = `/apis/apiextensions.k8s.io/v1/customresourcedefinitions/${storeCrd.metadata!.name}`;
 let plane: ControlPlane;
@@ -73,6 +73,7 @@ test("through a restart that loses history, updates count once and an unseen del
 test("after its CRD is deleted, the store reports the loss and goes on", async () => {
   const { api, replica } = await setUp();
   const [a, b] = await Promise.all([replica(), replica()]);
+  await watching(a);
   await a.store.setItemAndWait("old", "x");
   await expect.poll(() => b.store.getItem("old")).toBe("x");
   await api("DELETE", crdPath);

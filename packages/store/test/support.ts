@@ -59,10 +59,14 @@ export async function startReplica(access: Access, namespace: string, options: R
 
 export type Replica = Awaited<ReturnType<typeof startReplica>>;
 
-/** Returns once the replica's watch is open, and holds back its events until `link.heal()`. */
-export async function holdWatch({ link }: Replica) {
+export async function watching({ link }: Replica) {
   await vi.waitUntil(() => link.requests.some(request => request.watch && request.status === 200), 60_000);
-  link.delay(600_000, { match: isWatch });
+}
+
+/** Returns once the replica's watch is open, and holds back its events until `link.heal()`. */
+export async function holdWatch(replica: Replica) {
+  await watching(replica);
+  replica.link.delay(600_000, { match: isWatch });
 }
 
 export const test = base.extend<{ replica: (options?: ReplicaOptions) => Promise<Replica> }>({
