@@ -213,7 +213,7 @@ describe("certificates", () => {
 
     await project(directory, "..2", { cert: second.cert, key: first.key });
     await untilLogged("warn", 1);
-    await project(directory, "..3", { cert: second.cert.slice(0, 200), key: second.key });
+    await project(directory, "..3", { cert: second.cert.slice(0, 200), key: first.key });
     await untilLogged("warn", 2);
     expect([...seen]).toEqual(["kept 200 first", "new 200 first"]);
 

@@ -16,12 +16,17 @@ const test = base.extend({
   /** Starts a server that refuses the probe and gives every other request to the handlers. */
   async replica({ cluster }, use) {
     const servers = [];
-    await use(async ({ mutations = [], validations = [], ...options }) => {
+    await use(async ({ mutations = [], validations = [], shorten, ...options }) => {
       const admission = new Admission({
         mutations: request => (isProbe(request) ? probeAnswer : mutations),
         validations: request => (isProbe(request) ? probeAnswer : validations),
         ...options,
       });
+      if (shorten) {
+        // A real deadline leaves the answer a second to arrive, which a busy machine can miss.
+        const review = admission.review.bind(admission);
+        admission.review = (phase, body, { timeoutMs }) => review(phase, body, { timeoutMs: shorten(timeoutMs) });
+      }
       const server = new WebhookServer({ admission, path: "p", tls: cluster.tls });
       servers.push(server);
       return { server, port: await server.listen(0, "127.0.0.1") };
@@ -32,7 +37,7 @@ const test = base.extend({
   /** Sends the namespace's writes to a port, and resolves once they arrive. */
   async register({ cluster, api, namespace }, use) {
     const made = [];
-    await use(async (phase, port, reached, timeoutSeconds = 30) => {
+    await use(async (phase, port, reached) => {
       const path = `/apis/admissionregistration.k8s.io/v1/${phase.slice(0, -1)}ingwebhookconfigurations`;
       const webhook = {
         name: "test.example.com",
@@ -41,7 +46,7 @@ const test = base.extend({
         namespaceSelector: { matchLabels: { "kubernetes.io/metadata.name": namespace } },
         admissionReviewVersions: ["v1"],
         sideEffects: "None",
-        timeoutSeconds,
+        timeoutSeconds: 30,
       };
       await api("POST", path, { metadata: { name: namespace }, webhooks: [webhook] });
       made.push(`${path}/${namespace}`);
@@ -59,11 +64,11 @@ const test = base.extend({
   },
 
   async webhook({ replica, register }, use) {
-    await use(async (options, timeoutSeconds) => {
+    await use(async options => {
       const phase = options.mutations ? "mutate" : "validate";
       let reached = false;
       const { port } = await replica({ ...options, beforeHook: () => (reached = true) });
-      await register(phase, port, () => reached, timeoutSeconds);
+      await register(phase, port, () => reached);
     });
   },
 });
@@ -171,24 +176,27 @@ test.concurrent(
 );
 
 test.concurrent(
-  "a hung validation is denied by name before the API server gives up",
+  "a hung validation is denied by name, on a deadline that the API server gave",
   async ({ api, namespace, webhook, expect }) => {
     let signal;
-    await webhook(
-      { validations: [{ name: "slow-policy", run: (_, context) => ((signal = context.signal), never()) }] },
-      4,
-    );
+    const shorten = vi.fn(() => 100);
+    await webhook({
+      validations: [{ name: "slow-policy", run: (_, context) => ((signal = context.signal), never()) }],
+      shorten,
+    });
     await expect(api("POST", `/api/v1/namespaces/${namespace}/pods`, pod({ name: "web" }))).rejects.toThrow(
       /denied the request: .*slow-policy timed out/,
     );
     expect(signal.aborted).toBe(true);
+    expect(shorten.mock.lastCall).toEqual([expect.toSatisfy(ms => ms > 10_000 && ms <= 30_000)]);
   },
 );
 
 test.concurrent(
   "a hung mutation under onError audit admits the object",
   async ({ api, namespace, webhook, expect }) => {
-    await webhook({ mutations: named(never, request => request.SetLabel("a", "b")), onError: "audit" }, 4);
+    const mutations = named(never, request => request.SetLabel("a", "b"));
+    await webhook({ mutations, onError: "audit", shorten: () => 100 });
     const created = await api("POST", `/api/v1/namespaces/${namespace}/pods`, pod({ name: "web" }));
     expect(created.metadata.labels).toEqual({ a: "b" });
   },

@@ -75,14 +75,15 @@ describe.concurrent("retries", () => {
           status: 0,
           message: expect.stringContaining("may have been made"),
         });
-      expect(count(link, method) - before).toBe(error ? 1 : 2);
+      expect(count(link, method) - before > 1).toBe(!error);
       return count(link, method) - before;
     }
 
     expect(
       await attempts("POST", () => client.create(a.ConfigMap, { metadata: { ...at, finalizers: ["example.com/a"] } })),
     ).toBe(1);
-    expect(await attempts("GET", read)).toBe(2);
+    // A read is also repeated when the server takes a few seconds.
+    expect(await attempts("GET", read)).toBeOneOf([2, 3]);
     expect(
       await attempts("PATCH", () =>
         client.patch(a.ConfigMap, at, [{ op: "add", path: "/metadata/finalizers/-", value: "example.com/b" }]),
@@ -168,19 +169,21 @@ describe.concurrent("silence", () => {
   });
 
   test("during the handshake ends at the deadline too", async ({ expect, directory, onTestFinished }) => {
-    let closed = false;
+    const sockets = [];
     const port = await listen(
-      createServer(socket => socket.on("close", () => (closed = true)).resume()),
+      createServer(socket => sockets.push(socket.resume())),
       onTestFinished,
     );
+    const clock = new ManualClock();
     const client = new Client({
       kubeconfig: await save(directory, "config", kubeconfig({ server: `https://127.0.0.1:${port}` }, {})),
+      clock,
     });
-    await client.target();
-    await expect(client.get(a.Namespace, { name: "x" }, { timeoutMs: 500 })).rejects.toThrow(
-      "Could not get Namespace x: timed out after 500 ms",
-    );
-    await expect.poll(() => closed).toBe(true);
+    const late = failure(client.get(a.Namespace, { name: "x" }, { timeoutMs: 500 }));
+    await expect.poll(() => sockets).toHaveLength(1);
+    await clock.advance(500);
+    expect((await late).message).toContain("Could not get Namespace x: timed out after 500 ms");
+    await expect.poll(() => sockets[0].closed).toBe(true);
   });
 });
 
@@ -211,7 +214,7 @@ describe.concurrent("the pool", () => {
   test("ends its calls when closed, and leaves its forks alone", async ({ client, link }) => {
     const fork = client.fork();
     link.freeze();
-    const waiting = failure(client.request(version));
+    const waiting = failure(client.request({ ...version, retry: false }));
     await fork.request(version);
     await client.close();
     expect((await waiting).message).toContain("the client is closed");

@@ -88,18 +88,20 @@ describe.concurrent("discovery", () => {
     expect(missing.message).toContain("is its CustomResourceDefinition installed?");
 
     await defineKind(cluster, { group, kind: "Mouse", plural: "mice", namespaced: false });
-    await Promise.all([..."abc"].map(name => client.create(Mouse, { metadata: { name } })));
+    link.clearRequests();
+    await Promise.all([..."abc"].map(name => client.create(Mouse, { metadata: { name } }, { retry: false })));
     expect(await client.fork().resolve(Mouse)).toMatchObject({ plural: "mice", namespaced: false });
-    expect(link.requests.filter(request => request.path === `/apis/${group}/v1`)).toHaveLength(2);
+    expect(link.requests.filter(request => request.path === `/apis/${group}/v1`)).toHaveLength(1);
     expect((await client.resolve({ group, kind: "Mouse" })).apiVersion).toBe(`${group}/v1`);
   });
 
   test("is made again once a kind has gone", async ({ client, cluster, link, namespace }) => {
     const kind = await defineKind(cluster);
-    await client.list(kind, { namespace });
+    const list = () => client.list(kind, { namespace, retry: false });
+    await list();
     link.respondWith(404, { times: 1, body: "404 page not found" });
-    await failure(client.list(kind, { namespace }));
-    await client.list(kind, { namespace });
+    await failure(list());
+    await list();
     expect(link.requests.filter(request => request.path === `/apis/${kind.apiVersion}`)).toHaveLength(2);
   });
 

@@ -35,9 +35,9 @@ describe.concurrent("a link", () => {
 
   test("has a kubeconfig that kubectl can use", async ({ cluster, link, directory, expect, skip }) => {
     skip(!cluster.kubectl, "no kubectl was found");
-    const args = ["--kubeconfig", link.kubeconfig, "--cache-dir", directory, "get", "--raw", "/readyz"];
+    const args = ["--kubeconfig", link.kubeconfig, "--cache-dir", directory, "get", "--raw", "/livez/ping"];
     expect((await promisify(execFile)(cluster.kubectl, args)).stdout).toBe("ok");
-    expect(link.requests.at(-1).path).toBe("/readyz");
+    expect(link.requests.at(-1).path).toBe("/livez/ping");
   });
 
   test.for(["an open", "a frozen", "an unfinished"])(

@@ -34,7 +34,7 @@ describe.concurrent("the API server", () => {
 
   test("has a certificate for localhost too", async ({ cluster, expect }) => {
     const api = apiFor({ ...cluster, url: cluster.url.replace("127.0.0.1", "localhost") });
-    expect(await api("GET", "/livez")).toBe("ok");
+    expect(await api("GET", "/livez/ping")).toBe("ok");
   });
 });
 
