@@ -16,8 +16,9 @@ export default defineConfig({
   test: {
     // Most tests wait for a server or a deadline, so more workers than cores still pays.
     maxWorkers: 4,
-    testTimeout: 120_000,
-    hookTimeout: 120_000,
+    // Several tests take 40 s beside the others, and four times that on an overloaded machine.
+    testTimeout: 240_000,
+    hookTimeout: 240_000,
     expect: { poll: { timeout: 60_000, interval: 25 } },
     // No test may reach the developer's own cluster through default credentials, or download a release.
     env: {

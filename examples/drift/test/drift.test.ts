@@ -59,4 +59,4 @@ test("replicas are disturbed and restored through dropped connections and a rest
   await anotherRound();
 
   expect(await Promise.all(["quiet", "unlabelled", "mislabelled"].map(generationOf))).toEqual([1, 1, 1]);
-}, 180_000);
+});
