@@ -3,5 +3,6 @@ export type { ModuleParts } from "./definition.js";
 export { offline, offlineFrom, type Admitted, type OfflineModule, type Seeds } from "./offline.js";
 export type { AdmitOptions } from "./request.js";
 export { runModule, type RunningModule, type RunOptions } from "./run.js";
+export { foldStringData } from "./string-data.js";
 export { waitUntil, type WaitOptions } from "./wait.js";
 export { registerWebhooks, unregisterWebhooks, type WebhookRegistration } from "./webhooks.js";

@@ -7,6 +7,7 @@ import { useNoCluster } from "./default-client.js";
 import { definitionOf, type ModuleParts } from "./definition.js";
 import { fixedView } from "./fixed-view.js";
 import { checkTyped, requestFor, type AdmitOptions } from "./request.js";
+import { foldStringData } from "./string-data.js";
 
 export interface Seeds {
   /** What the views hold. Each takes the objects of its own kind, namespace and labels. */
@@ -50,7 +51,7 @@ export function offlineFrom(definition: Definition, seeds: Seeds = {}): OfflineM
   }
   objects.forEach((object, index) => checkTyped(`objects[${index}]`, object));
   for (const { name, Store, ScheduleStore, views } of capabilities) {
-    for (const view of views) view.source = fixedView(view, objects);
+    for (const view of views) view.source = fixedView(view, objects.map(foldStringData));
     attachMemory(Store, Object.hasOwn(store, name) ? store[name] : {});
     attachMemory(ScheduleStore);
   }
@@ -69,7 +70,7 @@ export function offlineFrom(definition: Definition, seeds: Seeds = {}): OfflineM
         allowed: denial === undefined,
         message: denial?.status?.message,
         warnings: responses.flatMap(({ warnings = [] }) => warnings),
-        object: (mutated as T | null) ?? copy(object),
+        object: (mutated as T | null) ?? copy(foldStringData(object)),
         handled,
       };
     },

@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import type { AdmissionRequest } from "@keelson/admission";
 import { copy, type KubernetesObject } from "@keelson/client";
 import { defaultPlural, knownPlural, type Definition } from "@keelson/module";
+import { foldStringData } from "./string-data.js";
 
 export interface AdmitOptions<T = KubernetesObject> {
   /** Default `CREATE`, or `UPDATE` when there is an `oldObject`. For `DELETE`, the object is the one being deleted. */
@@ -46,7 +47,7 @@ export function requestFor(definition: Definition, object: KubernetesObject, opt
     namespace: options.namespace ?? object.metadata?.namespace,
     userInfo: options.userInfo ?? { username: "test-user", groups: ["system:authenticated"] },
     // The server sends nulls, which Pepr's types do not admit.
-    object: copy(operation === "DELETE" ? null : object) as KubernetesObject,
-    oldObject: copy(stored) as KubernetesObject,
+    object: copy(operation === "DELETE" ? null : foldStringData(object)) as KubernetesObject,
+    oldObject: copy(stored && foldStringData(stored)) as KubernetesObject,
   };
 }

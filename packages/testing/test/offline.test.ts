@@ -91,6 +91,26 @@ test("a view takes the seeded objects of its own kind, namespace and labels", as
   expect([view.get("unlabelled"), view.byIndex("team", "blue")]).toEqual([undefined, []]);
 });
 
+test("a Secret's stringData arrives in data, where it wins, in requests and in views", async () => {
+  const rules = new Capability({ name: "rules" });
+  const view = rules.View(a.Secret);
+  rules
+    .When(a.Secret)
+    .IsUpdated()
+    .Validate(({ Raw, OldResource, Deny }) =>
+      Deny([Raw.data.c === "plain", "stringData" in Raw, "stringData" in OldResource].join()),
+    );
+  const head = { apiVersion: "v1", kind: "Secret", metadata: { name: "s", namespace: "a" } };
+  const secret = { ...head, data: { a: btoa("kept"), b: btoa("lost") }, stringData: { b: "é", c: "plain" } };
+  const folded = { ...head, data: { a: btoa("kept"), b: "w6k=", c: btoa("plain") } };
+  const { admit } = offline({ capabilities: [rules], objects: [secret] });
+
+  const { message, object } = await admit(secret, { oldObject: secret });
+  expect([message, object, view.list()]).toEqual(["true,false,false", folded, [folded]]);
+  expect(secret.stringData).toEqual({ b: "é", c: "plain" });
+  await expect(admit({ ...head, stringData: { port: 80 } })).rejects.toThrow("stringData.port must be text");
+});
+
 test("each offline module starts from its own seeded store", async () => {
   const rules = new Capability({ name: "rules" });
   rules
