@@ -59,6 +59,12 @@ describe.concurrent("keelson build", slow, () => {
       .flatMap(({ data }) => Object.values<string>(data));
     const code = gunzipSync(Buffer.concat(secrets.map(each => Buffer.from(each, "base64")))).toString();
     expect(code === files["keelson-shop.js"]).toBe(true);
+    for (const secret of manifests.filter(({ kind }) => kind === "Secret")) {
+      expect([secret.metadata.name, secret.immutable]).toEqual([
+        expect.stringMatching(/^keelson-shop-module-\w{12}$/),
+        true,
+      ]);
+    }
     expect(Object.values(files).some(text => /BEGIN [A-Z ]*PRIVATE KEY-----\s+\w/.test(text))).toBe(false);
   });
 
@@ -84,6 +90,34 @@ describe.concurrent("keelson build", slow, () => {
     expect(
       JSON.parse(find(manifests, "ConfigMap", "keelson-shop-webhooks").data["webhooks.json"]).validate,
     ).toMatchObject([{ rules: [{ resources: ["configmaps"], operations: ["CREATE"] }] }]);
+  });
+
+  test("with namespacedRbac, confines what it can be sure of to the named namespaces", async ({ expect }) => {
+    const cwd = await writeShop(join(home, "confined"), "keelson", { namespacedRbac: true });
+    const source = await readFile(join(cwd, "keelson.ts"), "utf8");
+    const more = `
+      const [Known, Unknown] = ["Known", "Unknown"].map(kind => {
+        const model = { [kind]: class extends a.GenericKind {} }[kind];
+        RegisterKind(model, { group: "other.example.com", version: "v1", kind, plural: kind.toLowerCase() });
+        return model;
+      });
+      View(a.Secret, { namespace: "vault" });
+      When(Known).IsCreated().InNamespace("keelson-apps").Watch(() => {});
+      When(Unknown).IsCreated().Watch(() => {});
+      When(a.Namespace).IsCreated().Owns(a.LimitRange).Reconcile(() => {});
+      new PeprModule`;
+    await writeFiles(cwd, { "keelson.ts": source.replace("new PeprModule", more) });
+    const { permissions } = JSON.parse((await runCli(["describe", "--json"], { cwd })).stdout);
+    const within = (where?: string) =>
+      permissions
+        .filter(({ namespace, resourceNames }) => namespace === where && !resourceNames)
+        .flatMap(({ resources }) => resources)
+        .join(" ");
+    expect(["vault", "keelson-apps", undefined].map(within)).toEqual([
+      "secrets",
+      "configmaps events sites sites/finalizers sites/status known",
+      "limitranges namespaces namespaces/finalizers namespaces/status serviceaccounts events unknown",
+    ]);
   });
 
   test("puts the module's CRDs first in the manifests", ({ expect }) => {

@@ -1,3 +1,4 @@
+import { symlink } from "node:fs/promises";
 import { describe } from "vitest";
 import { test } from "../../../tools/test-support/src/index.js";
 import { pod, policies } from "./policies.js";
@@ -95,6 +96,28 @@ describe.concurrent("check", slow, () => {
     ]);
     expect(stderr).toContain("Skipped what is not a Kubernetes object in in/values.yaml");
     expect(code).toBe(1);
+  });
+
+  test("follows links, enters each folder once, and says what it leaves out", async ({ directory, expect }) => {
+    const files = { "base/a.yaml": privileged, "single.yaml": privileged, "in/.old.yaml": "{", "in/notes.txt": "{" };
+    await writeModule(directory, { "keelson.ts": policies, ...files });
+    const links = {
+      "in/base": "../base",
+      "in/b.yaml": "../single.yaml",
+      "base/up": "../in",
+      "in/gone": "absent",
+      "in/self": "self",
+    };
+    for (const [path, target] of Object.entries(links)) await symlink(target, `${directory}/${path}`);
+    const { code, stdout, stderr } = await runCli(["check", "--json", "in"], { cwd: directory });
+    expect(verdicts(stdout)).toEqual(["in/b.yaml:1 bad denied", "in/base/a.yaml:1 bad denied"]);
+    expect(JSON.parse(stdout).errors).toEqual([
+      { file: "in/gone", message: "there is no such file or folder" },
+      { file: "in/self", message: "it is a link that leads back to itself" },
+    ]);
+    expect(stderr).toContain("Skipped in/base/up, which is the same folder as in\n");
+    expect(stderr).toContain("not a YAML or JSON file: in/.old.yaml, in/notes.txt\n");
+    expect(code).toBe(2);
   });
 
   test("fills views and stores, leaves exempt namespaces alone, and exits 0", async ({ directory, expect }) => {

@@ -23,6 +23,7 @@ export function installation(
     deployment: `/apis/apps/v1/namespaces/${namespace}/deployments/${name}`,
     validating: `${hooks}/validatingwebhookconfigurations/${name}`,
     mutating: `${hooks}/mutatingwebhookconfigurations/${name}`,
+    role: `/apis/rbac.authorization.k8s.io/v1/namespaces/${apps}/roles/${name}:keelson`,
     sites: `/apis/${flavor}.example.com/v1/namespaces/${apps}/sites`,
     maps: `/api/v1/namespaces/${apps}/configmaps`,
   };

@@ -28,7 +28,8 @@ const long = { timeout: 600_000 };
 beforeAll(async () => {
   home = await mkdtemp(join(tmpdir(), "keelson-test-"));
   const build = async (flavor: "keelson" | "pepr") => {
-    const { code, stderr } = await runCli(["build"], { cwd: await writeShop(join(home, flavor), flavor) });
+    const cwd = await writeShop(join(home, flavor), flavor, { namespacedRbac: flavor === "keelson" });
+    const { code, stderr } = await runCli(["build"], { cwd });
     if (code !== 0) throw new Error(stderr);
   };
   const start = async () => (cluster = await startControlPlane({ garbageCollector: true }));
@@ -74,6 +75,12 @@ function shop({ onTestFinished }: TestContext, flavor: "keelson" | "pepr") {
   };
 }
 
+function earlierBundle(digest: string) {
+  const labels = { "keelson.dev/module": "keelson-shop", "keelson.dev/bundle": digest };
+  const metadata = { name: `keelson-shop-module-${digest}`, namespace: "keelson-system", labels };
+  return { apiVersion: "v1", kind: "Secret", metadata };
+}
+
 describe.concurrent("in a cluster", () => {
   describe("a keelson module", () => {
     test.sequential(
@@ -104,6 +111,7 @@ describe.concurrent("in a cluster", () => {
         const can = (...args: string[]) =>
           kubectl("auth", "can-i", "--as=system:serviceaccount:keelson-system:keelson-shop", ...args);
         await expect(can("list", "secrets", "--namespace=keelson-system")).rejects.toMatchObject({ stdout: "no\n" });
+        await expect(can("list", "configmaps", "--namespace=pepr-apps")).rejects.toMatchObject({ stdout: "no\n" });
 
         const old = await s.identity();
         const verdicts = await s.during(async () => {
@@ -115,6 +123,15 @@ describe.concurrent("in a cluster", () => {
             "keelson.dev/renew=now",
           );
           await expect.poll(async () => (await s.identity())["tls.crt"]).not.toBe(old["tls.crt"]);
+          await writeFiles(home, { "earlier.json": earlierBundle("applied") });
+          await kubectl("apply", "-f", join(home, "earlier.json"));
+          const pruning = [
+            "--prune",
+            `--selector=keelson.dev/module=${s.name},keelson.dev/bundle`,
+            "--prune-allowlist=core/v1/Secret",
+          ];
+          await kubectl("apply", "-f", s.manifest, ...pruning);
+          expect(await s.exists(`${s.paths.core}/secrets/keelson-shop-module-applied`)).toBe(false);
           await kubectl("apply", "-f", s.manifest);
           await s.rollOut();
         });
@@ -132,9 +149,14 @@ describe.concurrent("in a cluster", () => {
         await admit((await s.api("GET", `${s.paths.deployment}-watcher`)).spec.template.spec);
         await expect(admit({ ...spec, securityContext: {} })).rejects.toThrow("violates PodSecurity");
 
-        const { data } = await s.api("GET", `${s.paths.core}/secrets/keelson-shop-module`);
-        await s.api("PATCH", `${s.paths.core}/secrets/keelson-shop-module`, {
-          data: { [Object.keys(data)[0]!]: btoa("other") },
+        const piece = `${s.paths.core}/secrets/${spec.volumes[0].projected.sources[0].secret.name}`;
+        const { metadata, data } = await s.api("GET", piece);
+        const other = { data: { [Object.keys(data)[0]!]: btoa("other") } };
+        await expect(s.api("PATCH", piece, other)).rejects.toThrow("immutable");
+        await s.api("DELETE", piece);
+        await s.api("POST", `${s.paths.core}/secrets`, {
+          metadata: { name: metadata.name, labels: metadata.labels },
+          ...other,
         });
         const tampered = await startPod({ cluster, onTestFinished: context.onTestFinished }, s);
         expect(await tampered.exited).toBe(1);
@@ -145,6 +167,7 @@ describe.concurrent("in a cluster", () => {
         ]);
         expect(await s.run("undeploy", "--yes")).toMatchObject({ code: 0 });
         await s.becomes("allowed");
+        expect(await Promise.all([piece, s.paths.role].map(s.exists))).toEqual([false, false]);
       },
     );
 
@@ -154,6 +177,8 @@ describe.concurrent("in a cluster", () => {
       async context => {
         const { expect } = context;
         const s = shop(context, "keelson");
+        const fresh = ["--dry-run=server", "--namespace=fresh", "--create-namespace", "--set=namespace.name=fresh"];
+        expect(await helm("install", "shop", s.chart, ...fresh)).not.toContain("kind: Namespace");
         const installing = await s.during(async () => {
           await helm("install", "shop", s.chart);
           await s.rollOut();
@@ -191,7 +216,11 @@ describe.concurrent("in a cluster", () => {
         await s.api("DELETE", `${s.paths.sites}/two`);
         await expect.poll(() => s.api("GET", `${s.paths.sites}/two`).catch(error => error.status)).toBe(404);
 
+        // With no owner, the garbage collector cannot be what removes them.
+        for (const path of [s.paths.mutating, s.paths.validating])
+          await s.api("PATCH", path, { metadata: { ownerReferences: null } });
         await helm("uninstall", "shop");
+        expect(await Promise.all([s.paths.mutating, s.paths.validating].map(s.exists))).toEqual([false, false]);
         await s.becomes("allowed");
         await expect.poll(s.leftOver).toEqual([]);
         expect(await s.exists(s.paths.core)).toBe(true);
@@ -207,12 +236,23 @@ describe.concurrent("in a cluster", () => {
       const s = shop(context, "keelson");
       if (!(await s.exists(s.paths.core)))
         await s.api("POST", "/api/v1/namespaces", { metadata: { name: s.namespace } });
-      const stale = { name: "keelson-shop-module.9", labels: { "keelson.dev/module": s.name } };
-      await s.api("POST", `${s.paths.core}/secrets`, { metadata: stale });
+      const [stale, mounted] = [earlierBundle("stale"), earlierBundle("mounted")];
+      for (const secret of [stale, mounted]) await s.api("POST", `${s.paths.core}/secrets`, secret);
+      const labels = { app: `${s.name}-watcher` };
+      const volumes = [{ name: "bundle", projected: { sources: [{ secret: { name: mounted.metadata.name } }] } }];
+      await s.api("POST", `/apis/apps/v1/namespaces/${s.namespace}/replicasets`, {
+        metadata: { name: "earlier", labels },
+        spec: {
+          selector: { matchLabels: labels },
+          template: { metadata: { labels }, spec: { containers: [{ name: "watcher", image: "node" }], volumes } },
+        },
+      });
+      const bundlesLeft = () =>
+        Promise.all([stale, mounted].map(({ metadata }) => s.exists(`${s.paths.core}/secrets/${metadata.name}`)));
       const { output, finished } = s.start("deploy", "--yes");
       const says = (text: string) => expect.poll(() => output.stderr, long).toContain(text);
       await says("keelson-shop has not begun to roll out");
-      expect(await s.exists(`${s.paths.core}/secrets/${stale.name}`)).toBe(false);
+      expect(await bundlesLeft()).toEqual([false, true]);
 
       const { template } = (await s.api("GET", s.paths.deployment)).spec;
       const conditions = [{ type: "ReplicaFailure", status: "True", message: "exceeded quota" }];
@@ -256,6 +296,7 @@ describe.concurrent("in a cluster", () => {
         "ValidatingWebhookConfiguration",
         "Deployment",
       ]);
+      expect(await bundlesLeft()).toEqual([false, false]);
       expect(removed.finalizers).toEqual([
         { kind: "Site", namespace: "keelson-apps", name: "held", finalizer: "keelson.dev/shop.shop" },
       ]);
@@ -311,6 +352,12 @@ test("--purge deletes data, CRDs and the namespace, except what another module s
   const { expect } = context;
   const [s, other] = [shop(context, "keelson"), shop(context, "pepr")];
   await other.run("deploy", "--yes", "--timeout", "0", "--namespace", s.namespace);
+  const annotations = { "keelson.dev/created-by-deploy": s.name };
+  await s.api("POST", "/api/v1/namespaces", { metadata: { name: "also", annotations } });
+  expect((await s.run("undeploy", "--yes", "--purge")).stderr).toContain(
+    "has run in the namespaces also, keelson-system",
+  );
+  await s.api("PATCH", "/api/v1/namespaces/also", { metadata: { annotations: null } });
   const first = await s.run("undeploy", "--yes", "--purge");
   expect(first.stdout.split("\n").filter(line => /^(Kept|Deleted)/.test(line))).toEqual([
     expect.stringMatching(/^Deleted StoreBucket keelson-system\//),
@@ -321,7 +368,13 @@ test("--purge deletes data, CRDs and the namespace, except what another module s
 
   await other.run("undeploy", "--yes");
   await s.api("PATCH", `${s.paths.sites}/held`, { metadata: { finalizers: null } });
-  expect(await s.run("undeploy", "--yes", "--purge")).toMatchObject({ code: 0 });
+  expect((await s.run("undeploy", "--yes", "--purge")).stdout).toContain(
+    "Kept Namespace keelson-system: nothing shows that keelson-shop ran there",
+  );
+
+  await s.api("POST", "/api/v1/namespaces", { metadata: { name: "later", annotations } });
+  expect((await s.run("undeploy", "--yes", "--purge")).stdout).toBe("Deleted Namespace later\n");
+  expect(await s.run("undeploy", "--yes", "--purge", "--namespace", s.namespace)).toMatchObject({ code: 0 });
   const gone = [s.paths.core, `${crds}/sites.keelson.example.com`, `${crds}/storebuckets.keelson.dev`];
   expect(await Promise.all(gone.map(s.exists))).toEqual([false, false, false]);
 });

@@ -1,10 +1,12 @@
+import { execFile } from "node:child_process";
 import { once } from "node:events";
+import { symlink } from "node:fs/promises";
 import type { ServerResponse } from "node:http";
 import { createServer } from "node:https";
 import type { AddressInfo } from "node:net";
+import { promisify } from "node:util";
 import { test } from "../../../tools/test-support/src/index.js";
-import { writeShop } from "./deploy-support.js";
-import { runCli, startCli } from "./support.js";
+import { executable, runCli, startCli } from "./support.js";
 
 test.concurrent(
   "monitor follows pods as they come, and repeats nothing after a break",
@@ -72,9 +74,9 @@ test.concurrent(
 );
 
 test.concurrent(
-  "deploy --pull-secret writes only that Secret, and asks first",
+  "deploy --pull-secret writes only that Secret, needs no module, and asks first",
   async ({ cluster, api, namespace, directory, expect }) => {
-    const options = { cwd: await writeShop(directory, "pepr"), env: { KUBECONFIG: cluster.kubeconfig } };
+    const options = { cwd: directory, env: { KUBECONFIG: cluster.kubeconfig } };
     const flags = [
       "deploy",
       "--namespace",
@@ -83,6 +85,9 @@ test.concurrent(
     ];
     expect((await runCli(flags, options)).stderr).toContain("Give all of --pull-secret");
     expect((await runCli([...flags, "-P", "p:w"], options)).stderr).toContain("pass --yes");
+    await symlink(executable, `${directory}/pepr`);
+    const asPepr = promisify(execFile)(process.execPath, ["pepr", "deploy", ...flags.slice(3), "-P", "p:w"], options);
+    await expect(asPepr).rejects.toThrow("Write the Secret pepr-system/pull");
     expect(await runCli([...flags, "-P", "p:w", "-y"], options)).toMatchObject({ code: 0 });
 
     const { items } = await api("GET", `/api/v1/namespaces/${namespace}/secrets`);

@@ -60,6 +60,25 @@ describe.concurrent("a bundle", slow, () => {
     expect(built.code).not.toContain("CoreV1ApiRequestFactory");
   });
 
+  test("holds of package.json only what Keelson reads and what its importers name", async ({ directory, expect }) => {
+    const source = `
+      import { later } from "./later";
+      console.log(JSON.stringify([manifest.name, manifest.version, manifest.description, manifest.team.size, later]));`;
+    const read = { name: "n", description: "d", team: { size: 3 }, author: "a", "x-y": "z" };
+    const unread = { scripts: { ship: "TOKEN=hunter2 ship" }, publishConfig: { registry: "hunter2" }, mine: "hunter2" };
+    const project = await projectWith(directory, source, {
+      "package.json": `\uFEFF${JSON.stringify({ ...pepr, ...read, ...unread, dependencies: { pepr: "hunter2" } })}`,
+      "later.ts": 'export * from "./latest";',
+      "latest.ts": 'import all, { author } from "./package.json"; export const later = author + all["x-y"];',
+    });
+    const { code, map } = await bundle(project);
+    expect((code + map).includes("hunter2")).toBe(false);
+    await writeFile(`${directory}/module.cjs`, code);
+    const options = { cwd: directory, env: { PEPR_MODE: "build" } };
+    const { stdout } = await promisify(execFile)(process.execPath, ["module.cjs"], options);
+    expect(stdout).toContain('["n","1.0.0","d",3,"az"]');
+  });
+
   test("as a library leaves packages outside, and keeps its exports", async ({ directory, expect }) => {
     const { code } = await bundle(await projectWith(directory, "export { rules };"), { embed: false });
     expect(code).toContain('require("pepr")');
@@ -86,6 +105,15 @@ describe.concurrent("a mistake is explained:", slow, () => {
   test("an entry that constructs no module", async ({ directory, expect }) => {
     const project = await projectWith(directory, "", { "pepr.ts": "export {};" });
     await expect(describeProject(project)).rejects.toThrow("pepr.ts constructed no module");
+  });
+
+  const extra = { namespace: "a", failurePolicy: "Fail" };
+  test.for([
+    [{ additionalWebhooks: [extra, extra] }, 'pepr.additionalWebhooks lists the namespace "a" twice'],
+    [{ namespacedRbac: "yes" }, 'pepr.namespacedRbac must be true or false; received "yes"'],
+  ] as const)("the setting %j", async ([block, message], { directory, expect }) => {
+    await writeFiles(directory, { "package.json": { pepr: { ...pepr.pepr, ...block } }, "pepr.ts": "" });
+    expect(() => readProject({ directory })).toThrow(message);
   });
 
   test("Pepr itself in place of the alias", async ({ directory, expect }) => {

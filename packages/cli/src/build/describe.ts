@@ -1,6 +1,6 @@
 import type { Webhook } from "@keelson/certificates";
 import type { DescribedBinding, PolicyRule } from "@keelson/module";
-import { clusterRules, isNeeded, namespaceRules, registrationOf } from "../manifests/index.js";
+import { clusterRules, confinedRules, isNeeded, namespaceRules, registrationOf } from "../manifests/index.js";
 import { oneLine, print, printJson, progress, table, warn } from "../output.js";
 import { describeProject, readProject } from "../project/index.js";
 import { checkName } from "./plan.js";
@@ -24,10 +24,12 @@ export async function describe(options: DescribeOptions): Promise<void> {
     ...mutate.map(entry => ({ phase: "mutate", ...entry })),
     ...validate.map(entry => ({ phase: "validate", ...entry })),
   ];
-  const [cluster, local] = [clusterRules(description), namespaceRules(description)];
+  const subject = { description, namespacedRbac: project.namespacedRbac };
+  const [cluster, local] = [clusterRules(subject), namespaceRules(description)];
   const admits = isNeeded("admission", description);
   const permissions: (PolicyRule & { namespace?: string })[] = [
     ...[...cluster.declared, ...cluster.derived, ...(admits ? cluster.webhooks : [])],
+    ...confinedRules(subject).flatMap(([namespace, rules]) => rules.map(rule => ({ ...rule, namespace }))),
     ...[...local.store, ...(admits ? local.identity : [])].map(rule => ({ ...rule, namespace })),
   ];
   if (options.json)

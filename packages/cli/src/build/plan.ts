@@ -43,7 +43,9 @@ export async function planProject(project: Project, options: PlanOptions): Promi
     );
   }
   const pullSecrets = withPullSecret ? [withPullSecret] : [];
-  return { built, plan: { description, payload: pack(built.code), namespace, image, pullSecrets, customName } };
+  const { namespacedRbac } = project;
+  const payload = pack(built.code);
+  return { built, plan: { description, payload, namespace, image, pullSecrets, namespacedRbac, customName } };
 }
 
 /** Why the stock image will not do, if it will not. */

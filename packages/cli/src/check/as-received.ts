@@ -1,23 +1,9 @@
 import type { a, KubernetesObject } from "@keelson/client";
+import { foldStringData } from "@keelson/testing";
+import { isNamespaced } from "../kinds.js";
 import { isMapping } from "./documents.js";
-import { isOfKind } from "./workloads.js";
+import { groupOf, isOfKind } from "./workloads.js";
 
-const clusterScopedKinds: Record<string, string> = {
-  "": "Namespace Node PersistentVolume",
-  "admissionregistration.k8s.io":
-    "MutatingWebhookConfiguration ValidatingWebhookConfiguration MutatingAdmissionPolicy " +
-    "MutatingAdmissionPolicyBinding ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding",
-  "apiextensions.k8s.io": "CustomResourceDefinition",
-  "apiregistration.k8s.io": "APIService",
-  "certificates.k8s.io": "CertificateSigningRequest ClusterTrustBundle",
-  "flowcontrol.apiserver.k8s.io": "FlowSchema PriorityLevelConfiguration",
-  "networking.k8s.io": "IngressClass IPAddress ServiceCIDR",
-  "node.k8s.io": "RuntimeClass",
-  "rbac.authorization.k8s.io": "ClusterRole ClusterRoleBinding",
-  "resource.k8s.io": "DeviceClass ResourceSlice",
-  "scheduling.k8s.io": "PriorityClass",
-  "storage.k8s.io": "CSIDriver CSINode StorageClass VolumeAttachment VolumeAttributesClass",
-};
 const textMaps = ["labels", "annotations", "data", "stringData"];
 
 /**
@@ -28,28 +14,16 @@ export function asReceived(
   crds: readonly Partial<a.CustomResourceDefinition>[],
   defaultNamespace: string,
 ): (manifest: KubernetesObject) => KubernetesObject {
-  const clusterScoped = [
-    ...Object.entries(clusterScopedKinds).flatMap(([group, kinds]) => kinds.split(" ").map(kind => ({ group, kind }))),
-    ...crds.flatMap(({ spec }) => (spec?.scope === "Cluster" ? [{ group: spec.group, kind: spec.names?.kind }] : [])),
-  ];
   return manifest => {
-    const object = withoutNulls(manifest) as a.Secret;
+    const object = withoutNulls(manifest) as KubernetesObject;
     const metadata = (object.metadata ??= {});
-    if (clusterScoped.some(kind => isOfKind(object, kind))) delete metadata.namespace;
+    if (isNamespaced({ group: groupOf(object), kind: object.kind }, crds) === false) delete metadata.namespace;
     else metadata.namespace ||= defaultNamespace;
 
     if (isOfKind(object, { group: "", kind: "Namespace" }) && metadata.name) {
       metadata.labels = { ...metadata.labels, "kubernetes.io/metadata.name": metadata.name };
     }
-    if (isOfKind(object, { group: "", kind: "Secret" }) && object.stringData) {
-      const encoded = Object.entries(object.stringData).map(([key, text]) => [
-        key,
-        Buffer.from(text).toString("base64"),
-      ]);
-      object.data = { ...object.data, ...(Object.fromEntries(encoded) as Record<string, string>) };
-      delete object.stringData;
-    }
-    return object;
+    return foldStringData(object);
   };
 }
 

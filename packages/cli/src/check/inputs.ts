@@ -1,10 +1,10 @@
-import { readdir, readFile, stat } from "node:fs/promises";
-import { join } from "node:path";
+import { readFile, stat } from "node:fs/promises";
 import { buffer } from "node:stream/consumers";
 import { a, modelToGroupVersionKind, type KubernetesObject } from "@keelson/client";
 import { decode } from "../files.js";
 import { messageOf, progress } from "../output.js";
 import { InputError, isMapping, readDocuments, type Documents } from "./documents.js";
+import { manifestsIn } from "./files.js";
 import { groupOf, podTemplateOf } from "./workloads.js";
 
 /** An object, and where it came from if that was a file. */
@@ -25,6 +25,7 @@ export interface Fault {
 
 const reasons: Record<string, string> = {
   ENOENT: "there is no such file or folder",
+  ELOOP: "it is a link that leads back to itself",
   EACCES: "you may not read it",
 };
 
@@ -54,11 +55,8 @@ export async function readInputs(paths: readonly string[]): Promise<{ subjects: 
     const file = path === "-" ? "<stdin>" : path;
     try {
       if (path === "-") return take(file, await buffer(process.stdin), true);
-      if (!(await stat(path)).isDirectory()) return take(file, await readFile(path), isNamed);
-      const entries = await readdir(path, { withFileTypes: true });
-      const wanted = entries.filter(entry => entry.isDirectory() || /\.(ya?ml|json)$/i.test(entry.name));
-      const names = wanted.map(({ name }) => name).filter(name => name !== "node_modules" && !name.startsWith("."));
-      for (const name of names.sort()) await visit(join(path, name), false);
+      if (!isNamed || !(await stat(path)).isDirectory()) return take(file, await readFile(path), isNamed);
+      for (const found of await manifestsIn(path, blame)) await visit(found, false);
     } catch (error) {
       blame(file, error);
     }

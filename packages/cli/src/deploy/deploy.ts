@@ -1,9 +1,10 @@
+import { basename } from "node:path";
 import { a, ApiError, type Client } from "@keelson/client";
 import { checkName, planProject, whyImage } from "../build/plan.js";
 import { connect, type ClusterOptions, type Connection } from "../cluster.js";
-import { isNeeded, objectsOf, type ClusterObject, type Plan } from "../manifests/index.js";
+import { confinedRules, isNeeded, objectsOf, type ClusterObject, type Plan } from "../manifests/index.js";
 import { confirm, count, plain, print, progress, UserError } from "../output.js";
-import { readProject, type Project } from "../project/index.js";
+import { isInModule, readProject } from "../project/index.js";
 import { createdAnnotation, installed, installedIn, refOf, removeWebhooks, titleOf } from "./objects.js";
 import { awaitRollout } from "./rollout.js";
 
@@ -33,17 +34,17 @@ export async function deploy(options: DeployOptions): Promise<void> {
     throw new UserError("--pull-secret only creates a Secret; give --image and --with-pull-secret to a second deploy");
   }
   checkName("--namespace", options.namespace);
-  const project = readProject({ directory: process.cwd(), entry: options.entryPoint });
   const connection = await connect(options);
   try {
-    await (pullSecret ? createPullSecret : deployModule)(connection, project, options);
+    await (pullSecret ? createPullSecret : deployModule)(connection, options);
   } finally {
     await connection.client.close();
   }
 }
 
-async function deployModule(connection: Connection, project: Project, options: DeployOptions): Promise<void> {
+async function deployModule(connection: Connection, options: DeployOptions): Promise<void> {
   const { client, context, server } = connection;
+  const project = readProject({ directory: process.cwd(), entry: options.entryPoint });
   const { plan } = await planProject(project, options);
   const { module } = plan.description.names;
   const reason = whyImage(plan);
@@ -59,10 +60,15 @@ async function deployModule(connection: Connection, project: Project, options: D
     );
   }
 
+  for (const [name] of confinedRules(plan)) {
+    if (name === plan.namespace || (await client.find(a.Namespace, { name }))) continue;
+    throw new UserError(`There is no namespace "${name}" for the module's Role; create it, or turn namespacedRbac off`);
+  }
+
   const objects = objectsOf(plan);
   progress(`Applying ${count(objects.length, "object")} to the context ${context} (${server})`);
-  await ensureNamespace(client, plan.namespace);
-  // A refusal halfway would leave a bundle that the running pods' spec does not name.
+  await ensureNamespace(client, plan.namespace, module);
+  // A refusal halfway would leave parts of two versions.
   for (const dryRun of [true, false]) {
     for (const object of objects) await apply(client, plan, object, { dryRun, force: options.force });
   }
@@ -72,9 +78,9 @@ async function deployModule(connection: Connection, project: Project, options: D
   print(`${module} is running in ${plan.namespace}`);
 }
 
-async function ensureNamespace(client: Client, name: string): Promise<void> {
+async function ensureNamespace(client: Client, name: string, creator: string): Promise<void> {
   if (await client.find(a.Namespace, { name })) return;
-  await client.create(a.Namespace, { metadata: { name, annotations: { [createdAnnotation]: "true" } } });
+  await client.create(a.Namespace, { metadata: { name, annotations: { [createdAnnotation]: creator } } });
 }
 
 async function apply(
@@ -97,16 +103,37 @@ async function prune(client: Client, { description, namespace }: Plan, objects: 
   const { module } = description.names;
   if (!isNeeded("admission", description)) await removeWebhooks(client, module);
   const wanted = new Set(objects.map(object => titleOf(refOf(object))));
+  const mounted = await bundlesInUse(client, module, namespace);
   for (const ref of await installed(client, module, namespace)) {
-    if (wanted.has(titleOf(ref))) continue;
+    if (wanted.has(titleOf(ref)) || (ref.kind.kind === "Secret" && mounted.includes(ref.name))) continue;
     progress(`Deleting ${titleOf(ref)}, which the module no longer needs`);
     await client.delete(ref.kind, ref);
   }
 }
 
-async function createPullSecret(connection: Connection, { names }: Project, options: DeployOptions): Promise<void> {
+/** The Secrets that the pods of earlier revisions need, to restart or to be rolled back to. */
+async function bundlesInUse(client: Client, module: string, namespace: string): Promise<(string | undefined)[]> {
+  const { items } = await client.list(a.ReplicaSet, {
+    namespace,
+    labelSelector: `app in (${module},${module}-watcher)`,
+  });
+  return items
+    .flatMap(({ spec }) => spec?.template?.spec?.volumes ?? [])
+    .flatMap(({ projected }) => projected?.sources ?? [])
+    .map(({ secret }) => secret?.name);
+}
+
+/** That of the module, or outside one that of the executable which was run. */
+function flavorHere({ entryPoint: entry }: DeployOptions): string {
+  const directory = process.cwd();
+  if (entry !== undefined || isInModule(directory)) return readProject({ directory, entry }).config.flavor;
+  return basename(process.argv[1] ?? "") === "pepr" ? "pepr" : "keelson";
+}
+
+async function createPullSecret(connection: Connection, options: DeployOptions): Promise<void> {
   const { client, context, server } = connection;
-  const { pullSecret: name = "", namespace = names.defaultNamespace, dockerServer = "", force } = options;
+  const flavor = flavorHere(options);
+  const { pullSecret: name = "", namespace = `${flavor}-system`, dockerServer = "", force } = options;
   const { dockerUsername: username, dockerPassword: password, dockerEmail: email } = options;
   await confirm(`Write the Secret ${namespace}/${name} in the context ${context} (${server})?`, options);
   const encode = (text: string): string => Buffer.from(text).toString("base64");
@@ -116,7 +143,7 @@ async function createPullSecret(connection: Connection, { names }: Project, opti
     type: "kubernetes.io/dockerconfigjson",
     data: { ".dockerconfigjson": encode(JSON.stringify({ auths })) },
   };
-  await ensureNamespace(client, namespace);
-  await client.apply(a.Secret, secret, { force, fieldManager: names.fieldManager });
+  await ensureNamespace(client, namespace, flavor);
+  await client.apply(a.Secret, secret, { force, fieldManager: flavor });
   print(plain(`Wrote the Secret ${namespace}/${name}; deploy with --with-pull-secret ${name} to use it`));
 }

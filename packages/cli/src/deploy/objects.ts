@@ -1,4 +1,5 @@
-import { a, kindOf, type Client, type GroupVersionKind, type KubernetesObject } from "@keelson/client";
+import { a, ApiError, kindOf, type Client, type GroupVersionKind } from "@keelson/client";
+import type { KindRef, KubernetesObject, ListOptions } from "@keelson/client";
 import { moduleLabel, type ClusterObject } from "../manifests/index.js";
 
 /** The kinds that an installation has, in the order in which to remove them. */
@@ -29,9 +30,26 @@ export function titleOf({ kind, name, namespace }: Ref): string {
 
 /** What any installer has applied for the module, in the order in which to remove it. */
 export async function installed(client: Client, module: string, namespace: string): Promise<Ref[]> {
-  const options = { namespace, labelSelector: `${moduleLabel}=${module}`, metadataOnly: true };
-  const lists = await Promise.all(installedKinds.map(kind => client.list<KubernetesObject>(kind, options)));
-  return lists.flatMap(({ items }) => items.map(refOf));
+  const labelSelector = `${moduleLabel}=${module}`;
+  // Derived Roles lie in the namespaces that the module watches.
+  const lists = installedKinds.map(kind =>
+    listNames(client, kind, { labelSelector, ...(!kind.kind.startsWith("Role") && { namespace }) }),
+  );
+  return (await Promise.all(lists)).flat().map(refOf);
+}
+
+/** Only the objects' metadata, and none of a kind that the cluster does not serve. */
+export async function listNames(
+  client: Client,
+  kind: KindRef<KubernetesObject>,
+  options: ListOptions = {},
+): Promise<KubernetesObject[]> {
+  try {
+    return (await client.list(kind, { ...options, metadataOnly: true })).items;
+  } catch (error) {
+    if (error instanceof ApiError && error.status === 404) return [];
+    throw error;
+  }
 }
 
 /** What Pepr installs for a module. It has no label in common, and a cluster may still run it. */
@@ -66,5 +84,5 @@ export async function removeWebhooks(client: Client, name: string): Promise<Ref[
   return removed;
 }
 
-/** On a namespace that `deploy` created, and that `undeploy --purge` may therefore delete. */
+/** On a namespace that `deploy` created, and that `undeploy --purge` may therefore delete. It names the module. */
 export const createdAnnotation = "keelson.dev/created-by-deploy";

@@ -1,17 +1,9 @@
-import {
-  a,
-  ApiError,
-  kindOf,
-  type Client,
-  type KindRef,
-  type KubernetesObject,
-  type ListOptions,
-} from "@keelson/client";
+import { a, kindOf, type Client } from "@keelson/client";
 import { peprStoreKind } from "@keelson/compat";
 import type { Description } from "@keelson/module";
 import { databaseSelector, storeCrd, storeKind } from "@keelson/store";
 import { moduleLabel } from "../manifests/index.js";
-import { createdAnnotation, refOf, type Ref } from "./objects.js";
+import { createdAnnotation, listNames, refOf, type Ref } from "./objects.js";
 import { deployedModules } from "./uuid.js";
 
 export interface Purged {
@@ -19,25 +11,26 @@ export interface Purged {
   kept: (Ref & { reason: string })[];
 }
 
-/** Deletes the data, CRDs and namespace of a module that has been removed. `held` still have its finalizer. */
-export async function purge(client: Client, description: Description, namespace: string, held: Ref[]): Promise<Purged> {
+/**
+ * Deletes the data, CRDs and namespace of a module that has been removed. `home` is where it ran, if that is known, and
+ * `held` still have its finalizer.
+ */
+export async function purge(
+  client: Client,
+  description: Description,
+  home: string | undefined,
+  held: Ref[],
+): Promise<Purged> {
   const { config, names, crds } = description;
+  const namespace = home ?? names.defaultNamespace;
   const result: Purged = { deleted: [], kept: [] };
   const remove = async (ref: Ref, reasonToKeep?: string | false): Promise<void> => {
     if (reasonToKeep) result.kept.push({ ...ref, reason: reasonToKeep });
     else if (await client.delete(ref.kind, ref)) result.deleted.push(ref);
   };
-  const list = async (kind: KindRef<KubernetesObject>, options: ListOptions = {}): Promise<KubernetesObject[]> => {
-    try {
-      return (await client.list(kind, { ...options, metadataOnly: true })).items;
-    } catch (error) {
-      if (error instanceof ApiError && error.status === 404) return [];
-      throw error;
-    }
-  };
 
   for (const name of [names.store, names.scheduleStore, names.progressStore]) {
-    for (const bucket of await list(storeKind, { namespace, labelSelector: databaseSelector(name) })) {
+    for (const bucket of await listNames(client, storeKind, { namespace, labelSelector: databaseSelector(name) })) {
       await remove(refOf(bucket));
     }
     if (config.flavor === "pepr") await remove({ kind: peprStoreKind, name, namespace });
@@ -54,7 +47,7 @@ export async function purge(client: Client, description: Description, namespace:
             (apiGroups?.includes(spec.group) && resources?.includes(spec.names.plural)),
         ),
     )?.metadata?.name;
-  const buckets = await list(storeKind);
+  const buckets = await listNames(client, storeKind);
   for (const crd of [...crds, storeCrd] as a.CustomResourceDefinition[]) {
     const user = userOf(crd);
     const isHeld = held.some(({ kind }) => kind.group === crd.spec.group && kind.kind === crd.spec.names.kind);
@@ -69,12 +62,13 @@ export async function purge(client: Client, description: Description, namespace:
   const live = await client.find(a.Namespace, { name: namespace });
   if (!live) return result;
   const neighbour = (await deployedModules(client, namespace)).find(({ name }) => name !== names.module);
-  const data = [...buckets, ...(await list(peprStoreKind, { namespace }))];
+  const data = [...buckets, ...(await listNames(client, peprStoreKind, { namespace }))];
   const isOurs = namespace === names.defaultNamespace || live.metadata?.annotations?.[createdAnnotation];
   await remove(
     { kind: kindOf(a.Namespace), name: namespace },
     (neighbour && `${neighbour.name} runs there`) ||
       (data.some(({ metadata }) => metadata?.namespace === namespace) && "it holds another module's data") ||
+      (!home && `nothing shows that ${names.module} ran there; if it did, give --namespace ${namespace}`) ||
       (!isOurs && "keelson deploy did not create it"),
   );
   return result;

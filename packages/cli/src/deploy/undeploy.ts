@@ -1,10 +1,20 @@
-import { a, ApiError, kindOf, type Client, type KubernetesObject } from "@keelson/client";
+import { a, kindOf, type Client } from "@keelson/client";
 import type { Description } from "@keelson/module";
 import { checkName } from "../build/plan.js";
 import { connect, type ClusterOptions } from "../cluster.js";
 import { confirm, count, messageOf, plain, print, printJson, progress, table, UserError, warn } from "../output.js";
 import { describeProject, readProject, type Project } from "../project/index.js";
-import { installed, installedByPepr, installedIn, refOf, removeWebhooks, titleOf, type Ref } from "./objects.js";
+import { formerHome } from "./home.js";
+import {
+  installed,
+  installedByPepr,
+  installedIn,
+  listNames,
+  refOf,
+  removeWebhooks,
+  titleOf,
+  type Ref,
+} from "./objects.js";
 import { purge, type Purged } from "./purge.js";
 
 export interface UndeployOptions extends ClusterOptions {
@@ -23,11 +33,12 @@ export async function undeploy(options: UndeployOptions): Promise<void> {
     const what = options.purge ? `${module}, its stored data, and its CRDs with all their objects,` : module;
     await confirm(`Delete ${what} from the context ${context} (${server})?`, options);
     const home = await installedIn(client, module);
-    const namespace = options.namespace ?? home ?? defaultNamespace;
+    const known = options.namespace ?? home ?? (options.purge ? await formerHome(client, project) : undefined);
+    const namespace = known ?? defaultNamespace;
     if (home && home !== namespace)
       throw new UserError(`${module} runs in the namespace ${home}; give --namespace ${home}`);
 
-    progress(`Removing ${module} from the context ${context} (${server})`);
+    progress(`Removing ${module} from the namespace ${namespace} of the context ${context} (${server})`);
     const deleted = await remove(client, project, namespace);
     // Last, so that a module whose code is broken can still be taken out of a cluster.
     const description = await describeProject(project).catch((error: unknown) => {
@@ -36,10 +47,10 @@ export async function undeploy(options: UndeployOptions): Promise<void> {
       return void warn(`Objects that hold its finalizer cannot be listed, because ${cause}`);
     });
     const held = description ? await holders(client, description) : [];
-    const purged = description && options.purge ? await purge(client, description, namespace, held) : undefined;
+    const purged = description && options.purge ? await purge(client, description, known, held) : undefined;
     report({ deleted: [...deleted, ...(purged?.deleted ?? [])], kept: purged?.kept ?? [] }, held, {
       ...options,
-      namespace: namespace === defaultNamespace ? undefined : namespace,
+      namespace: known,
     });
   } finally {
     await client.close();
@@ -62,10 +73,7 @@ async function holders(client: Client, { bindings }: Description): Promise<(Ref 
   const found = new Map<string, Ref & { finalizer: string }>();
   for (const { kind, finalizer } of bindings) {
     if (!finalizer) continue;
-    const { items } = await client.list<KubernetesObject>(kind, { metadataOnly: true }).catch((error: unknown) => {
-      if (error instanceof ApiError && error.status === 404) return { items: [] };
-      throw error;
-    });
+    const items = await listNames(client, kind);
     for (const object of items.filter(({ metadata }) => metadata?.finalizers?.includes(finalizer))) {
       found.set(`${object.metadata?.uid} ${finalizer}`, { ...refOf(object), finalizer });
     }
@@ -79,7 +87,7 @@ function report({ deleted, kept }: Purged, held: (Ref & { finalizer: string })[]
   for (const ref of deleted) print(plain(`Deleted ${titleOf(ref)}`));
   if (deleted.length === 0) print("There was nothing to delete");
   for (const ref of kept) print(plain(`Kept ${titleOf(ref)}: ${ref.reason}`));
-  // Nothing is left that would tell a later purge where the module ran.
+  // A module that has stored nothing may leave no sign of where it ran.
   const flags = options.namespace ? `--purge --namespace ${options.namespace}` : "--purge";
   if (!options.purge) print(`The namespace, CRDs and stored data stay; ${flags} deletes them`);
   if (held.length === 0) return;

@@ -1,4 +1,4 @@
-export { clusterRules, namespaceRules } from "./rbac.js";
+export { clusterRules, confinedRules, namespaceRules } from "./rbac.js";
 export { moduleLabel, objectsOf, partsOf, registrationOf } from "./objects.js";
 export { outputFolders, outputsOf } from "./outputs.js";
 export { maxSecretBytes, pack } from "./payload.js";

@@ -1,12 +1,15 @@
 import type { Registration } from "@keelson/certificates";
 import { clusterRolesOf, webhooksOf, type Description, type PolicyRule } from "@keelson/module";
 import { isNeeded, sides, type ClusterObject, type Plan, type Side } from "./plan.js";
-import { clusterRules, namespaceRules } from "./rbac.js";
+import { clusterRules, confinedRules, namespaceRules } from "./rbac.js";
 import { namespaceLabels } from "./values.js";
 import { budgetOf, deploymentOf, payloadSecretName, serviceOf, webhooksFile } from "./workloads.js";
 
 /** On everything that belongs to one module alone, with the module's name as its value. */
 export const moduleLabel = "keelson.dev/module";
+
+/** On the Secrets that hold a bundle, with the start of its SHA-256 as its value. */
+const bundleLabel = "keelson.dev/bundle";
 
 const rbacGroup = "rbac.authorization.k8s.io";
 
@@ -30,18 +33,18 @@ export function registrationOf(description: Description, namespace: string): Req
 export function partsOf(plan: Plan): Parts {
   const { description, namespace, payload } = plan;
   const { module } = description.names;
-  const [roles, cluster, local] = [
-    clusterRolesOf(description.config),
-    clusterRules(description),
-    namespaceRules(description),
-  ];
+  const [roles, cluster, local] = [clusterRolesOf(description.config), clusterRules(plan), namespaceRules(description)];
   const webhooks = JSON.stringify(registrationOf(description, namespace), null, 2);
   const core = (kind: string, name: string, fields = {}): ClusterObject => ({
     ...{ apiVersion: "v1", kind, metadata: { name, namespace } },
     ...fields,
   });
-  const grant = (kind: "Role" | "ClusterRole", name: string, rules: PolicyRule[]): ClusterObject[] => {
-    const head = { apiVersion: `${rbacGroup}/v1`, kind, metadata: kind === "Role" ? { name, namespace } : { name } };
+  const grant = (kind: "Role" | "ClusterRole", name: string, rules: PolicyRule[], at = namespace): ClusterObject[] => {
+    const head = {
+      apiVersion: `${rbacGroup}/v1`,
+      kind,
+      metadata: kind === "Role" ? { name, namespace: at } : { name },
+    };
     const subjects = [{ kind: "ServiceAccount", name: module, namespace }];
     return [
       { ...head, rules },
@@ -58,17 +61,21 @@ export function partsOf(plan: Plan): Parts {
     namespace: { apiVersion: "v1", kind: "Namespace", metadata: { name: namespace, labels: namespaceLabels(plan) } },
     common: labelled([
       core("ServiceAccount", module),
+      ...confinedRules(plan).flatMap(([at, rules]) => grant("Role", roles.derived, rules, at)),
       ...grant("ClusterRole", roles.derived, cluster.derived),
       ...grant("ClusterRole", roles.declared, cluster.declared),
       ...grant("Role", `${module}-store`, local.store),
     ]),
     payload: labelled(
-      (payload.inSecrets ? payload.files : []).map(([file, content], index) =>
-        core("Secret", payloadSecretName(plan, index), {
-          type: "Opaque",
-          data: { [file]: content.toString("base64") },
-        }),
-      ),
+      (payload.inSecrets ? payload.files : []).map(([file, content]) => ({
+        ...{ apiVersion: "v1", kind: "Secret", type: "Opaque", immutable: true },
+        metadata: {
+          name: payloadSecretName(plan, [file, content]),
+          namespace,
+          labels: { [bundleLabel]: payload.hash.slice(0, 12) },
+        },
+        data: { [file]: content.toString("base64") },
+      })),
     ),
     admission: labelled([
       ...grant("ClusterRole", roles.webhooks, cluster.webhooks),

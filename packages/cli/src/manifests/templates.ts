@@ -28,6 +28,11 @@ const helpers = `{{/* The module's objects, as the plain manifests have them. Th
 {{- if and (eq (get $annotations "meta.helm.sh/release-name") $root.Release.Name) (eq (get $annotations "meta.helm.sh/release-namespace") $root.Release.Namespace) }}yes{{ end }}
 {{- end }}
 
+{{/* Not empty if Helm itself is installing, and not printing for another tool to apply. */}}
+{{- define "keelson.hasCluster" -}}
+{{- if lookup "v1" "Namespace" "" "kube-system" }}yes{{ end }}
+{{- end }}
+
 {{/* What the admission pods register with the API server. */}}
 {{- define "keelson.webhooks" -}}
 {{- $values := .Values.admission }}
@@ -49,7 +54,9 @@ const helpers = `{{/* The module's objects, as the plain manifests have them. Th
 
 const namespace = `{{- /* Other modules may share it, and it holds their stored data, so it is never claimed and never deleted. */}}
 {{- $live := lookup "v1" "Namespace" "" .Values.namespace.name }}
-{{- if or (not $live) (include "keelson.isOurs" (list . $live)) }}
+{{- /* The release's own can be missing only under --create-namespace, and Helm 3 would then create it twice. */}}
+{{- $leftToHelm := and (eq .Values.namespace.name .Release.Namespace) (include "keelson.hasCluster" .) }}
+{{- if or (not (or $live $leftToHelm)) (include "keelson.isOurs" (list . $live)) }}
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -180,6 +187,24 @@ const workloads = `{{- $built := include "keelson.objects" . | fromJson }}
 {{- end }}
 `;
 
+const uninstall = `{{- /*
+The webhooks must go before their pods do. Helm deletes what has a hook's name before it creates the hook, and then the
+hook itself, so these empty ones remove them. Another tool could take them for objects to install.
+*/}}
+{{- if and .Values.admission.enabled (include "keelson.hasCluster" .) }}
+{{- range $kind := list "MutatingWebhookConfiguration" "ValidatingWebhookConfiguration" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ $.Values.uuid }}
+  annotations:
+    helm.sh/hook: pre-delete
+    helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
+{{- end }}
+{{- end }}
+`;
+
 const fromPepr = `{{- /*
 Helm deletes what a release no longer lists. These are listed again just as they are, so that Pepr's pods go on
 admitting until Keelson's take over. Those then mark the configurations to be kept, and manage them from there on.
@@ -208,6 +233,7 @@ export function templatesOf(flavor: "keelson" | "pepr"): Record<string, string> 
     "namespace.yaml": namespace,
     "common.yaml": common,
     "workloads.yaml": workloads,
+    "uninstall.yaml": uninstall,
     ...(flavor === "pepr" && { "from-pepr.yaml": fromPepr }),
   };
 }

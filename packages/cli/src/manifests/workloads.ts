@@ -1,14 +1,18 @@
 import { createHash } from "node:crypto";
-import { launcher, loadDirectory } from "./payload.js";
+import { launcher, loadDirectory, type Payload } from "./payload.js";
 import { nameOf, selectorOf, type ClusterObject, type Plan, type Side } from "./plan.js";
 import { port, sideValues } from "./values.js";
 
 export const webhooksFile = "webhooks.json";
 const webhooksDirectory = "/app/webhooks";
 
-export function payloadSecretName({ description }: Plan, index: number): string {
-  // No id has a dot, so the numbered ones cannot be another module's.
-  return `${description.names.module}-module${index === 0 ? "" : `.${index + 1}`}`;
+/**
+ * Named after what it holds, so that an update leaves the running version's alone. The bundle's own hash would not do,
+ * since another zlib may compress the same code differently.
+ */
+export function payloadSecretName({ description }: Plan, [file, content]: Payload["files"][number]): string {
+  const digest = createHash("sha256").update(file).update(content).digest("hex");
+  return `${description.names.module}-module-${digest.slice(0, 12)}`;
 }
 
 /** The variables that a user's `env` cannot replace. */
@@ -27,7 +31,7 @@ export function deploymentOf(side: Side, plan: Plan, webhooks: string): ClusterO
   const matchLabels = selectorOf(side, description);
   const fixed = fixedEnv(side, plan);
   const isAdmission = side === "admission";
-  const secrets = payload.files.map((_, index) => ({ secret: { name: payloadSecretName(plan, index) } }));
+  const secrets = payload.files.map(piece => ({ secret: { name: payloadSecretName(plan, piece) } }));
   const volumes = [
     // Not "module": an apply by another field manager would merge it with Pepr's volume of that name and another type.
     payload.inSecrets && { name: "bundle", at: loadDirectory, projected: { sources: secrets } },
@@ -72,6 +76,8 @@ export function deploymentOf(side: Side, plan: Plan, webhooks: string): ClusterO
     metadata: { name: nameOf(side, description), namespace, labels: values.labels, annotations: values.annotations },
     spec: {
       replicas: values.replicas,
+      // Each earlier revision keeps a bundle in the cluster.
+      revisionHistoryLimit: 3,
       // Pepr's watcher holds no Lease, so it must be gone before its successor starts.
       strategy: isAdmission ? { type: "RollingUpdate", rollingUpdate: { maxUnavailable: 0 } } : { type: "Recreate" },
       selector: { matchLabels },

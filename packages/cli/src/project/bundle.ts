@@ -1,8 +1,9 @@
 import { existsSync } from "node:fs";
 import { dirname, join, relative, resolve, sep } from "node:path";
-import { build, type BuildFailure, type BuildOptions, type Message } from "esbuild";
+import { build, type BuildFailure, type BuildOptions, type BuildResult, type Message } from "esbuild";
 import { readJson } from "../files.js";
-import { UserError, warn } from "../output.js";
+import { progress, UserError, warn } from "../output.js";
+import { ManifestFields } from "./bundle-manifest.js";
 import { importMeta, importMetaFile, kinds, lazyRequires } from "./bundle-plugins.js";
 import { frameworkOf, installAdvice } from "./packages.js";
 import { foldersUpFrom, type PackageJson, type Project } from "./project.js";
@@ -28,15 +29,20 @@ export interface Bundle {
 /** Minified, or as a library, the same sources give the same bytes, wherever they and their dependencies lie. */
 export async function bundle(project: Project, options: BundleOptions = {}): Promise<Bundle> {
   const { directory } = project;
-  const { outputFiles, metafile, warnings } = await build({
-    ...settings(project, options),
-    write: false,
-    metafile: true,
-  }).catch((error: Partial<BuildFailure>) => {
-    if (!error.errors?.[0]) throw error;
-    const more = error.errors.length > 1 ? ` (and ${error.errors.length - 1} more)` : "";
-    throw new UserError(explain(error.errors[0], directory) + more);
-  });
+  const fields = new ManifestFields(project);
+  const { plugins = [], ...rest } = settings(project, options);
+  const compile = (): Promise<BuildResult<{ write: false; metafile: true }>> =>
+    build({ ...rest, plugins: [fields.plugin, ...plugins], write: false, metafile: true }).then(
+      result => (fields.isStale ? compile() : result),
+      (error: Partial<BuildFailure>) => {
+        if (fields.isStale) return compile();
+        if (!error.errors?.[0]) throw error;
+        const more = error.errors.length > 1 ? ` (and ${error.errors.length - 1} more)` : "";
+        throw new UserError(explain(error.errors[0], directory) + more);
+      },
+    );
+  const { outputFiles, metafile, warnings } = await compile();
+  if (fields.named.length > 0) progress(`The bundle also holds package.json's ${fields.named.join(", ")}`);
   for (const warning of warnings) warn(explain(warning, directory));
 
   const output = (suffix: string): string => outputFiles.find(({ path }) => path.endsWith(suffix))?.text ?? "";

@@ -19,6 +19,8 @@ export interface Project {
   config: Config;
   names: Names;
   isEsm: boolean;
+  /** Whether derived rules go into Roles, where the module names its namespaces. */
+  namespacedRbac: boolean;
 }
 
 const defaultEntries = ["keelson.ts", "pepr.ts"];
@@ -33,27 +35,58 @@ export function readProject({ directory, entry }: { directory: string; entry?: s
   const file = join(home, "package.json");
   const manifest = readJson<PackageJson>(file);
   let config: Config;
+  let namespacedRbac: boolean;
   try {
     config = readConfig(manifest);
+    namespacedRbac = readNamespacedRbac(manifest, config);
+    refuseRepeatedWebhooks(config);
   } catch (error) {
     throw new UserError(`${messageOf(error)} (in ${file})`);
   }
   const found = given ?? defaultEntries.map(name => join(home, name)).find(existsSync);
   if (!found) throw new UserError(`${home} has neither keelson.ts nor pepr.ts; name the entry point with -e`);
   const isEsm = manifest.type === "module";
-  return { directory: home, entry: realpathSync(found), manifest, config, names: namesOf(config), isEsm };
+  return {
+    directory: home,
+    entry: realpathSync(found),
+    manifest,
+    config,
+    names: namesOf(config),
+    isEsm,
+    namespacedRbac,
+  };
+}
+
+function readNamespacedRbac(manifest: Manifest, { flavor }: Config): boolean {
+  const value = (manifest[flavor] as { namespacedRbac?: unknown }).namespacedRbac ?? false;
+  if (typeof value === "boolean") return value;
+  throw new Error(`${flavor}.namespacedRbac must be true or false; received ${JSON.stringify(value)}`);
+}
+
+/** Each becomes an entry named after its namespace, and the API server refuses two of one name. */
+function refuseRepeatedWebhooks({ flavor, additionalWebhooks }: Config): void {
+  const namespaces = additionalWebhooks.map(({ namespace }) => namespace);
+  const repeated = namespaces.find((namespace, index) => namespaces.indexOf(namespace) < index);
+  if (repeated) throw new Error(`${flavor}.additionalWebhooks lists the namespace "${repeated}" twice; keep one`);
 }
 
 export function foldersUpFrom(folder: string): string[] {
   return dirname(folder) === folder ? [folder] : [folder, ...foldersUpFrom(dirname(folder))];
 }
 
+/** Whether this folder, or one above it, has a package.json with a block. */
+export function isInModule(directory: string): boolean {
+  return foldersUpFrom(realpathSync(directory)).some(hasBlock);
+}
+
+function hasBlock(folder: string): boolean {
+  const file = join(folder, "package.json");
+  const manifest = existsSync(file) ? readJson<PackageJson | null>(file) : null;
+  return (manifest?.keelson ?? manifest?.pepr) != null;
+}
+
 function findHome(start: string): string {
   const packages = foldersUpFrom(start).filter(folder => existsSync(join(folder, "package.json")));
-  const hasBlock = (folder: string): boolean => {
-    const manifest = readJson<PackageJson | null>(join(folder, "package.json"));
-    return (manifest?.keelson ?? manifest?.pepr) != null;
-  };
   const home = packages.find(hasBlock) ?? packages[0];
   if (home) return home;
   throw new UserError(
