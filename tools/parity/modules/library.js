@@ -71,7 +71,9 @@ const pod = () => ({
 });
 const review = (more = {}) => ({ uid: "1", operation: "UPDATE", object: pod(), oldObject: { old: true }, ...more });
 for (const [name, Request] of Object.entries({ PeprMutateRequest, PeprValidateRequest })) {
-  await attempt(`${name}: no object`, () => new Request(review({ object: undefined })).Raw);
+  await attempt(`${name}: no object`, () => new Request(review({ object: undefined })).Raw, {
+    fails: /request.object/,
+  });
   await attempt(`${name}: DELETE`, () => new Request(review({ operation: "DELETE", object: null })).Raw);
   const request = new Request(review());
   sdk.containers(request)[0].image = "edited";
@@ -139,6 +141,7 @@ const accepted = action => () => (action(), "accepted");
 await attempt(
   "When: no kind",
   accepted(() => When(Unregistered)),
+  { fails: /Unregistered/ },
 );
 await attempt(
   "When: a kind beside the class",
@@ -151,6 +154,7 @@ await attempt(
 await attempt(
   "RegisterKind: twice",
   accepted(() => RegisterKind(Gadget, gadget)),
+  { fails: /already registered/ },
 );
 await attempt(
   "OnSchedule",
@@ -159,14 +163,17 @@ await attempt(
 await attempt(
   "OnSchedule: too often",
   accepted(() => OnSchedule({ name: "t", every: 9, unit: "seconds", run: nothing })),
+  { fails: /at least 10 seconds/ },
 );
 await attempt(
   "PeprModule: bad onError",
   accepted(() => new PeprModule(manifest("m", { onError: "retry" }))),
+  { fails: /must be one of/i },
 );
 await attempt(
   "PeprModule: no onError",
   accepted(() => new PeprModule(manifest("m", { onError: undefined }))),
+  { fails: /must be one of/i },
 );
 
 const metrics = metricsCollector;
@@ -188,6 +195,7 @@ metrics.incRetryCount("3");
 await attempt(
   "addGauge without labels",
   accepted(() => metrics.addGauge("bare_level", "Level")),
+  { fails: /reading 'length'/ },
 );
 const lines = (await metrics.getMetrics()).split("\n").filter(line => /^(# TYPE )?pepr_(?!bare)/.test(line));
 note(

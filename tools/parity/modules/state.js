@@ -80,4 +80,5 @@ await attempt(
       .When(a.Pod)
       .IsCreated()
       .Mutate(() => {}) && "accepted",
+  { fails: /already running/ },
 );

@@ -84,6 +84,14 @@ accounts("clean")
     if (labels.clean === "throw") throw new Error("not yet");
     return labels.clean !== "hold";
   });
+accounts("watched")
+  .Watch(({ metadata }, phase) =>
+    append(`Watch before Finalize: ${metadata.name}`, [phase, "deletionTimestamp" in metadata]),
+  )
+  .Finalize(({ metadata: { name, labels, finalizers, deletionTimestamp } }, log) => {
+    append(`Finalize: ${name}`, { labels, finalizers, deletionTimestamp, alias: log.bindings().alias });
+    return labels.watched !== "hold";
+  });
 
 new PeprModule(manifest("watcher", { watch: { alwaysIgnore: { namespaces: ["nowhere"] } } }), [all, scoped], {
   deferStart: true,

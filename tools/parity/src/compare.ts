@@ -7,6 +7,8 @@ export type Pair = [pepr: unknown, keelson: unknown];
 /** By a sentence of the migration guide, the places where it shows, each with both values. */
 export type Deliberate = Record<string, Record<string, Pair>>;
 
+type Played = [pepr: Observations, keelson: Observations];
+
 const absent = "<absent>";
 
 /** The innermost places at which the two differ. Lists count as one value, unless they are equally long lists of objects. */
@@ -29,6 +31,28 @@ export function problemsOf(found: [string, Pair][], deliberate: Deliberate): str
     .map(([place, pair]) => `${listed.has(place) ? "Listed with other values" : "Not listed"}: ${place}${show(pair)}`);
   const gone = [...listed.keys()].filter(place => !found.some(([other]) => other === place));
   return [...unexpected, ...gone.map(place => `Listed, but no longer differs: ${place}`)];
+}
+
+/** Takes out what modules/probe.js says of failures, which is wrong even where both frameworks agree. */
+export function checkFailures(pepr: Observations, keelson: Observations): { compared: Played; problems: string[] } {
+  const [left, right] = [failuresOf(pepr), failuresOf(keelson)];
+  const problems = [
+    ...left.undeclared.map(text => `Undeclared failure on Pepr: ${text}`),
+    ...right.undeclared.map(text => `Undeclared failure on Keelson: ${text}`),
+    ...left.succeeded
+      .filter(name => right.succeeded.includes(name))
+      .map(name => `Declared to fail, but succeeds on both: ${name}`),
+  ];
+  return { compared: [left.rest, right.rest], problems };
+}
+
+function failuresOf(observations: Observations): { undeclared: string[]; succeeded: string[]; rest: Observations } {
+  const {
+    "undeclared failures": undeclared = [],
+    "declared failures that succeeded": succeeded = [],
+    ...rest
+  } = observations;
+  return { undeclared: undeclared as string[], succeeded: succeeded as string[], rest };
 }
 
 function isRecord(value: unknown): value is Observations {

@@ -35,12 +35,30 @@ export const deliberate = {
   client: {
     "An `Error` with the same fields": { "a failure is an Error": [false, true] },
     "Have `kind` and `apiVersion`": { "kind of a listed object": [nothing, "ConfigMap"] },
-    "A label value that holds a second condition": {
+    "A label's key or value that holds a second condition": {
+      "WithLabel: a second condition in the key": [["applied"], throws],
       "WithLabel: a second condition in the value": [["applied"], throws],
     },
     "Is refused with 404. `Delete` throws too": { "Delete: no namespace": ["resolves", 404] },
     "Succeeds on a missing object": { "Finalize: remove from a missing object": [404, "resolves"] },
     "`Delete()` with no name and no selector": { "Delete: no name": [[], ["two"]] },
+  },
+  "fluent-watch": {
+    "`cache_miss` only for a change that the watch missed": { "payloads > cache_miss": [["<time>"], []] },
+    "`list` with `items` and `metadata.resourceVersion` alone": {
+      "payloads > lists > 0 > kind": ["ConfigMapList", absent],
+      "payloads > lists > 0 > apiVersion": ["v1", absent],
+    },
+    "Emits `abort`, however it ends": {
+      "close > errors > abort": [absent, "Error"],
+      "resyncFailureMax > errors > abort": [absent, "Error"],
+    },
+    "Emits `network_error`, and resumes": {
+      "a line is no JSON > errors > data_error": ["Error", absent],
+      "a line is no JSON > errors > network_error": [absent, "Error"],
+    },
+    "`lastSeenLimitSeconds` has no effect": { "lastSeenLimitSeconds > reconnects": [true, false] },
+    "A negative setting of `Watch`": { "a negative setting": ["accepted", throws] },
   },
   admission: {
     "The denial has the error's message": {
@@ -106,6 +124,8 @@ export const deliberate = {
     },
     "Gets it from the watcher": { "finalizers of found-live": [[], [ours]] },
   },
+  queues: {},
+  ignoring: {},
   state: {
     "A process reads its own writes at once": { "getItem right after setItem": [null, "red"] },
     "Reads as an empty string": { "getItem of an empty string": [null, ""] },

@@ -1,23 +1,34 @@
 import { startControlPlane } from "@keelson/control-plane";
 import { type Contender, prepareCluster } from "../../bench/src/contenders.js";
-import { differences, problemsOf } from "./compare.js";
+import { checkFailures, differences, problemsOf } from "./compare.js";
 import { deliberate } from "./deliberate.js";
 import { type Observations, steady } from "./observations.js";
 import { admission } from "./scenarios/admission.js";
-import { client, library, state } from "./scenarios/standalone.js";
+import { ignoring } from "./scenarios/ignoring.js";
+import { client, fluentWatch, library, queues, state } from "./scenarios/standalone.js";
 import { watcher } from "./scenarios/watcher.js";
 import { type Scenario, Stage } from "./stage.js";
 
-export const scenarios = { library, client, admission, watcher, state } satisfies Record<string, Scenario>;
+export const scenarios = {
+  library,
+  client,
+  "fluent-watch": fluentWatch,
+  admission,
+  watcher,
+  queues,
+  ignoring,
+  state,
+} satisfies Record<string, Scenario>;
 export type ScenarioName = keyof typeof scenarios;
 
 /** Plays the scenarios on both frameworks, and gives what is wrong. */
 export async function sideBySide(names: ScenarioName[]): Promise<string[]> {
   const [pepr, keelson] = await Promise.all([play("pepr", names), play("keelson", names)]);
   return names.flatMap(name => {
-    const found = differences(pepr[name], keelson[name]);
-    const problems = problemsOf(found, deliberate[name]);
-    const observations = Object.keys({ ...pepr[name], ...keelson[name] }).length;
+    const { compared, problems: failures } = checkFailures(pepr[name] ?? {}, keelson[name] ?? {});
+    const found = differences(...compared);
+    const problems = [...failures, ...problemsOf(found, deliberate[name])];
+    const observations = new Set(compared.flatMap(Object.keys)).size;
     console.log(`${name}: ${observations} observations, ${found.length} differences, ${problems.length} problems`);
     return problems.map(problem => `${name}: ${problem}`);
   });

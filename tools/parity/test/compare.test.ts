@@ -1,6 +1,7 @@
 import { readFileSync } from "node:fs";
-import { expect, test } from "vitest";
-import { differences, problemsOf } from "../src/compare.js";
+import { expect, test, vi } from "vitest";
+import { attempt } from "../modules/probe.js";
+import { checkFailures, differences, problemsOf } from "../src/compare.js";
 import { deliberate } from "../src/deliberate.js";
 import { reported, steady } from "../src/observations.js";
 
@@ -25,6 +26,35 @@ test.for([
   ["is listed and gone", { x: 1 }, { why: { x: [1, 2] } }, [/^Listed, but no longer differs: x/]],
 ])("a difference that %s", ([, keelson, listed, problems]) => {
   expect(problemsOf(differences({ x: 1 }, keelson), listed)).toEqual(problems.map(each => expect.stringMatching(each)));
+});
+
+const succeed = () => "fine";
+const throwing = () => Promise.reject(new TypeError("out of ink"));
+const missing = () => Promise.reject({ status: 404 });
+const onBoth = [/^Undeclared failure on Pepr: case/, /^Undeclared failure on Keelson: case/];
+
+test.for([
+  ["succeeds", undefined, [succeed, succeed], []],
+  ["throws on both, undeclared", undefined, [throwing, throwing], onBoth],
+  ["gets 404 on both, undeclared", undefined, [missing, missing], onBoth],
+  ["throws as declared", /ink/, [throwing, throwing], []],
+  ["throws as declared on one", /ink/, [succeed, throwing], []],
+  ["throws something else", /paper/, [throwing, throwing], onBoth],
+  ["gets the declared status", 404, [missing, missing], []],
+  ["gets another status", 409, [missing, missing], onBoth],
+  ["is declared to fail, and never does", 404, [succeed, succeed], [/^Declared to fail, but succeeds on both: case/]],
+])("a case that %s", async ([, fails, actions, expected], { onTestFinished }) => {
+  const log = vi.spyOn(console, "log").mockImplementation(() => {});
+  onTestFinished(() => log.mockRestore());
+  const played = [];
+  for (const action of actions) {
+    await attempt("case", action, { fails });
+    played.push(reported(`${log.mock.calls.join("\n")}\n`));
+    log.mockClear();
+  }
+  const { compared, problems } = checkFailures(...played);
+  expect(problems).toEqual(expected.map(each => expect.stringMatching(each)));
+  expect(compared.flatMap(Object.keys).filter(name => name !== "case")).toEqual([]);
 });
 
 test("reports are read from among log lines, and what varies between runs is replaced", () => {

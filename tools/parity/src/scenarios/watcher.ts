@@ -98,7 +98,7 @@ async function finalize(stage: Stage, module: Program): Promise<Observations> {
   const finalizersOf = (name: string): Promise<string[] | "gone"> =>
     api("GET", `${accounts}/${name}`).then(
       ({ metadata }: { metadata: { finalizers?: string[] } }) => metadata.finalizers ?? [],
-      () => "gone",
+      (error: Error & { status?: number }) => (error.status === 404 ? "gone" : Promise.reject(error)),
     );
   const released = (name: string): Promise<void> =>
     until(`${name} to be released`, async () => !(await finalizersOf(name)).includes("pepr.dev/finalizer"), 100);
@@ -119,6 +119,18 @@ async function finalize(stage: Stage, module: Program): Promise<Observations> {
   }
   await api("PATCH", `${accounts}/held`, { metadata: { labels: { clean: "yes" } } });
   await released("held");
+
+  for (const watched of ["yes", "hold"]) {
+    const name = `watched-${watched}`;
+    await api("POST", accounts, { metadata: { name, labels: { watched } } });
+    await reports(module, `Watch before Finalize: ${name}`);
+    observations[`finalizers of ${name}`] = await finalizersOf(name);
+    await remove(name);
+  }
+  await released("watched-yes");
+  // Only an object that is still there can be patched.
+  await api("PATCH", `${accounts}/watched-hold`, { metadata: { labels: { watched: "yes" } } });
+  await released("watched-hold");
   // How often a failure is retried by now is a matter of timing.
   return { ...observations, "Finalize: throws": "called" };
 }
