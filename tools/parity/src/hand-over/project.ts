@@ -1,8 +1,6 @@
-import { execFile } from "node:child_process";
 import { cp, mkdir, readFile, rename, writeFile } from "node:fs/promises";
 import { join } from "node:path";
-import { fileURLToPath } from "node:url";
-import { promisify } from "node:util";
+import { pack, publishToGit, root, run as runAsUser } from "./packaging.js";
 
 export type Format = "CommonJS" | "ESM";
 
@@ -14,29 +12,23 @@ export interface Builds {
 
 export const id = "shop";
 
-const root = fileURLToPath(new URL("../../../", import.meta.url));
-const quietly = ["--ignore-scripts", "--prefer-offline", "--no-audit", "--no-fund"];
-
-/** Runs a program that can find no cluster but the one in `kubeconfig`, and gives its output. */
-export async function run(
-  cwd: string,
-  program: string,
-  args: string[],
-  kubeconfig = join(cwd, "none"),
-): Promise<string> {
-  const env = { ...process.env, KUBECONFIG: kubeconfig, KUBERNETES_SERVICE_HOST: "", KUBERNETES_SERVICE_PORT: "" };
-  const { stdout } = await promisify(execFile)(program, args, { cwd, env, maxBuffer: Infinity }).catch(
-    (cause: Error & { stdout?: string }) => Promise.reject(new Error(`${cause.message}\n${cause.stdout}`)),
-  );
-  return stdout;
+/** Runs a program, as from a user's shell, that can find no cluster but the one in `kubeconfig`. Gives its output. */
+export function run(cwd: string, program: string, args: string[], kubeconfig = join(cwd, "none")): Promise<string> {
+  const env = { KUBECONFIG: kubeconfig, KUBERNETES_SERVICE_HOST: "", KUBERNETES_SERVICE_PORT: "" };
+  return runAsUser(cwd, [program, ...args], env);
 }
 
-/** Packs Keelson, and gives what to install so that "pepr" is an alias of it. */
-export async function packKeelson(directory: string): Promise<string[]> {
-  const args = ["pack", "--workspace=packages", "--ignore-scripts", "--json", `--pack-destination=${directory}`];
-  const packed = JSON.parse(await run(root, "npm", args)) as { name: string; filename: string }[];
-  return packed.map(({ name, filename }) => `${name === "keelson" ? "pepr" : name}@file:${join(directory, filename)}`);
-}
+/** Each publishes Keelson into an empty folder, and gives the arguments of `npm install` that make "pepr" its alias. */
+export const sources = {
+  // The package's `prepare` script builds it.
+  "a git URL": async directory => ["--ignore-scripts=false", `pepr@${await publishToGit(directory)}`],
+  tarballs: async directory => [
+    "--ignore-scripts",
+    ...Object.entries(await pack(directory)).map(
+      ([name, file]) => `${name === "keelson" ? "pepr" : name}@file:${file}`,
+    ),
+  ],
+} satisfies Record<string, (directory: string) => Promise<string[]>>;
 
 /** Installs and builds a Pepr project; then installs `alias`, and runs the same command on the same source. */
 export async function buildTwice(directory: string, format: Format, alias: string[]): Promise<Builds> {
@@ -47,8 +39,8 @@ export async function buildTwice(directory: string, format: Format, alias: strin
     await writeFile(join(project, name), JSON.stringify(content, null, 2));
   }
 
-  const build = async (name: keyof Builds, specs: string[]): Promise<string> => {
-    await run(project, "npm", ["install", ...quietly, ...specs]);
+  const build = async (name: keyof Builds, args: string[]): Promise<string> => {
+    await run(project, "npm", ["install", ...args]);
     const installed = JSON.parse(await readFile(join(project, "node_modules/pepr/package.json"), "utf8")) as {
       name: string;
     };
@@ -59,7 +51,7 @@ export async function buildTwice(directory: string, format: Format, alias: strin
     await rename(join(project, "dist"), join(directory, name));
     return join(directory, name);
   };
-  const builds = { pepr: await build("pepr", []), keelson: await build("keelson", alias) };
+  const builds = { pepr: await build("pepr", ["--ignore-scripts"]), keelson: await build("keelson", alias) };
   // Keelson's build skips the libraries' declarations, which a project's own tsc checks too.
   await run(project, "npx", ["--no", "--", "tsc", "--noEmit", "--emitDeclarationOnly", "false"]);
   return builds;
