@@ -2,7 +2,7 @@ import { execFileSync } from "node:child_process";
 import { describe } from "vitest";
 import { serviceAccount, test } from "../../../tools/test-support/src/index.js";
 import { pod, policies } from "./policies.js";
-import { runCli, writeModule } from "./support.js";
+import { runCli, slow, writeModule } from "./support.js";
 
 const scalars =
   `y Y yes YES yEs on On off OFF n No true True TRUE tRUE ~ null Null nil 0 -0 +1 007 0644 0o644 0O17 08 09.5
@@ -27,7 +27,7 @@ folded: >-
   two
 `;
 
-describe.concurrent("against a real API server", () => {
+describe.concurrent("against a real API server", slow, () => {
   test("check reads scalars, tags, keys and merges as kubectl does", async ({ cluster, directory, expect }) => {
     await writeModule(directory, { "keelson.ts": policies });
     const input = document.replaceAll("\n", "\r\n");

@@ -145,6 +145,9 @@ describe.concurrent("check", slow, () => {
     const doubling = Array.from({ length: 40 }, (_, n) => `k${n + 1}: &k${n + 1} [*k${n}, *k${n}]`).join("\n");
     const files = {
       "syntax.yaml": "apiVersion: v1\nkind: Secret\nstringData:\n  password: hunter2: x\n",
+      "fenced.yaml": `\`\`\`yaml\n${privileged}\`\`\`\n`,
+      "pasted.yaml": privileged.replace("apiVersion: ", "apiVersion:\u00a0"),
+      "remark.json": `// exported\n${JSON.stringify(pod("a"), null, 2)}`,
       "kindless.yaml": `apiVersion: v1\nmetadata: {}\n---\n${privileged}`,
       "label.yaml": "apiVersion: v1\nkind: Pod\nmetadata:\n  labels:\n    debug: on\n",
       "case.yaml": privileged.replace("Pod", "pod"),
@@ -155,6 +158,9 @@ describe.concurrent("check", slow, () => {
     const { code, stdout, stderr } = await check(directory, files, [...Object.keys(files), "absent.yaml"]);
     expect(stderr.split("\n").filter(line => line.startsWith("error:"))).toEqual([
       expect.stringMatching(/^error: syntax.yaml:4: it is not valid YAML or JSON: /),
+      expect.stringMatching(/^error: fenced.yaml:.* Line 1 is a Markdown fence/),
+      expect.stringMatching(/^error: pasted.yaml:.* Line 1 has a no-break space/),
+      expect.stringMatching(/^error: remark.json:.* Line 1 is a \/\/ comment/),
       "error: kindless.yaml:1: the object has no kind",
       "error: label.yaml:5: metadata.labels.debug must be text, but reads as a boolean; quote it",
       "error: case.yaml:1: there is no pod in v1; write kind: Pod and apiVersion: v1",

@@ -100,7 +100,7 @@ describe.concurrent("init", slow, () => {
   });
 });
 
-describe.concurrent("update", () => {
+describe.concurrent("update", slow, () => {
   test("points a Pepr module at this copy, and keeps the user's own settings", async ({ directory, expect }) => {
     const env = await recordNpm(directory);
     const manifest = { pepr: { uuid: "old", onError: "audit" }, dependencies: { pepr: "1.1.4" } };
@@ -132,7 +132,7 @@ describe.concurrent("update", () => {
   });
 });
 
-describe.concurrent("format", () => {
+describe.concurrent("format", slow, () => {
   test("validates without writing, then lints and formats", async ({ directory, expect }) => {
     const source = "let   a = 1\nexport {a}\n";
     const config = 'export default [{ files: ["**/*.ts"], rules: { "prefer-const": "error" } }];';

@@ -3,9 +3,9 @@ import { Client } from "@keelson/client";
 import { openStore } from "@keelson/store";
 import { describe } from "vitest";
 import { serviceAccount, test } from "../../../tools/test-support/src/index.js";
-import { runCli, writeModule } from "./support.js";
+import { runCli, slow, writeModule } from "./support.js";
 
-describe.concurrent("store", () => {
+describe.concurrent("store", slow, () => {
   test("imports, lists, gets and exports what a module reads", async ({
     cluster,
     namespace,

@@ -3,26 +3,31 @@ import { test } from "../../../tools/test-support/src/index.js";
 import { refOf } from "../src/deploy/objects.js";
 import { writeShop } from "./deploy-support.js";
 import { peprObjects } from "./pepr-objects.js";
-import { runCli } from "./support.js";
+import { runCli, slow } from "./support.js";
 
-test("undeploy removes a module that Pepr still runs", async ({
-  cluster,
-  namespace,
-  directory,
-  expect,
-  onTestFinished,
-}) => {
-  const client = new Client({ kubeconfig: cluster.kubeconfig });
-  onTestFinished(() => client.close());
-  const all = await peprObjects({ name: `pepr-${namespace}`, namespace, apps: namespace });
-  const objects = all.filter(({ kind }) => kind !== "Namespace");
-  const at = objects.map(refOf);
-  // The webhooks come last, and nothing here makes the ConfigMaps that they would block.
-  for (const [index, object] of objects.entries()) await client.create(at[index]!.kind, object);
+test(
+  "undeploy removes a module that Pepr still runs",
+  slow,
+  async ({ cluster, namespace, directory, expect, onTestFinished }) => {
+    const client = new Client({ kubeconfig: cluster.kubeconfig });
+    onTestFinished(() => client.close());
+    const all = await peprObjects({ name: `pepr-${namespace}`, namespace, apps: namespace });
+    const objects = all.filter(({ kind }) => kind !== "Namespace");
+    const at = objects.map(refOf);
+    // The webhooks come last, and nothing here makes the ConfigMaps that they would block.
+    for (const [index, object] of objects.entries()) await client.create(at[index]!.kind, object);
 
-  const cwd = await writeShop(directory, "pepr", { uuid: namespace });
-  const { code, stdout } = await runCli(["undeploy", "--yes", "--kubeconfig", cluster.kubeconfig], { cwd });
-  expect(await Promise.all(at.map(ref => client.find(ref.kind, ref)))).toEqual(at.map(() => undefined));
-  expect(stdout).toContain(`--purge --namespace ${namespace} deletes them`);
-  expect(code).toBe(0);
+    const cwd = await writeShop(directory, "pepr", { uuid: namespace });
+    const { code, stdout } = await runCli(["undeploy", "--yes", "--kubeconfig", cluster.kubeconfig], { cwd });
+    expect(await Promise.all(at.map(ref => client.find(ref.kind, ref)))).toEqual(at.map(() => undefined));
+    expect(stdout).toContain(`--purge --namespace ${namespace} deletes them`);
+    expect(code).toBe(0);
+  },
+);
+
+test("deploy writes nothing while a Role's namespace is missing", slow, async ({ link, directory, expect }) => {
+  const cwd = await writeShop(directory, "keelson", { namespacedRbac: true });
+  const { code, stderr } = await runCli(["deploy", "--yes", "--kubeconfig", link.kubeconfig], { cwd });
+  expect(stderr).toContain('error: There is no namespace "keelson-apps"');
+  expect([code, link.requests.filter(({ method }) => method !== "GET")]).toEqual([1, []]);
 });

@@ -81,8 +81,23 @@ function parse(text: string, lines: WeakMap<object, number>): unknown[] {
   } catch (error) {
     if (!(error instanceof YAMLException)) throw error;
     // The message would quote the file, which may hold a Secret.
-    throw new InputError(`it is not valid YAML or JSON: ${error.reason}`, error.mark && error.mark.line + 1);
+    const message = `it is not valid YAML or JSON: ${error.reason}${pastingHint(text)}`;
+    throw new InputError(message, error.mark && error.mark.line + 1);
   }
+}
+
+/** The parser stumbles some lines after these, and its reason does not name them. */
+function pastingHint(text: string): string {
+  const suspects = [
+    [/^```/m, "is a Markdown fence; remove it"],
+    [/^ *\/\//m, "is a // comment, which neither has; remove it"],
+    [/^ *(-|[\w"./-]+:)?\u00a0/m, "has a no-break space; type a plain one"],
+  ] as const;
+  for (const [pattern, advice] of suspects) {
+    const at = text.search(pattern);
+    if (at >= 0) return `. Line ${text.slice(0, at).split("\n").length} ${advice}`;
+  }
+  return "";
 }
 
 function kubectlSchema(): typeof FAILSAFE_SCHEMA {
