@@ -9,7 +9,7 @@ test("a fluent watch selects what a fluent Get does", async ({ cluster, namespac
   for (const [name, labels] of Object.entries(labelsOf)) {
     await api("POST", `/api/v1/namespaces/${namespace}/configmaps`, { metadata: { name, labels } });
   }
-  const filters = () => ({ namespace, labels: { "!legacy": "", "env in (prod)": "" } });
+  const filters = () => ({ namespace, labels: { "!legacy": "", "env in (prod, live)": "" } });
 
   const { items } = await createK8s(() => client)(a.ConfigMap, filters()).Get();
   expect(items.map(({ metadata }) => metadata.name)).toEqual(["c"]);

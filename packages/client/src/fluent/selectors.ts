@@ -1,13 +1,16 @@
 import { inspect } from "node:util";
 import type { Filters } from "kubernetes-fluent-client/dist/fluent/shared-types.js";
 
+/** As in `WithLabel("tier in (web, cache)")`, whose commas separate values and not conditions. */
+const setCondition = /^[\w./-]+ +(not)?in *\([\w., -]*\)$/;
+
 function checkKey(what: string, key: string): string {
   if (key.trim() !== "" && !key.includes(",")) return key;
   throw new TypeError(`A ${what} must not be empty or hold a comma; received ${inspect(key)}`);
 }
 
 function label([key, value]: [string, string | undefined]): string {
-  if (!value) return checkKey("label's key", key);
+  if (!value) return setCondition.test(key) ? key : checkKey("label's key", key);
   // Selectors have no escape for these, and a value must not be able to add conditions of its own.
   if (/^[\w.-]+$/.test(value)) return `${checkKey("label's key", key)}=${value}`;
   throw new TypeError(
