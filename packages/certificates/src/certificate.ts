@@ -8,7 +8,7 @@ export interface Certificate {
 }
 
 /** The certificates in PEM text. Whatever else it holds is skipped, as the API server skips it. */
-export function certificatesIn(pem: string): X509Certificate[] {
+function certificatesIn(pem: string): X509Certificate[] {
   return (pem.match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g) ?? []).flatMap(block => {
     try {
       return [new X509Certificate(block)];

@@ -337,6 +337,8 @@ describe.concurrent("in a cluster", () => {
       expect(await s.identity()).toMatchObject({ "tls.crt": pepr.cert, path: btoa(pepr.path) });
       const { metadata } = await s.api("GET", s.paths.validating);
       expect(metadata.ownerReferences).toMatchObject([{ name: "pepr-shop:webhooks" }]);
+      const { data } = await s.api("GET", `${s.paths.core}/secrets/pepr-shop-module`);
+      expect(Object.keys(data)).toContainEqual(expect.stringMatching(/^module-\w{64}\.js\.gz$/));
 
       if (tool === "helm") await helm("uninstall", "old");
       else await s.run("undeploy", "--yes");

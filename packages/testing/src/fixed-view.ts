@@ -1,5 +1,6 @@
 import { copy, type KubernetesObject } from "@keelson/client";
 import type { DeclaredView, ViewSource } from "@keelson/module";
+import { matcherFor } from "@keelson/watch";
 import { groupVersionOf } from "./request.js";
 
 /** A view over objects that never change. It takes those of its own kind, namespace and labels. */
@@ -23,12 +24,11 @@ export function fixedView(view: DeclaredView, all: readonly KubernetesObject[]):
   };
 }
 
-function belongs({ kind, namespace, labels = {} }: DeclaredView, object: KubernetesObject): boolean {
-  const found = object.metadata?.labels ?? {};
+function belongs({ kind, namespace, labels }: DeclaredView, object: KubernetesObject): boolean {
+  const inScope = matcherFor({ namespaces: namespace === undefined ? [] : [namespace], labels });
   return (
     object.kind === kind.kind &&
     groupVersionOf(object).group === kind.group &&
-    (namespace === undefined || (object.metadata?.namespace ?? namespace) === namespace) &&
-    Object.entries(labels).every(([key, value]) => Object.hasOwn(found, key) && (value === "" || found[key] === value))
+    inScope({ metadata: object.metadata ?? {} })
   );
 }

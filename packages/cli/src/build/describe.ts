@@ -24,12 +24,11 @@ export async function describe(options: DescribeOptions): Promise<void> {
     ...mutate.map(entry => ({ phase: "mutate", ...entry })),
     ...validate.map(entry => ({ phase: "validate", ...entry })),
   ];
-  const subject = { description, namespacedRbac: project.namespacedRbac };
-  const [cluster, local] = [clusterRules(subject), namespaceRules(description)];
+  const [cluster, local] = [clusterRules(description), namespaceRules(description)];
   const admits = isNeeded("admission", description);
   const permissions: (PolicyRule & { namespace?: string })[] = [
     ...[...cluster.declared, ...cluster.derived, ...(admits ? cluster.webhooks : [])],
-    ...confinedRules(subject).flatMap(([namespace, rules]) => rules.map(rule => ({ ...rule, namespace }))),
+    ...confinedRules(description).flatMap(([namespace, rules]) => rules.map(rule => ({ ...rule, namespace }))),
     ...[...local.store, ...(admits ? local.identity : [])].map(rule => ({ ...rule, namespace })),
   ];
   if (options.json)

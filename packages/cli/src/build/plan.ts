@@ -43,9 +43,8 @@ export async function planProject(project: Project, options: PlanOptions): Promi
     );
   }
   const pullSecrets = withPullSecret ? [withPullSecret] : [];
-  const { namespacedRbac } = project;
   const payload = pack(built.code);
-  return { built, plan: { description, payload, namespace, image, pullSecrets, namespacedRbac, customName } };
+  return { built, plan: { description, payload, namespace, image, pullSecrets, customName } };
 }
 
 /** Why the stock image will not do, if it will not. */

@@ -33,7 +33,11 @@ export function registrationOf(description: Description, namespace: string): Req
 export function partsOf(plan: Plan): Parts {
   const { description, namespace, payload } = plan;
   const { module } = description.names;
-  const [roles, cluster, local] = [clusterRolesOf(description.config), clusterRules(plan), namespaceRules(description)];
+  const [roles, cluster, local] = [
+    clusterRolesOf(description.config),
+    clusterRules(description),
+    namespaceRules(description),
+  ];
   const webhooks = JSON.stringify(registrationOf(description, namespace), null, 2);
   const core = (kind: string, name: string, fields = {}): ClusterObject => ({
     ...{ apiVersion: "v1", kind, metadata: { name, namespace } },
@@ -61,16 +65,21 @@ export function partsOf(plan: Plan): Parts {
     namespace: { apiVersion: "v1", kind: "Namespace", metadata: { name: namespace, labels: namespaceLabels(plan) } },
     common: labelled([
       core("ServiceAccount", module),
-      ...confinedRules(plan).flatMap(([at, rules]) => grant("Role", roles.derived, rules, at)),
+      ...confinedRules(description).flatMap(([at, rules]) => grant("Role", roles.derived, rules, at)),
       ...grant("ClusterRole", roles.derived, cluster.derived),
       ...grant("ClusterRole", roles.declared, cluster.declared),
       ...grant("Role", `${module}-store`, local.store),
     ]),
     payload: labelled(
-      (payload.inSecrets ? payload.files : []).map(([file, content]) => ({
-        ...{ apiVersion: "v1", kind: "Secret", type: "Opaque", immutable: true },
+      (payload.inSecrets ? payload.files : []).map(([file, content], index) => ({
+        ...{
+          apiVersion: "v1",
+          kind: "Secret",
+          type: "Opaque",
+          ...(description.config.flavor === "keelson" && { immutable: true }),
+        },
         metadata: {
-          name: payloadSecretName(plan, [file, content]),
+          name: payloadSecretName(plan, index),
           namespace,
           labels: { [bundleLabel]: payload.hash.slice(0, 12) },
         },

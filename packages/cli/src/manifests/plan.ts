@@ -8,8 +8,6 @@ export interface Plan {
   namespace: string;
   image: string;
   pullSecrets: string[];
-  /** Whether derived rules go into Roles, where the module names its namespaces. */
-  namespacedRbac: boolean;
   /** Names the Zarf component and the ServiceMonitors. */
   customName?: string;
 }

@@ -9,17 +9,15 @@ import {
 } from "@keelson/module";
 import { storeCrd, storeRules } from "@keelson/store";
 import { isNamespaced } from "../kinds.js";
-import { isNeeded, type Plan } from "./plan.js";
-
-type Subject = Pick<Plan, "description" | "namespacedRbac">;
+import { isNeeded } from "./plan.js";
 
 const everywhere = "";
 const follow = ["get", "list", "watch"];
 const everything = [...follow, "create", "delete", "patch", "update"];
 
 /** The rules of each ClusterRole in `clusterRolesOf`. Only `declared` is the chart's `rbac` value. */
-export function clusterRules(subject: Subject): Record<keyof ReturnType<typeof clusterRolesOf>, PolicyRule[]> {
-  const { config, crds } = subject.description;
+export function clusterRules(description: Description): Record<keyof ReturnType<typeof clusterRolesOf>, PolicyRule[]> {
+  const { config, crds } = description;
   const definitions = {
     apiGroups: ["apiextensions.k8s.io"],
     resources: ["customresourcedefinitions"],
@@ -28,7 +26,7 @@ export function clusterRules(subject: Subject): Record<keyof ReturnType<typeof c
   };
   return {
     declared: config.rbacMode === "admin" ? [{ apiGroups: ["*"], resources: ["*"], verbs: everything }] : config.rbac,
-    derived: [...(derivedRules(subject).get(everywhere) ?? []), definitions],
+    derived: [...(derivedRules(description).get(everywhere) ?? []), definitions],
     webhooks: identityRules(identityNamesOf(config)).cluster,
   };
 }
@@ -54,16 +52,15 @@ export function namespaceRules(description: Description): { store: PolicyRule[];
 }
 
 /** The derived rules that hold in one namespace only, by namespace. There are none without `namespacedRbac`. */
-export function confinedRules(subject: Subject): [namespace: string, rules: PolicyRule[]][] {
-  return [...derivedRules(subject)].filter(([namespace]) => namespace !== everywhere);
+export function confinedRules(description: Description): [namespace: string, rules: PolicyRule[]][] {
+  return [...derivedRules(description)].filter(([namespace]) => namespace !== everywhere);
 }
 
-function derivedRules({ description, namespacedRbac }: Subject): Map<string, PolicyRule[]> {
-  const { bindings, views, crds } = description;
+function derivedRules({ bindings, views, crds, config }: Description): Map<string, PolicyRule[]> {
   const rules = new Map<string, { namespace: string; rule: PolicyRule }>();
   type Resource = Pick<DescribedKind, "group" | "plural">;
   const grant = (where: readonly string[], { group, plural }: Resource, verbs: string[], sub = ""): void => {
-    for (const namespace of namespacedRbac && where.length > 0 ? where : [everywhere]) {
+    for (const namespace of config.namespacedRbac && where.length > 0 ? where : [everywhere]) {
       const key = `${namespace} ${group} ${plural}${sub}`;
       const all = new Set([...(rules.get(key)?.rule.verbs ?? []), ...verbs]);
       rules.set(key, { namespace, rule: { apiGroups: [group], resources: [plural + sub], verbs: [...all].sort() } });

@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { launcher, loadDirectory, type Payload } from "./payload.js";
+import { launcher, loadDirectory } from "./payload.js";
 import { nameOf, selectorOf, type ClusterObject, type Plan, type Side } from "./plan.js";
 import { port, sideValues } from "./values.js";
 
@@ -8,9 +8,13 @@ const webhooksDirectory = "/app/webhooks";
 
 /**
  * Named after what it holds, so that an update leaves the running version's alone. The bundle's own hash would not do,
- * since another zlib may compress the same code differently.
+ * since another zlib may compress the same code differently. A `pepr` block keeps Pepr's name, as for every object.
  */
-export function payloadSecretName({ description }: Plan, [file, content]: Payload["files"][number]): string {
+export function payloadSecretName({ description, payload }: Plan, index: number): string {
+  // No id has a dot, so the numbered ones cannot be another module's.
+  if (description.config.flavor === "pepr")
+    return `${description.names.module}-module${index > 0 ? `.${index + 1}` : ""}`;
+  const [file, content] = payload.files[index]!;
   const digest = createHash("sha256").update(file).update(content).digest("hex");
   return `${description.names.module}-module-${digest.slice(0, 12)}`;
 }
@@ -31,7 +35,7 @@ export function deploymentOf(side: Side, plan: Plan, webhooks: string): ClusterO
   const matchLabels = selectorOf(side, description);
   const fixed = fixedEnv(side, plan);
   const isAdmission = side === "admission";
-  const secrets = payload.files.map(piece => ({ secret: { name: payloadSecretName(plan, piece) } }));
+  const secrets = payload.files.map((_, index) => ({ secret: { name: payloadSecretName(plan, index) } }));
   const volumes = [
     // Not "module": an apply by another field manager would merge it with Pepr's volume of that name and another type.
     payload.inSecrets && { name: "bundle", at: loadDirectory, projected: { sources: secrets } },

@@ -19,8 +19,6 @@ export interface Project {
   config: Config;
   names: Names;
   isEsm: boolean;
-  /** Whether derived rules go into Roles, where the module names its namespaces. */
-  namespacedRbac: boolean;
 }
 
 const defaultEntries = ["keelson.ts", "pepr.ts"];
@@ -35,39 +33,15 @@ export function readProject({ directory, entry }: { directory: string; entry?: s
   const file = join(home, "package.json");
   const manifest = readJson<PackageJson>(file);
   let config: Config;
-  let namespacedRbac: boolean;
   try {
     config = readConfig(manifest);
-    namespacedRbac = readNamespacedRbac(manifest, config);
-    refuseRepeatedWebhooks(config);
   } catch (error) {
     throw new UserError(`${messageOf(error)} (in ${file})`);
   }
   const found = given ?? defaultEntries.map(name => join(home, name)).find(existsSync);
   if (!found) throw new UserError(`${home} has neither keelson.ts nor pepr.ts; name the entry point with -e`);
   const isEsm = manifest.type === "module";
-  return {
-    directory: home,
-    entry: realpathSync(found),
-    manifest,
-    config,
-    names: namesOf(config),
-    isEsm,
-    namespacedRbac,
-  };
-}
-
-function readNamespacedRbac(manifest: Manifest, { flavor }: Config): boolean {
-  const value = (manifest[flavor] as { namespacedRbac?: unknown }).namespacedRbac ?? false;
-  if (typeof value === "boolean") return value;
-  throw new Error(`${flavor}.namespacedRbac must be true or false; received ${JSON.stringify(value)}`);
-}
-
-/** Each becomes an entry named after its namespace, and the API server refuses two of one name. */
-function refuseRepeatedWebhooks({ flavor, additionalWebhooks }: Config): void {
-  const namespaces = additionalWebhooks.map(({ namespace }) => namespace);
-  const repeated = namespaces.find((namespace, index) => namespaces.indexOf(namespace) < index);
-  if (repeated) throw new Error(`${flavor}.additionalWebhooks lists the namespace "${repeated}" twice; keep one`);
+  return { directory: home, entry: realpathSync(found), manifest, config, names: namesOf(config), isEsm };
 }
 
 export function foldersUpFrom(folder: string): string[] {

@@ -53,6 +53,8 @@ export interface Config {
   namespaceLabels: Record<string, string>;
   rbacMode: "admin" | "scoped";
   rbac: PolicyRule[];
+  /** Whether derived rules go into Roles, where the module names its namespaces. */
+  namespacedRbac: boolean;
   includedFiles: string[];
 }
 
@@ -81,7 +83,7 @@ export function readConfig(manifest: Manifest): Config {
     onError: oneOf(key("onError"), block.onError, ["reject", "audit", "ignore"]),
     webhookTimeoutSeconds: wholeNumber(key("webhookTimeout"), block.webhookTimeout ?? 10, 1, 30),
     ignoredNamespaces: { admission: ignored("admission"), watch: ignored("watch") },
-    additionalWebhooks: listOf(key("additionalWebhooks"), block.additionalWebhooks, additionalWebhook),
+    additionalWebhooks: additionalWebhooks(key("additionalWebhooks"), block.additionalWebhooks),
     validationModes: mapOf(key("validationModes"), block.validationModes, (at, mode) => oneOf(at, mode, modes)),
     leaderElection: flag(key("leaderElection"), block.leaderElection ?? true),
     logLevel: oneOf(key("logLevel"), text(key("logLevel"), block.logLevel || "info").toLowerCase(), logLevels),
@@ -93,6 +95,7 @@ export function readConfig(manifest: Manifest): Config {
     ),
     rbacMode: oneOf(key("rbacMode"), block.rbacMode ?? (flavor === "pepr" ? "admin" : "scoped"), ["admin", "scoped"]),
     rbac: listOf(key("rbac"), block.rbac, policyRule),
+    namespacedRbac: flag(key("namespacedRbac"), block.namespacedRbac ?? false),
     includedFiles: listOf(key("includedFiles"), block.includedFiles, nonEmptyText),
   };
 }
@@ -100,6 +103,15 @@ export function readConfig(manifest: Manifest): Config {
 function ignoredIn(key: string, holder: Record<string, unknown>): string[] {
   const { namespaces } = section(`${key}.alwaysIgnore`, holder.alwaysIgnore);
   return listOf(`${key}.alwaysIgnore.namespaces`, namespaces, dnsLabel);
+}
+
+function additionalWebhooks(key: string, value: unknown): Config["additionalWebhooks"] {
+  const webhooks = listOf(key, value, additionalWebhook);
+  // Each becomes an entry named after its namespace, and the API server refuses two of one name.
+  const namespaces = webhooks.map(({ namespace }) => namespace);
+  const repeated = namespaces.find((namespace, index) => namespaces.indexOf(namespace) < index);
+  if (repeated) throw new ConfigurationError(`${key} lists the namespace "${repeated}" twice; keep one`);
+  return webhooks;
 }
 
 function additionalWebhook(key: string, value: unknown): Config["additionalWebhooks"][number] {
