@@ -60,7 +60,7 @@ async function deployModule(connection: Connection, options: DeployOptions): Pro
     );
   }
 
-  for (const [name] of confinedRules(plan)) {
+  for (const [name] of confinedRules(plan.description)) {
     if (name === plan.namespace || (await client.find(a.Namespace, { name }))) continue;
     throw new UserError(`There is no namespace "${name}" for the module's Role; create it, or turn namespacedRbac off`);
   }

@@ -75,7 +75,7 @@ export function chartValues(plan: Plan): Record<string, unknown> {
     uuid: names.module,
     hash: plan.payload.hash,
     namespace: { name: plan.namespace, labels: namespaceLabels(plan), annotations: {} },
-    rbac: clusterRules(plan).declared,
+    rbac: clusterRules(plan.description).declared,
     imagePullSecrets: plan.pullSecrets,
     additionalIgnoredNamespaces: [],
     secrets: { apiPath: "" },
