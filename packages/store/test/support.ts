@@ -69,8 +69,12 @@ export async function holdWatch(replica: Replica) {
   replica.link.delay(600_000, { match: isWatch });
 }
 
+let installing: Promise<void> | undefined;
+
 export const test = base.extend<{ replica: (options?: ReplicaOptions) => Promise<Replica> }>({
   async replica({ cluster, namespace }, use) {
+    // The cluster's first replica creates the CRD, and no test may find that write among its own.
+    await (installing ??= startReplica(cluster, namespace).then(first => first.stop()));
     const replicas: Replica[] = [];
     await use(async (options = {}) => {
       const replica = await startReplica(options.access ?? cluster, options.namespace ?? namespace, options);
