@@ -5,7 +5,7 @@ import { groupVersionOf } from "./request.js";
 
 /** A view over objects that never change. It takes those of its own kind, namespace and labels. */
 export function fixedView(view: DeclaredView, all: readonly KubernetesObject[]): ViewSource {
-  const objects = copy(all.filter(object => belongs(view, object)));
+  const objects = copy(all.filter(belongingTo(view)));
   const key = (name?: string, namespace?: string): string => `${namespace ?? ""}/${name}`;
   const byName = new Map(objects.map(object => [key(object.metadata?.name, object.metadata?.namespace), object]));
   const list = (): KubernetesObject[] => [...byName.values()];
@@ -24,11 +24,10 @@ export function fixedView(view: DeclaredView, all: readonly KubernetesObject[]):
   };
 }
 
-function belongs({ kind, namespace, labels }: DeclaredView, object: KubernetesObject): boolean {
+function belongingTo({ kind, namespace, labels }: DeclaredView): (object: KubernetesObject) => boolean {
   const inScope = matcherFor({ namespaces: namespace === undefined ? [] : [namespace], labels });
-  return (
+  return object =>
     object.kind === kind.kind &&
     groupVersionOf(object).group === kind.group &&
-    inScope({ metadata: object.metadata ?? {} })
-  );
+    inScope({ metadata: object.metadata ?? {} });
 }

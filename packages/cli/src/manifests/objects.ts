@@ -72,12 +72,10 @@ export function partsOf(plan: Plan): Parts {
     ]),
     payload: labelled(
       (payload.inSecrets ? payload.files : []).map(([file, content], index) => ({
-        ...{
-          apiVersion: "v1",
-          kind: "Secret",
-          type: "Opaque",
-          ...(description.config.flavor === "keelson" && { immutable: true }),
-        },
+        apiVersion: "v1",
+        kind: "Secret",
+        type: "Opaque",
+        ...(description.config.flavor === "keelson" && { immutable: true }),
         metadata: {
           name: payloadSecretName(plan, index),
           namespace,
