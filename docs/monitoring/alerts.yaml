@@ -79,6 +79,13 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.store }} cannot be written."
+      - alert: KeelsonStoreOverBudget
+        expr: rate(keelson_store_budget_wait_seconds_total[5m]) > 0.1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Writes to {{ $labels.store }} wait, because they have used up their budget for etcd.
       - alert: KeelsonStoreWritesFailed
         expr: increase(keelson_store_failed_writes_total[15m]) > 0
         labels:

@@ -67,7 +67,7 @@ export interface RawRequest extends CallOptions {
   query?: Record<string, string | undefined>;
   headers?: Record<string, string>;
   /** Sent as `application/json` unless `headers` says otherwise. */
-  body?: string;
+  body?: string | Buffer;
   /** Safe to repeat after a lost reply. Default: only GET is. */
   idempotent?: boolean;
   /** Gives the reply as text even when it is JSON. */

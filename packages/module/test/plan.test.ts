@@ -197,6 +197,7 @@ describe("findings", () => {
   test.for([
     [{ LOG_LEVEL: "loud" }, "LOG_LEVEL must be one of"],
     [{ KEELSON_CONCURRENCY: 0 }, "KEELSON_CONCURRENCY must be a whole number"],
+    [{ KEELSON_STORE_BUDGET_MIB: "1Gi" }, "KEELSON_STORE_BUDGET_MIB must be a whole number"],
     [{ PEPR_RECONCILE_STRATEGY: "name" }, "PEPR_RECONCILE_STRATEGY must be one of"],
     [{ KEELSON_VALIDATION_MODES: "other=warn" }, 'received "other"'],
     [{ KEELSON_TRUST_DELAY_MS: "soon" }, "KEELSON_TRUST_DELAY_MS must be"],

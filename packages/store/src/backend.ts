@@ -12,7 +12,7 @@ export interface Backend {
   get(key: string): string | null;
   keys(): string[];
   acknowledged(): Iterable<[string, string]>;
-  /** Reads show the change when this returns. Never throws; resolves with the key's new value. */
+  /** Reads show the change when this returns. Never throws; resolves with the key's new value. Writes that merge share a promise. */
   write(change: Change): Promise<string | null>;
   import(snapshot: Snapshot): Promise<void>;
   fresh(): Promise<void>;
@@ -21,19 +21,11 @@ export interface Backend {
 }
 
 /** Writes made before there is anywhere to send them, in order. */
-export class HeldWrites {
-  readonly #queue: Pending[] = [];
+export class HeldWrites<P extends Pending = Pending> {
+  readonly queue: P[] = [];
   readonly preview: Preview;
 
   constructor(store: string) {
-    this.preview = new Preview(store, this.#queue);
-  }
-
-  add(change: Change): Promise<string | null> {
-    return new Promise((resolve, reject) => this.#queue.push({ change, resolve, reject }));
-  }
-
-  release(write: (change: Change) => Promise<string | null>): void {
-    for (const { change, resolve, reject } of this.#queue) write(change).then(resolve, reject);
+    this.preview = new Preview(store, this.queue);
   }
 }

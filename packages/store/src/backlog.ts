@@ -1,22 +1,73 @@
 import type { Clock, Logger } from "@keelson/client";
-import { keyOf, type Change } from "./changes.js";
+import { keyOf, type Change, type Pending } from "./changes.js";
 import { StoreError } from "./errors.js";
 import { checkChange, limits } from "./limits.js";
+import { Outstanding } from "./waiting.js";
 
 /** A full backlog can refuse thousands of writes a second. All are counted; so many a second are logged. */
 const maxLinesPerSecond = 20;
 
+/** An admitted change. A burst holds up to 100,000 of these, so it does its accounting without closures or promises. */
+export class Write implements Pending {
+  readonly promise: Promise<string | null>;
+  change: Change;
+  readonly #backlog: Backlog;
+  readonly #end: () => void;
+  #bytes: number;
+  /** The callers' writes that it stands for. */
+  #count = 1;
+  #resolve!: Pending["resolve"];
+  #reject!: Pending["reject"];
+
+  constructor(backlog: Backlog, change: Change, bytes: number) {
+    this.change = change;
+    this.#backlog = backlog;
+    this.#bytes = bytes;
+    this.#end = backlog.outstanding.begin();
+    this.promise = new Promise((resolve, reject) => {
+      this.#resolve = resolve;
+      this.#reject = reject;
+    });
+    backlog.pendingWrites++;
+    backlog.pendingBytes += bytes;
+  }
+
+  /** Carries a later change in place of its own. Both callers get that one's outcome. */
+  merge(change: Change, bytes: number): void {
+    this.#backlog.pendingBytes += bytes - this.#bytes;
+    this.change = change;
+    this.#bytes = bytes;
+    this.#count++;
+  }
+
+  resolve(value: string | null): void {
+    this.#resolve(value);
+    this.#finish("writes");
+  }
+
+  reject(error: unknown): void {
+    this.#reject(error);
+    this.#finish("failedWrites");
+  }
+
+  #finish(counter: "writes" | "failedWrites"): void {
+    this.#backlog[counter] += this.#count;
+    this.#backlog.pendingWrites--;
+    this.#backlog.pendingBytes -= this.#bytes;
+    this.#end();
+  }
+}
+
 /** Admits a database's writes within the limits, and accounts for each until it has succeeded or failed. */
 export class Backlog {
   pendingWrites = 0;
+  pendingBytes = 0;
   writes = 0;
   failedWrites = 0;
   closed = false;
-  /** Resolves when every write so far has succeeded or failed. */
-  settled: Promise<void> = Promise.resolve();
+  readonly outstanding = new Outstanding();
   readonly #logger: Logger;
   readonly #clock: Clock;
-  #pendingBytes = 0;
   #lines = { since: -Infinity, count: 0 };
 
   constructor(logger: Logger, clock: Clock) {
@@ -24,29 +75,17 @@ export class Backlog {
     this.#clock = clock;
   }
 
-  /** Calls `send` at once, unless the change is refused. */
-  async track(store: string, change: Change, send: () => Promise<string | null>): Promise<string | null> {
+  /** Throws if the change is refused. Given an `earlier` write that the change supersedes, it merges into that. */
+  admit(store: string, change: Change, earlier?: Write): Write {
     let bytes: number;
     try {
-      bytes = this.#admit(store, change);
+      bytes = this.#check(store, change, earlier ? 0 : 1);
     } catch (error) {
       this.failedWrites++;
       throw error;
     }
-    this.pendingWrites++;
-    this.#pendingBytes += bytes;
-    const finish = (counter: "writes" | "failedWrites"): void => {
-      this[counter]++;
-      this.pendingWrites--;
-      this.#pendingBytes -= bytes;
-    };
-    const written = send();
-    const finished = written.then(
-      () => finish("writes"),
-      () => finish("failedWrites"),
-    );
-    this.settled = this.settled.then(() => finished);
-    return written;
+    earlier?.merge(change, bytes);
+    return earlier ?? new Write(this, change, bytes);
   }
 
   /** For a failure that no promise reports. */
@@ -57,12 +96,13 @@ export class Backlog {
     this.#logger.error({ store, err: error, failedWrites: this.failedWrites }, "A store write failed");
   }
 
-  #admit(store: string, change: Change): number {
+  #check(store: string, change: Change, added: number): number {
     if (this.closed) throw new StoreError("Closed", store, keyOf(change), "the store is closed");
     const bytes = checkChange(store, change);
-    if (this.pendingWrites < limits.pendingWrites && this.#pendingBytes + bytes <= limits.pendingBytes) return bytes;
+    if (this.pendingWrites + added <= limits.pendingWrites && this.pendingBytes + bytes <= limits.pendingBytes)
+      return bytes;
     const problem =
-      `${this.pendingWrites} writes of ${this.#pendingBytes} bytes are waiting for the API server, ` +
+      `${this.pendingWrites} writes of ${this.pendingBytes} bytes are waiting for the API server, ` +
       `and the limit is ${limits.pendingWrites} writes or ${limits.pendingBytes} bytes`;
     throw new StoreError("BacklogFull", store, keyOf(change), problem);
   }

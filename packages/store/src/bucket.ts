@@ -1,8 +1,11 @@
 import { backoffMs } from "@keelson/client";
-import { keyOf, type Pending } from "./changes.js";
+import type { Write } from "./backlog.js";
+import type { Budget } from "./budget.js";
+import { keyOf, type Change, type Pending } from "./changes.js";
 import { Draft, type BucketChange, type Outcome } from "./draft.js";
 import { describeFailure, statusOf, StoreError, type StoreErrorCode } from "./errors.js";
-import { decode, encode, maxReceipts, type BucketObject, type Content, type Receipt, type Stored } from "./format.js";
+import { decode, encode, format, maxReceipts, versionBytes, withBudgetFullAt } from "./format.js";
+import type { BucketObject, Content, Receipt, Stored } from "./format.js";
 import { Mirror } from "./mirror.js";
 import { Preview } from "./preview.js";
 import type { Server } from "./server.js";
@@ -12,6 +15,7 @@ export interface BucketOwner {
   readonly database: string;
   readonly store: string;
   readonly server: Server;
+  readonly budget: Budget;
   readonly writer: string;
   readonly importing: boolean;
   readonly bytes: number;
@@ -22,18 +26,21 @@ export interface BucketOwner {
 /** One guarded request, which carries the first `outcomes.length` changes of the queue. */
 interface Attempt {
   base: Stored | undefined;
-  body: string;
-  data: unknown;
+  body: Buffer;
+  data: Buffer;
   content: Content;
   receipt: Receipt;
   outcomes: Outcome[];
   skipped: unknown[];
   /** A copy was sent and not refused: it may have committed, or may yet. */
   uncertain: boolean;
+  /** Gives its bytes back to the budget. */
+  refund(): void;
 }
 
 /** The statuses that blame the request itself. All others, 403 and 404 included, can be mended while writes wait. */
 const refusals = [400, 413, 422];
+const receiptFields = ["writer", "request", "commit"];
 
 /**
  * Applies changes to one object in order, each at most once, with one request in flight. An attempt is repeated byte
@@ -41,6 +48,8 @@ const refusals = [400, 413, 422];
  */
 export class Bucket {
   readonly mirror: Mirror;
+  /** What this process has had stored. */
+  writtenBytes = 0;
   readonly #owner: BucketOwner;
   /** A change stays here until its outcome is known, and leaves as the mirror takes it in. */
   readonly #queue: Pending<BucketChange>[] = [];
@@ -51,6 +60,10 @@ export class Bucket {
   /** Halved when the server refuses a batch, until the change to blame is alone. */
   #batchLimit = Infinity;
   #running = false;
+  /** The budget has let the next batch through. That holds until it is settled, so a conflict costs no second wait. */
+  #allowed = false;
+  /** Present while the budget holds the queue back: by key, the sets that no later change depends on. */
+  #mergeable: Map<string, Write> | undefined;
 
   constructor(owner: BucketOwner, name: string) {
     this.#owner = owner;
@@ -69,15 +82,47 @@ export class Bucket {
     return Math.max(this.content?.bytes ?? 0, this.#attempt?.content.bytes ?? 0);
   }
 
+  /** What it would cost to send the queue, beside the queue's own bytes. */
+  get rewriteBytes(): number {
+    return this.#queue.length > 0 && this.content ? versionBytes(this.content) : 0;
+  }
+
   get preview(): Preview {
     return (this.#preview ??= new Preview(this.#owner.store, this.#queue, this.content?.pairs ?? new Map()));
   }
 
-  write(change: BucketChange): Promise<string | null> {
+  /** For a change that is one part of many, or none of a caller's. */
+  write(change: Exclude<BucketChange, { key: string }>): Promise<string | null> {
+    this.#mergeable?.clear();
     return new Promise((resolve, reject) => {
       this.#queue.push({ change, resolve, reject });
       this.wake();
     });
+  }
+
+  /** The waiting write that `change` can merge into, so that a long wait does not fill the backlog. */
+  supersededBy(change: Change): Write | undefined {
+    return change.type === "set" ? this.#mergeable?.get(change.key) : undefined;
+  }
+
+  /** Takes a write of one key, which is new or has just been merged into. */
+  add(write: Write): void {
+    const { change } = write;
+    if (change.type === "set" && this.supersededBy(change) === write) {
+      return this.#preview?.replaced(change.key, change.value);
+    }
+    if (change.type === "set") this.#mergeable?.set(change.key, write);
+    else this.#mergeable?.delete(keyOf(change)!);
+    this.#queue.push(write as Pending<BucketChange>);
+    this.wake();
+  }
+
+  /** The content of an object that is the request in flight, which saves decoding a second copy of it. */
+  sentAs(object: BucketObject): Content | undefined {
+    const attempt = this.#attempt;
+    const fields = (of: BucketObject | Content): string => JSON.stringify([of.commit, of.receipts], receiptFields);
+    const same = attempt && object.format === format && fields(object) === fields(attempt.content);
+    return same && holdsData(object, attempt) ? attempt.content : undefined;
   }
 
   wake(): void {
@@ -93,9 +138,15 @@ export class Bucket {
   }
 
   async #run(): Promise<void> {
-    const { server } = this.#owner;
+    const { server, budget } = this.#owner;
     const hasWork = (): boolean => this.#queue[0] !== undefined && mayStart(this.#queue[0]);
     while (hasWork()) {
+      // Before taking a turn, which other stores need, and before choosing the batch, which grows meanwhile.
+      const waiting = this.#allowed ? undefined : budget.wait(this.#owner.store);
+      if (waiting) {
+        this.#mergeable ??= new Map();
+        await waiting;
+      }
       // While a failed attempt waits to be repeated, the watch may show that it committed.
       await server.persist(async () => (hasWork() ? server.inTurn(() => this.#step()) : undefined));
       if (this.#conflicts > 1) await server.pause(backoffMs(this.#conflicts - 1, { firstMs: 2, maxMs: 50 }));
@@ -106,6 +157,9 @@ export class Bucket {
 
   async #step(): Promise<void> {
     if (this.#attempt && this.#attempt.base !== this.mirror.stored) this.#overtaken(this.#attempt);
+    // Asked in the tick in which the attempt is charged, so that many buckets cannot all spend the same bytes.
+    if (!(this.#allowed ||= this.#owner.budget.allows(this.#owner.store))) return;
+    this.#mergeable = undefined;
     if (!this.#attempt) await this.#prepare();
     if (this.#attempt) await this.#send(this.#attempt);
   }
@@ -125,16 +179,16 @@ export class Bucket {
     }
     if (!draft.changed) return this.#settle(outcomes, draft.skipped);
 
-    const { database, store, writer } = this.#owner;
+    const { database, store, writer, budget } = this.#owner;
     const commit = (base?.content?.commit ?? 0) + 1;
     const receipt = { writer, request: ++this.#requests, commit };
     const others = base?.content?.receipts.filter(other => other.writer !== writer) ?? [];
     const receipts = [...others, receipt].slice(-maxReceipts);
     const { pairs, provenance, skipped } = draft;
-    const metadata = base?.metadata ?? { name: this.mirror.name };
-    const { object, content } = encode(database, metadata, { store, commit, receipts, pairs, provenance });
-    const body = JSON.stringify(object);
-    this.#attempt = { base, body, data: object.data, content, receipt, outcomes, skipped, uncertain: false };
+    const metadata = withBudgetFullAt(base?.metadata ?? { name: this.mirror.name }, budget.fullAt);
+    const encoded = encode(database, metadata, { store, commit, receipts, pairs, provenance });
+    const refund = budget.spend(store, versionBytes(encoded.content));
+    this.#attempt = { ...encoded, base, receipt, outcomes, skipped, uncertain: false, refund };
   }
 
   #draft(batch: readonly Pending<BucketChange>[]): { draft: Draft; outcomes: Outcome[] } {
@@ -158,8 +212,9 @@ export class Bucket {
       return this.#notAccepted(attempt, error);
     }
     if (this.#attempt !== attempt) return;
-    const stored =
-      reply.data === attempt.data ? { metadata: reply.metadata!, content: attempt.content } : decode(database, reply);
+    const stored = holdsData(reply, attempt)
+      ? { metadata: reply.metadata!, content: attempt.content }
+      : decode(database, reply);
     if (deletions === this.mirror.deletions) this.mirror.written(stored, attempt.base);
     // The deletion may be of this object or of an earlier one, and reads must show the write once it is acknowledged.
     else await this.mirror.refresh();
@@ -187,9 +242,11 @@ export class Bucket {
       if (this.#attempt !== attempt || attempt.base !== this.mirror.stored) return;
       this.#fail(length, "OutcomeUnknown", `${problem}, after an earlier copy went unanswered`);
     } else if (length > 1) {
+      attempt.refund();
       this.#attempt = undefined;
       this.#batchLimit = Math.ceil(length / 2);
     } else {
+      attempt.refund();
       this.#fail(1, "Refused", problem);
       this.#batchLimit = Infinity;
     }
@@ -204,7 +261,7 @@ export class Bucket {
     this.#conflicts++;
     if (attempt.uncertain && (crowdedOut || stored?.problem)) {
       this.#fail(attempt.outcomes.length, "OutcomeUnknown", "the reply was lost, and the bucket no longer tells");
-    }
+    } else attempt.refund();
   }
 
   #holdsReceipt({ receipt }: Attempt): boolean {
@@ -212,6 +269,7 @@ export class Bucket {
   }
 
   #committed(attempt: Attempt): void {
+    this.writtenBytes += versionBytes(attempt.content);
     this.#settle(attempt.outcomes, attempt.skipped);
   }
 
@@ -226,6 +284,7 @@ export class Bucket {
     this.#attempt = undefined;
     this.#preview = undefined;
     this.#conflicts = 0;
+    this.#allowed = false;
     this.#queue.splice(0, outcomes.length).forEach((pending, index) => {
       const outcome = outcomes[index]!;
       if ("error" in outcome) pending.reject(outcome.error);
@@ -233,6 +292,10 @@ export class Bucket {
     });
     for (const error of skipped) this.#owner.skipped(error);
   }
+}
+
+function holdsData({ data }: BucketObject, attempt: Attempt): boolean {
+  return data === attempt.data.toString("latin1");
 }
 
 function mayStart({ change }: Pending<BucketChange>): boolean {

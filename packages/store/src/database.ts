@@ -3,20 +3,26 @@ import { EventEmitter, setMaxListeners } from "node:events";
 import { retry, silentLogger, systemClock, unlessAborted, type Client, type Clock, type Logger } from "@keelson/client";
 import { Watcher, type Change, type WatchState } from "@keelson/watch";
 import { Backlog } from "./backlog.js";
+import type { Bucket } from "./bucket.js";
+import { Budget, defaultBudgetBytes } from "./budget.js";
 import { storeKind } from "./crd.js";
 import { quote, StoreError, typeName } from "./errors.js";
 import { databaseSelector, decode, namePrefix, parseName, type BucketObject, type Stored } from "./format.js";
-import type { Mirror } from "./mirror.js";
 import { Server } from "./server.js";
 import { Shelf, type ShelfContext } from "./shelf.js";
 import { backendOf, connect, Store } from "./store.js";
 import { milestone } from "./waiting.js";
+
+/** For what work that is being finished may yet write. */
+const drainBytes = 16 * 1024 * 1024;
 
 export interface DatabaseOptions {
   client: Client;
   namespace: string;
   /** Any text. Processes that give the same namespace and name share their data. */
   name: string;
+  /** What all replicas together may write to etcd in any 5 minutes. Past it, writes wait and merge. Default: 256 MiB. */
+  budgetBytes?: number;
   logger?: Logger;
   clock?: Clock;
 }
@@ -31,6 +37,11 @@ export interface DatabaseStats {
   lostBuckets: number;
   /** Buckets that cannot be read now. */
   unreadable: number;
+  /** What this process's writes have added to etcd's history. */
+  writtenBytes: number;
+  budgetBytes: number;
+  /** For how long, in all, some write has been waiting for the budget. */
+  budgetWaitSeconds: number;
 }
 
 export interface DatabaseEvents {
@@ -53,11 +64,22 @@ export class Database extends EventEmitter<DatabaseEvents> {
 
   constructor(options: DatabaseOptions) {
     super();
-    const { client, namespace, name, logger = silentLogger, clock = systemClock } = options;
+    const {
+      client,
+      namespace,
+      name,
+      budgetBytes = defaultBudgetBytes,
+      logger = silentLogger,
+      clock = systemClock,
+    } = options;
     if (typeof name !== "string") throw new TypeError(`name must be a string; received ${typeName(name)}`);
     if (typeof namespace !== "string" || !/^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/.test(namespace)) {
       const received = typeof namespace === "string" ? quote(namespace) : typeName(namespace);
       throw new TypeError(`namespace must be the name of a Kubernetes namespace; received ${received}`);
+    }
+    if (typeof budgetBytes !== "number" || !(budgetBytes >= 1024)) {
+      const received = typeof budgetBytes === "number" ? budgetBytes : typeName(budgetBytes);
+      throw new RangeError(`budgetBytes must be a number of at least 1024; received ${received}`);
     }
     const { signal } = this.#closing;
     // Every bucket that is waiting to retry listens.
@@ -68,10 +90,12 @@ export class Database extends EventEmitter<DatabaseEvents> {
       writer: randomBytes(8).toString("hex"),
       server: new Server({ client, namespace, logger, clock, signal }),
       backlog: new Backlog(logger, clock),
+      budget: new Budget({ database: name, bytes: budgetBytes, clock, logger }),
       logger,
       signal,
       listed: this.#listed.reached,
       loaded: this.#loaded.reached,
+      isListed: () => this.#phase === "importing" || this.#phase === "loaded",
       onLost: (store, bucket) => {
         this.#lostBuckets++;
         logger.error({ store, bucket, namespace }, "A store's bucket was deleted, and its keys are lost");
@@ -114,9 +138,14 @@ export class Database extends EventEmitter<DatabaseEvents> {
   get stats(): DatabaseStats {
     const { pendingWrites, writes, failedWrites } = this.#context.backlog;
     const { retries } = this.#context.server;
-    const buckets = [...this.#shelves.values()].flatMap(shelf => shelf.buckets);
+    const { bytes: budgetBytes, waitedMs } = this.#context.budget;
+    const buckets = this.#buckets();
     const unreadable = buckets.filter(bucket => bucket.mirror.stored?.problem).length;
-    return { pendingWrites, writes, failedWrites, retries, lostBuckets: this.#lostBuckets, unreadable };
+    const writtenBytes = buckets.reduce((sum, bucket) => sum + bucket.writtenBytes, 0);
+    return {
+      ...{ pendingWrites, writes, failedWrites, retries, lostBuckets: this.#lostBuckets, unreadable },
+      ...{ writtenBytes, budgetBytes, budgetWaitSeconds: waitedMs / 1000 },
+    };
   }
 
   /** Replaces whatever the store was attached to. Its `onReady` callbacks run again, for this database's data. */
@@ -160,12 +189,24 @@ export class Database extends EventEmitter<DatabaseEvents> {
 
   /** Resolves when every earlier write is durable or has been reported as failed. Never rejects. */
   flush(): Promise<void> {
-    return this.#context.backlog.settled;
+    return this.#context.backlog.outstanding.settled;
   }
 
-  /** Refuses new writes, flushes and stops. Once `signal` aborts, the writes that still wait fail instead. */
+  /**
+   * For a process that is about to stop, and must first finish work that writes. Sends what waits for the budget, and
+   * lets at least 16 MiB more through.
+   */
+  drain(): void {
+    const { backlog, budget } = this.#context;
+    if (backlog.closed) return;
+    const stored = this.#buckets().reduce((sum, bucket) => sum + bucket.rewriteBytes, 0);
+    budget.overdraw(stored + (backlog.pendingBytes * 4) / 3 + drainBytes);
+  }
+
+  /** Refuses new writes, flushes whatever the budget, and stops. Once `signal` aborts, the writes that still wait fail instead. */
   async close(options: { signal?: AbortSignal } = {}): Promise<void> {
     this.#context.backlog.closed = true;
+    this.#context.budget.overdraw(Infinity);
     if (this.#phase !== "new") await unlessAborted(this.flush(), options.signal).catch(() => {});
     this.#closing.abort(new StoreError("Closed", this.name, undefined, "the store is closed"));
     for (const shelf of this.#shelves.values()) shelf.abandon();
@@ -215,21 +256,28 @@ export class Database extends EventEmitter<DatabaseEvents> {
     return shelf;
   }
 
-  #mirror(object: BucketObject): Mirror | undefined {
+  #buckets(): Bucket[] {
+    return [...this.#shelves.values()].flatMap(shelf => shelf.buckets);
+  }
+
+  #bucket(object: BucketObject): Bucket | undefined {
     const place = parseName(object.metadata?.name ?? "");
-    return place && this.#shelf(place.prefix).bucket(place.index).mirror;
+    return place && this.#shelf(place.prefix).bucket(place.index);
   }
 
   /** The watch's cache and the mirror share one decoded copy, and the echo of a known write is not decoded at all. */
   #decode(object: BucketObject): Stored {
-    const known = this.#mirror(object)?.stored;
+    const bucket = this.#bucket(object);
+    const content = bucket?.sentAs(object);
+    if (content) return { metadata: object.metadata!, content };
+    const known = bucket?.mirror.stored;
     const { uid, resourceVersion } = object.metadata ?? {};
     const same = known && known.metadata.uid === uid && known.metadata.resourceVersion === resourceVersion;
     return same ? { ...known } : decode(this.name, object);
   }
 
   #observe({ type, object }: Change<BucketObject>): void {
-    const mirror = this.#mirror(object);
+    const mirror = this.#bucket(object)?.mirror;
     if (type === "DELETED") mirror?.deleted(object.metadata?.uid);
     else mirror?.offer(object as Stored);
   }

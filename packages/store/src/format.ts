@@ -3,11 +3,13 @@ import { hash } from "node:crypto";
 import type { KubernetesObject } from "@keelson/client";
 import type { Provenance, Source } from "./imports.js";
 
-const format = 1;
+export const format = 1;
 export const bucketCount = 256;
 export const maxReceipts = 32;
 const databaseLabel = "keelson.dev/database";
 const storeLabel = "keelson.dev/store";
+/** Only a hint, which readers that do not know it keep like any other annotation. */
+const budgetAnnotation = "keelson.dev/budget-full-at";
 
 /** Proof that a writer's numbered request became this commit of the bucket. */
 export interface Receipt {
@@ -78,12 +80,27 @@ export function storeSelector(database: string, store: string): string {
   return `${databaseSelector(database)},${storeLabel}=${nameDigest(database, store)}`;
 }
 
-/** `metadata` is the stored object's, whose uid and resourceVersion guard the write, or just a name. */
+/** No less than one version takes in etcd: the data in base64, the receipts, and a kilobyte for its metadata and key. */
+export function versionBytes({ bytes, receipts }: Content): number {
+  return Math.ceil(bytes / 3) * 4 + receipts.length * 72 + 1024;
+}
+
+export function budgetFullAt({ annotations }: Stored["metadata"]): number | undefined {
+  const time = Date.parse(annotations?.[budgetAnnotation] ?? "");
+  return Number.isNaN(time) ? undefined : time;
+}
+
+export function withBudgetFullAt(metadata: Stored["metadata"], time: number | undefined): Stored["metadata"] {
+  if (time === undefined) return metadata;
+  return { ...metadata, annotations: { ...metadata.annotations, [budgetAnnotation]: new Date(time).toISOString() } };
+}
+
+/** `metadata` is the stored object's, whose uid and resourceVersion guard the write, or just a name. `data` is part of `body`. */
 export function encode(
   database: string,
   metadata: Stored["metadata"],
   content: Omit<Content, "bytes">,
-): { object: BucketObject; content: Content } {
+): { body: Buffer; data: Buffer; content: Content } {
   const { store, commit, receipts, pairs, provenance } = content;
   const entries = Array.from(pairs, pair => (provenance?.following.has(pair[0]) ? [...pair, 1] : pair));
   const imports = provenance && {
@@ -97,19 +114,23 @@ export function encode(
     [databaseLabel]: nameDigest(database),
     [storeLabel]: nameDigest(database, store),
   };
-  return {
-    object: {
-      apiVersion: "keelson.dev/v1",
-      kind: "StoreBucket",
-      // One empty entry turns field tracking off, which the server would otherwise redo on every write.
-      metadata: { ...metadata, labels, managedFields: [{}] },
-      format,
-      commit,
-      receipts,
-      data: data.toString("base64"),
-    },
-    content: { ...content, bytes: data.length },
-  };
+  const head = JSON.stringify({
+    apiVersion: "keelson.dev/v1",
+    kind: "StoreBucket",
+    // One empty entry turns field tracking off, which the server would otherwise redo on every write.
+    metadata: { ...metadata, labels, managedFields: [{}] },
+    format,
+    commit,
+    receipts,
+  });
+  // As bytes: a large string that outlives one minor collection stays until a major one, and a burst makes hundreds.
+  const opening = `${head.slice(0, -1)},"data":"`;
+  const base64 = data.toString("base64");
+  const dataAt = Buffer.byteLength(opening);
+  const body = Buffer.allocUnsafe(dataAt + base64.length + 2);
+  body.write(opening);
+  body.write('"}', dataAt + body.write(base64, dataAt, "latin1"));
+  return { body, data: body.subarray(dataAt, -2), content: { ...content, bytes: data.length } };
 }
 
 export function decode(database: string, object: BucketObject): Stored {

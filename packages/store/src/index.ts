@@ -1,3 +1,4 @@
+export { defaultBudgetBytes } from "./budget.js";
 export { storeCrd, storeKind, storeRules } from "./crd.js";
 export { Database, type DatabaseEvents, type DatabaseOptions, type DatabaseStats } from "./database.js";
 export { StoreError, type StoreErrorCode } from "./errors.js";

@@ -35,6 +35,11 @@ export class Preview {
     return keys;
   }
 
+  /** Call it when the queue's last change of a key has been replaced by one that sets `value`. */
+  replaced(key: string, value: string | null): void {
+    this.#overlay.set(key, value);
+  }
+
   #peek(key: string): string | null {
     const pending = this.#overlay.get(key);
     return pending === undefined ? (this.#stored?.get(key) ?? null) : pending;

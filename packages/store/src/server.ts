@@ -48,11 +48,11 @@ export class Server {
     }
   }
 
-  replace(name: string, body: string): Promise<BucketObject> {
+  replace(name: string, body: Buffer): Promise<BucketObject> {
     return this.#request("PUT", name, body);
   }
 
-  async create(body: string): Promise<BucketObject> {
+  async create(body: Buffer): Promise<BucketObject> {
     try {
       return await this.#request("POST", undefined, body);
     } catch (error) {
@@ -152,14 +152,14 @@ export class Server {
       .finally(() => (this.#installing = undefined)));
   }
 
-  async #request(method: string, name: string | undefined, body?: string): Promise<BucketObject> {
+  async #request(method: string, name: string | undefined, body?: Buffer): Promise<BucketObject> {
     const path = resourcePath(storeResource, { namespace: this.#options.namespace, ...(name && { name }) });
     const object = await this.#send(method, path, body);
     this.problem = undefined;
     return object;
   }
 
-  #send(method: string, path: string, body?: string): Promise<BucketObject> {
+  #send(method: string, path: string, body?: Buffer): Promise<BucketObject> {
     const { client, signal } = this.#options;
     const headers = body === undefined ? undefined : { "content-type": "application/json" };
     return client.request<BucketObject>({ method, path, headers, body, signal, timeoutMs, retry: false });

@@ -1,10 +1,12 @@
 import type { Logger } from "@keelson/client";
 import { HeldWrites, type Backend } from "./backend.js";
-import type { Backlog } from "./backlog.js";
+import type { Backlog, Write } from "./backlog.js";
 import { Bucket, type BucketOwner } from "./bucket.js";
+import type { Budget } from "./budget.js";
 import { keyOf, type Change } from "./changes.js";
 import { StoreError } from "./errors.js";
-import { bucketCount, bucketIndex, bucketName, parseName, storeSelector, type Stored } from "./format.js";
+import { bucketCount, bucketIndex, bucketName, budgetFullAt, parseName, storeSelector } from "./format.js";
+import { versionBytes, type Stored } from "./format.js";
 import type { Snapshot, Source } from "./imports.js";
 import type { Server } from "./server.js";
 
@@ -14,11 +16,13 @@ export interface ShelfContext {
   writer: string;
   server: Server;
   backlog: Backlog;
+  budget: Budget;
   logger: Logger;
   signal: AbortSignal;
   /** The first resolves once the buckets are listed, the second once imports have run too. Both reject on closing. */
   listed: Promise<void>;
   loaded: Promise<void>;
+  isListed(): boolean;
   onLost(store: string, bucket: string): void;
   onUnreadable(store: string, bucket: string, problem: string): void;
 }
@@ -31,12 +35,13 @@ export class Shelf implements Backend, BucketOwner {
   readonly database: string;
   readonly writer: string;
   readonly server: Server;
+  readonly budget: Budget;
   readonly logger: Logger;
   readonly #context: ShelfContext;
   readonly #prefix: string;
   readonly #buckets = new Map<number, Bucket>();
   /** Present until the shelf opens. */
-  #held: HeldWrites | undefined;
+  #held: HeldWrites<Write> | undefined;
   /** The latest snapshot given to this process, split by bucket name. */
   #imported: { source: Source; shares: Map<string, Map<string, string>> } | undefined;
   #listing: Promise<void> = Promise.resolve();
@@ -47,6 +52,7 @@ export class Shelf implements Backend, BucketOwner {
     this.#prefix = this.store = prefix;
     this.#held = new HeldWrites(prefix);
     ({ database: this.database, writer: this.writer, server: this.server, logger: this.logger } = context);
+    this.budget = context.budget;
   }
 
   get ready(): boolean {
@@ -77,7 +83,7 @@ export class Shelf implements Backend, BucketOwner {
   open(): void {
     const held = this.#held;
     this.#held = undefined;
-    held?.release(change => this.#route(change));
+    for (const write of held?.queue ?? []) this.#route(write);
   }
 
   notify(): void {
@@ -86,7 +92,9 @@ export class Shelf implements Backend, BucketOwner {
 
   abandon(): void {
     const problem = "closed before the store had loaded";
-    this.#held?.release(change => Promise.reject(new StoreError("Closed", this.store, keyOf(change), problem)));
+    for (const write of this.#held?.queue ?? []) {
+      write.reject(new StoreError("Closed", this.store, keyOf(write.change), problem));
+    }
     this.#held &&= new HeldWrites(this.store);
     for (const bucket of this.#buckets.values()) bucket.abandon();
   }
@@ -104,7 +112,17 @@ export class Shelf implements Backend, BucketOwner {
   }
 
   write(change: Change): Promise<string | null> {
-    return this.#context.backlog.track(this.store, change, () => this.#held?.add(change) ?? this.#route(change));
+    const index = change.type === "clear" ? undefined : bucketIndex(change.key);
+    let write: Write;
+    try {
+      const earlier = index === undefined ? undefined : this.#buckets.get(index)?.supersededBy(change);
+      write = this.#context.backlog.admit(this.store, change, earlier);
+    } catch (error) {
+      return Promise.reject(error);
+    }
+    if (this.#held) this.#held.queue.push(write);
+    else this.#route(write, index);
+    return write.promise;
   }
 
   report(error: unknown): void {
@@ -153,6 +171,8 @@ export class Shelf implements Backend, BucketOwner {
       this.#context.onUnreadable(this.store, name, stored.problem);
     }
 
+    this.#chargeOthers(stored, previous);
+
     // A lagging replica has imported an older snapshot, and may die before it reaches this process's.
     const theirs = stored?.content?.provenance?.source;
     const ours = this.#imported?.source;
@@ -176,19 +196,35 @@ export class Shelf implements Backend, BucketOwner {
     }
   }
 
-  #route(change: Change): Promise<string | null> {
-    return change.type === "clear" ? this.#clear() : this.bucket(bucketIndex(change.key)).write(change);
+  /** Other processes' writes count against the budget too, with those that this one skipped over. */
+  #chargeOthers(stored: Stored | undefined, previous: Stored | undefined): void {
+    if (!stored?.content) return;
+    if (!this.#context.isListed()) return this.budget.inherit(budgetFullAt(stored.metadata));
+    const { commit, receipts } = stored.content;
+    const known = previous?.content?.commit ?? commit - 1;
+    const writers = receipts.filter(receipt => receipt.commit > known).map(({ writer }) => writer);
+    const others = writers.filter(writer => writer !== this.writer);
+    const versions = commit - known - (writers.length - others.length);
+    if (versions > 0) this.budget.charge(this.store, others, versions * versionBytes(stored.content));
+  }
+
+  #route(write: Write, index?: number): void {
+    const { change } = write;
+    if (change.type !== "clear") return this.bucket(index ?? bucketIndex(change.key)).add(write);
+    this.#clear().then(
+      () => write.resolve(null),
+      (error: unknown) => write.reject(error),
+    );
   }
 
   /** Takes its place in every bucket's queue now, so that it keeps its order among this process's writes. */
-  async #clear(): Promise<null> {
+  async #clear(): Promise<void> {
     const change = { type: "clear" as const, listed: false };
     const cleared = Promise.allSettled(Array.from({ length: bucketCount }, (_, at) => this.bucket(at).write(change)));
     await this.fresh();
     change.listed = true;
     for (const bucket of this.#buckets.values()) bucket.wake();
     for (const result of await cleared) if (result.status === "rejected") throw result.reason;
-    return null;
   }
 
   /** Reads the buckets that differ from a consistent list. It does not rely on the watch, which may be what lags. */

@@ -4,6 +4,7 @@ import { dryRunsOf } from "./dry-run.js";
 import { subject, typeName } from "./errors.js";
 import type { Snapshot } from "./imports.js";
 import { Subscribers, type Subscriber } from "./subscribers.js";
+import { Outstanding } from "./waiting.js";
 
 type Attachment = { backend: Backend } | { backend?: undefined; held: HeldWrites; waiting: (() => void)[] };
 
@@ -31,8 +32,9 @@ export class Store {
   readonly #subscribers: Subscribers;
   readonly #dryRun: ReturnType<typeof dryRunsOf>;
   #attachment: Attachment;
-  /** Resolves when every write so far has succeeded or failed. */
-  #settled: Promise<unknown> = Promise.resolve();
+  #outstanding = new Outstanding();
+  /** Writes that merge share a promise, which must not collect a reaction for each. */
+  readonly #followed = new WeakSet<Promise<unknown>>();
 
   static {
     backendOf = store => store.#attachment.backend;
@@ -61,17 +63,10 @@ export class Store {
   readonly clear = (): void => this.#send({ type: "clear" });
 
   /** Resolves once the write is durable, and this replica's subscribers have been told. */
-  readonly setItemAndWait = async (key: string, value: string): Promise<string> => {
-    await this.#write(this.#set(key, value));
-    await this.#subscribers.due;
-    return "ok";
-  };
+  readonly setItemAndWait = (key: string, value: string): Promise<string> => this.#andWait(() => this.#set(key, value));
 
-  readonly removeItemAndWait = async (key: string): Promise<string> => {
-    await this.#write({ type: "set", key: this.#key(key), value: null });
-    await this.#subscribers.due;
-    return "ok";
-  };
+  readonly removeItemAndWait = (key: string): Promise<string> =>
+    this.#andWait(() => ({ type: "set", key: this.#key(key), value: null }));
 
   /**
    * Replaces a value atomically across replicas, and resolves with the new one; `null` stands for an absent key.
@@ -90,7 +85,7 @@ export class Store {
 
   /** Resolves when every earlier write is durable or has been reported as failed. Never rejects. */
   readonly flush = async (): Promise<void> => {
-    await this.#settled;
+    await this.#outstanding.settled;
   };
 
   /** Afterwards reads hold every write acknowledged to anyone before the call. Waits out an outage. */
@@ -115,10 +110,10 @@ export class Store {
     if (previous.backend === backend) return;
     this.#attachment = { backend };
     if (!previous.backend) {
-      previous.held.release(change => backend.write(change));
+      for (const { change, resolve, reject } of previous.held.queue) backend.write(change).then(resolve, reject);
       for (const resume of previous.waiting) resume();
     } else {
-      this.#settled = Promise.resolve();
+      this.#outstanding = new Outstanding();
     }
     this.#subscribers.follow(backend);
   }
@@ -139,13 +134,29 @@ export class Store {
     throw new TypeError(`${subject(this.name, key)}: a value must be a string; received ${typeName(value)}`);
   }
 
-  #write(change: Change, onFailure: (error: unknown) => void = () => {}): Promise<string | null> {
+  /** Not an async function, whose frame would take half a kilobyte for each write of a burst. */
+  #andWait(change: () => Change): Promise<string> {
+    try {
+      return this.#write(change()).then(this.#acknowledge);
+    } catch (error) {
+      return Promise.reject(error);
+    }
+  }
+
+  readonly #acknowledge = (): string | Promise<string> => this.#subscribers.due?.then(() => "ok") ?? "ok";
+
+  #write(change: Change, onFailure?: (error: unknown) => void): Promise<string | null> {
     const attachment = this.#attachment;
     const written =
       this.#dryRun()?.write(change) ??
-      (attachment.backend ? attachment.backend.write(change) : attachment.held.add(change));
-    const settled = written.then(() => {}, onFailure);
-    this.#settled = this.#settled.then(() => settled);
+      (attachment.backend
+        ? attachment.backend.write(change)
+        : new Promise<string | null>((resolve, reject) => attachment.held.queue.push({ change, resolve, reject })));
+    if (this.#followed.has(written)) return written;
+    this.#followed.add(written);
+    if (onFailure) written.catch(onFailure);
+    const end = this.#outstanding.begin();
+    written.then(end, end);
     return written;
   }
 

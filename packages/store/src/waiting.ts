@@ -9,3 +9,33 @@ export function milestone(signal: AbortSignal): { reached: Promise<void>; reach(
   reached.catch(() => {});
   return { reached, reach };
 }
+
+interface Group {
+  count: number;
+  end(): void;
+  onEnded?(): void;
+}
+
+/** Counts work, so that one can wait for all that has begun so far. Unlike a chain of promises, it holds nothing for each. */
+export class Outstanding {
+  #earlier: Promise<void> = Promise.resolve();
+  /** What has begun since `settled` was last read. */
+  #latest: Group | undefined;
+
+  /** Returns what to call, once, when the work has ended. */
+  begin(): () => void {
+    const group: Group = (this.#latest ??= { count: 0, end: () => void (--group.count === 0 && group.onEnded?.()) });
+    group.count++;
+    return group.end;
+  }
+
+  get settled(): Promise<void> {
+    const group = this.#latest;
+    this.#latest = undefined;
+    if (group?.count) {
+      const ended = new Promise<void>(resolve => (group.onEnded = resolve));
+      this.#earlier = this.#earlier.then(() => ended);
+    }
+    return this.#earlier;
+  }
+}

@@ -2,7 +2,8 @@ import { createHash } from "node:crypto";
 import { inspect } from "node:util";
 import { Client } from "@keelson/client";
 import { createLink, type Access, type LinkRequest } from "@keelson/control-plane";
-import { Database, Store } from "@keelson/store";
+import { Database, Store, storeKind } from "@keelson/store";
+import { Watcher } from "@keelson/watch";
 import { vi } from "vitest";
 import { test as base } from "../../../tools/test-support/src/index.js";
 
@@ -36,6 +37,7 @@ interface ReplicaOptions {
   /** Given the link's URL, makes a kubeconfig with other credentials. */
   account?: (url: string) => Promise<{ kubeconfig: string }>;
   start?: boolean;
+  budgetBytes?: number;
 }
 
 /** A process of its own as far as the store can tell: its own link, client and database. */
@@ -43,7 +45,13 @@ export async function startReplica(access: Access, namespace: string, options: R
   const link = await createLink(access);
   const { lines, logger } = recordingLogger();
   const client = new Client({ kubeconfig: (await (options.account?.(link.url) ?? link)).kubeconfig, logger });
-  const database = new Database({ client, namespace, name: options.name ?? "db", logger });
+  const database = new Database({
+    client,
+    namespace,
+    name: options.name ?? "db",
+    budgetBytes: options.budgetBytes,
+    logger,
+  });
   const store = database.attach(options.store ?? new Store("main"));
   if (options.start ?? true) {
     database.start();
@@ -67,6 +75,20 @@ export async function watching({ link }: Replica) {
 export async function holdWatch(replica: Replica) {
   await watching(replica);
   replica.link.delay(600_000, { match: isWatch });
+}
+
+/** Adds up every version of a bucket that the server stores in the namespace from now on, whoever writes it. */
+export async function meter({ kubeconfig }: Access, namespace: string) {
+  const client = new Client({ kubeconfig });
+  const transform = object => ({ size: JSON.stringify(object).length });
+  const watcher = new Watcher({ client, kind: storeKind, namespace, transform });
+  await watcher.start().synced();
+  let bytes = 0;
+  watcher.subscribe(({ object }) => void (bytes += object.size));
+  return {
+    bytes: () => watcher.fresh({ timeoutMs: 60_000 }).then(() => bytes),
+    stop: () => watcher.stop().then(() => client.close()),
+  };
 }
 
 let installing: Promise<void> | undefined;

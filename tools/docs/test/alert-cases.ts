@@ -105,6 +105,12 @@ export const cases: Record<string, Case | Case[]> = {
     summary: "s cannot be written.",
     quiet: { [pending]: "4x30" },
   },
+  KeelsonStoreOverBudget: {
+    fires: { 'keelson_store_budget_wait_seconds_total{store="s"}': "0x10 55+55x19", [pending]: "0x10 4x19" },
+    labels: { store: "s" },
+    summary: "Writes to s wait, because they have used up their budget for etcd.",
+    quiet: { 'keelson_store_budget_wait_seconds_total{store="s"}': "0x15 60 120x13" },
+  },
   KeelsonStoreWritesFailed: {
     fires: { 'keelson_store_failed_writes_total{store="s"}': "0x20 1x9" },
     labels: { store: "s" },

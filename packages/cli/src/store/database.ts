@@ -10,7 +10,8 @@ export interface Place {
 
 /** A database retries for ever, which suits a pod and not a command. */
 const patienceMs = 60_000;
-const batchSize = 500;
+/** Each batch leaves a version of every bucket in etcd, so it is large, within what a database lets wait. */
+const batchSize = 50_000;
 
 /** Every store's pairs, sorted. It writes nothing, not even the CRD where that is missing. */
 export async function readStores(client: Client, place: Place): Promise<Map<string, Record<string, string>>> {
@@ -51,7 +52,7 @@ export async function writeStores(client: Client, place: Place, data: Exported, 
       for (let done = 0; done < writes.length; done += batchSize) {
         progress(`Writing ${name}: ${done} of ${count(writes.length, "change")} done`);
         const giveUp = setTimeout(() => void database.close({ signal: AbortSignal.abort() }), patienceMs);
-        await Promise.all(writes.slice(done, done + batchSize).map(write => write()))
+        await Promise.all(writes.slice(done, done + batchSize).map(write => write().then(() => void giveUp.refresh())))
           .catch((error: unknown) => {
             throw new UserError(`The import stopped part-way, and is safe to repeat: ${messageOf(error)}`);
           })

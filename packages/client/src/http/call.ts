@@ -67,6 +67,8 @@ export class Call {
 
   end(): void {
     for (const cleanUp of this.#cleanUps) cleanUp();
+    // It leads to the last step's result, and a call that has ended stays reachable from garbage until a major collection.
+    this.#interrupt = undefined;
   }
 
   #stop(reason: unknown, timedOut: boolean): void {

@@ -17,7 +17,7 @@ export interface Outgoing {
   method: string;
   path: string;
   headers: Record<string, string>;
-  body: string | undefined;
+  body: string | Buffer | undefined;
 }
 
 interface Status {
@@ -73,7 +73,7 @@ function retryAfterMs(header: ReplyHeaders[string], now: number): number | undef
 
 /** The error for a reply that is not a success. */
 export function refusal(action: string, request: RawRequest, reply: Reply, now: number): ApiError {
-  const clean = redactor(request.body, request.sensitive === true || SECRET_PATH.test(request.path));
+  const clean = redactor(request.body?.toString(), request.sensitive === true || SECRET_PATH.test(request.path));
   const status = parsed(reply) as Status | null | undefined;
   const causes = status?.details?.causes;
   for (const part of [status, ...(Array.isArray(causes) ? causes : [])]) {

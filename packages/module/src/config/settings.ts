@@ -20,6 +20,8 @@ export interface Settings {
   shutdownDelayMs: number;
   queueBy: "kindNsName" | "kindNs" | "kind" | "global";
   concurrency: number | undefined;
+  /** What all of the module's replicas may write to etcd through its stores in any 5 minutes. */
+  storeBudgetMiB?: number;
   /** Places the process among the module's releases, in place of package.json's version. */
   releaseVersion?: string;
   /** The label selector of the pods that must have ended before this one stands for election. */
@@ -51,6 +53,7 @@ export function readSettings(env: NodeJS.ProcessEnv, names: Names): Settings {
         oneOf(key, value, ["kindNsName", "kindNs", "kind", "global"]),
       ) ?? "kindNsName",
     concurrency: number("KEELSON_CONCURRENCY", 1, 10_000),
+    storeBudgetMiB: number("KEELSON_STORE_BUDGET_MIB", 1, 1_048_576),
     releaseVersion: variable(env, "KEELSON_RELEASE_VERSION", text),
     unelectedPods: variable(env, "KEELSON_UNELECTED_PODS", text),
   };

@@ -3,8 +3,10 @@ import { profileOf } from "@keelson/compat";
 import { Database, type Store } from "@keelson/store";
 import { WatchPool, type PooledFeed, type Scope, type Watcher } from "@keelson/watch";
 import type { Logger } from "pino";
+import type { Settings } from "../config/settings.js";
 import type { Selection } from "../declare/binding.js";
 import type { Definition } from "../plan/definition.js";
+import { budgetsOf } from "./budgets.js";
 import { maskingThrows } from "./handler-log.js";
 import { ModuleKinds, type KindsOptions } from "./kinds.js";
 import { followPeprStore, type PeprImport } from "./pepr-import.js";
@@ -38,17 +40,19 @@ export class ModuleData {
   readonly #surroundings: Surroundings;
   /** The stores' own connections, so that their writes never queue behind handlers' writes that a webhook holds. */
   readonly #storeClient: Client;
+  readonly #budgets: Map<string, number>;
   readonly #waits: (() => string | undefined)[] = [];
   readonly #starts: (() => void)[] = [];
   readonly #importing = new AbortController();
 
-  constructor(definition: Definition, surroundings: KindsOptions) {
+  constructor(definition: Definition, surroundings: KindsOptions & Pick<Settings, "storeBudgetMiB">) {
     const { capabilities, names } = definition;
     const { client, log: logger } = surroundings;
     this.#definition = definition;
     this.#surroundings = surroundings;
     this.kinds = new ModuleKinds(definition, surroundings);
     this.#storeClient = client.fork();
+    this.#budgets = budgetsOf(definition, surroundings.storeBudgetMiB);
     this.database(
       names.store,
       capabilities.map(({ Store }) => Store),
@@ -78,7 +82,8 @@ export class ModuleData {
   database(name: string, stores: readonly Store[]): Database {
     const { client, namespace, log: logger } = this.#surroundings;
     const { signal } = this.#importing;
-    const database = new Database({ client: this.#storeClient, namespace, name, logger });
+    const budgetBytes = this.#budgets.get(name);
+    const database = new Database({ client: this.#storeClient, namespace, name, budgetBytes, logger });
     for (const store of stores) database.attach(store);
 
     let peprImport: PeprImport | undefined;

@@ -86,6 +86,9 @@ export class Metrics {
     stat("store_retries_total", "Store requests that were repeated", "retries");
     stat("store_lost_buckets_total", "Buckets that someone deleted", "lostBuckets");
     stat("store_unreadable_buckets", "Buckets that cannot be read, and are left alone", "unreadable");
+    stat("store_written_bytes_total", "What this replica's writes added to etcd's history", "writtenBytes");
+    stat("store_budget_bytes", "What all replicas may write in 5 minutes", "budgetBytes");
+    stat("store_budget_wait_seconds_total", "Time during which writes waited for the budget", "budgetWaitSeconds");
   }
 
   watches(all: () => readonly { name: string; state: WatchState }[]): void {

@@ -2,7 +2,7 @@ import { setMaxListeners } from "node:events";
 import { WebhookServer, type Admission, type WebhookServerOptions } from "@keelson/admission";
 import { sleep } from "@keelson/client";
 import type { Watcher } from "@keelson/watch";
-import type { Role } from "../config/settings.js";
+import type { Role, Settings } from "../config/settings.js";
 import type { Definition } from "../plan/definition.js";
 import { admissionOf } from "./admission.js";
 import { hindrances, ModuleData } from "./data.js";
@@ -10,7 +10,7 @@ import type { ModuleKinds } from "./kinds.js";
 import { Metrics } from "./metrics.js";
 import { Worker, type WorkerOptions } from "./worker.js";
 
-export interface RuntimeOptions extends Omit<WorkerOptions, "signal"> {
+export interface RuntimeOptions extends Omit<WorkerOptions, "signal">, Pick<Settings, "storeBudgetMiB"> {
   role: Exclude<Role, "build">;
 }
 
@@ -118,6 +118,8 @@ export class Runtime {
   }
 
   async #stop(lingerMs: number): Promise<void> {
+    // Work cannot finish while its writes wait for the budget, and a large backlog needs more than the last 5 s.
+    for (const database of this.#data.databases) database.drain();
     await Promise.all([
       this.#server?.close({ lingerMs, drainMs: workGraceMs }),
       this.worker?.stop(AbortSignal.timeout(workGraceMs)),
