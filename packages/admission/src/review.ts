@@ -14,6 +14,7 @@ export class Review {
   readonly deadline: Deadline;
   readonly secret: boolean;
   readonly redact: (text: string) => string;
+  readonly #handlers: HandlerReport[] = [];
 
   constructor(
     readonly phase: Phase,
@@ -32,7 +33,7 @@ export class Review {
 
   /** Whether anyone hears how each handler ended. */
   get reportsHandlers(): boolean {
-    return this.options.onHandled !== undefined || this.logs("debug");
+    return (this.options.onHandled ?? this.options.onAnswered) !== undefined || this.logs("debug");
   }
 
   /** Readies the handlers' copy of the object. */
@@ -60,7 +61,9 @@ export class Review {
 
   handled(name: string, outcome: HandlerReport["outcome"], startedAt: number, why?: Why): void {
     const durationMs = performance.now() - startedAt;
-    this.options.onHandled?.({ phase: this.phase, name, outcome, durationMs, ...why });
+    const report = { phase: this.phase, name, outcome, durationMs, ...why };
+    this.#handlers.push(report);
+    this.options.onHandled?.(report);
     if (this.logs("debug")) this.log("debug", { binding: name, outcome, durationMs }, "Handler finished");
   }
 
@@ -106,7 +109,9 @@ export class Review {
   answered(response: AdmissionResponse): void {
     const { phase, deadline } = this;
     const durationMs = performance.now() - deadline.startedAt;
-    this.options.onReviewed?.({ phase, allowed: response.allowed, timedOut: deadline.expired, durationMs });
+    const report = { phase, allowed: response.allowed, timedOut: deadline.expired, durationMs };
+    this.options.onReviewed?.(report);
+    this.options.onAnswered?.(this.request, report, this.#handlers);
     if (!this.logs("info")) return;
     const { uid, allowed, patchType, patch, status } = response;
     const warnings = response.warnings?.map(this.redact);

@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import type { IncomingMessage, ServerResponse } from "node:http";
+import type { IncomingHttpHeaders, IncomingMessage, ServerResponse } from "node:http";
 import { createServer, type Server } from "node:https";
 import type { AddressInfo } from "node:net";
 import type { Duplex } from "node:stream";
@@ -29,6 +29,8 @@ export interface WebhookServerOptions {
   accepting?(): boolean;
   /** Prometheus text for `/metrics`. */
   metrics?(): Promise<string>;
+  /** More that a GET may ask for, by path. The server authenticates nobody, so each must do that itself. */
+  pages?: ReadonlyMap<string, (headers: IncomingHttpHeaders) => Promise<Reply>>;
   /** Default 120,000. The API server keeps idle connections for 90 s, and does not retry on one that was closed. */
   keepAliveTimeoutMs?: number;
   /** Default 120,000, because the API server may open a connection long before it first uses it. */
@@ -168,6 +170,8 @@ export class WebhookServer {
     if (request.method === "GET" || request.method === "HEAD") {
       if (path === "/healthz") return { status: 200, body: "OK" };
       if (path === "/readyz") return this.#readiness();
+      const page = this.#options.pages?.get(path);
+      if (page) return page(request.headers);
       if (path === "/metrics" && metrics) {
         return { status: 200, body: await metrics(), type: "text/plain; version=0.0.4; charset=utf-8" };
       }

@@ -208,6 +208,8 @@ export interface AdmissionOptions {
   logger?: Logger;
   onHandled?(report: HandlerReport): void;
   onReviewed?(report: ReviewReport): void;
+  /** Called once per answer, with all that led to it. The request is the real one, and a Secret's is not masked. */
+  onAnswered?(request: AdmissionRequest, report: ReviewReport, handlers: readonly HandlerReport[]): void;
 }
 
 export interface ReviewOptions {

@@ -73,7 +73,7 @@ describe.concurrent("dev", slow, () => {
       "stdout",
       /mutate +CREATE ConfigMap default\/good mutated\n +add \/metadata\/labels {"seen":"marked"}/,
     );
-    await dev.printed("stdout", /reconcile ADDED ConfigMap default\/good succeeded/);
+    await dev.printed("stdout", /reconcile ADDED ConfigMap default\/good succeeded .*\n +because it appeared\n/);
     expect(await denial(client, "default")).toBe("one one");
     await dev.printed("stdout", /validate +CREATE ConfigMap default\/bad denied: one one/);
 

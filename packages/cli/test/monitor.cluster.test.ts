@@ -12,8 +12,9 @@ test.concurrent(
   "monitor follows pods as they come, and repeats nothing after a break",
   async ({ cluster, api, namespace, onTestFinished, expect }) => {
     // The API server fetches logs from the kubelet of the pod's node, so this test has a node of its own.
-    const streams: Record<string, ServerResponse[]> = { one: [], two: [], other: [] };
+    const streams: Record<string, ServerResponse[]> = { one: [], two: [], other: [], runs: [] };
     const kubelet = createServer(cluster.tls, (request, response) => {
+      if (request.url!.includes("/runs/server")) return void response.writeHead(400).end();
       response.writeHead(200).write("\n");
       streams[request.url!.split("/")[3]!]!.push(response);
     });
@@ -22,11 +23,11 @@ test.concurrent(
     const status = { addresses: [{ type: "InternalIP", address: "127.0.0.1" }], daemonEndpoints };
     await api("POST", "/api/v1/nodes", { metadata: { name: namespace }, status });
     const pods = `/api/v1/namespaces/${namespace}/pods`;
-    const run = async (name: string, flavor: string, id: string) => {
-      const labels = { app: `${flavor}-${id}`, [`${flavor}.dev/controller`]: "admission" };
+    const run = async (name: string, flavor: string, id: string, side = "admission") => {
+      const labels = { app: `${flavor}-${id}`, [`${flavor}.dev/controller`]: side };
       await api("POST", pods, {
         metadata: { name, labels },
-        spec: { nodeName: namespace, containers: [{ name: "server", image: "node" }] },
+        spec: { nodeName: namespace, containers: [{ name: side === "watcher" ? side : "server", image: "node" }] },
       });
       await api("PATCH", `${pods}/${name}/status`, { status: { phase: "Running" } });
     };
@@ -59,11 +60,23 @@ test.concurrent(
       line(3, { res: { allowed: true, patchType: "JSONPatch", patch: btoa('[{"op":"remove","path":"/x"}]') } }),
     );
     await expect.poll(() => output.stdout).toContain("remove");
+    await run("runs", "keelson", "shop-watcher", "watcher");
+    await expect.poll(() => streams.runs).toHaveLength(1);
+    const record = {
+      ...{ msg: "Run", binding: "sites", action: "reconcile", phase: "MODIFIED", kind: "Site", name: "blog" },
+      ...{ outcome: "succeeded", attempt: 1, waitMs: 1, durationMs: 2, pruned: ["Pod a/old"] },
+      causes: [{ type: "object", phase: "MODIFIED", paths: ["/spec/x\u001b[2J"], manager: "kubectl" }],
+    };
+    const lines = [{ msg: "Run" }, record].map(each => `2030-01-01T00:00:01.000000000Z ${JSON.stringify(each)}\n`);
+    streams.runs![0]!.write(lines.join(""));
+    await expect.poll(() => output.stdout).toContain("pruned");
 
     expect(output.stdout.split("\n")).toEqual([
       ...["❌  VALIDATE  CREATE Pod a/é (u1)", "    no"],
       ...["✅  VALIDATE  a/é (u2)", "    warning: careful"],
-      ...["🔀  MUTATE    a/é (u3)", '    [{"op":"remove","path":"/x"}]', ""],
+      ...["🔀  MUTATE    a/é (u3)", '    [{"op":"remove","path":"/x"}]'],
+      "🔁  RECONCILE  MODIFIED Site blog succeeded (sites, waited 1 ms, took 2 ms)",
+      ...["    because it changed at /spec/x, by kubectl", "    pruned Pod a/old", ""],
     ]);
     expect(streams.other).toEqual([]);
 

@@ -1,4 +1,5 @@
 import { setMaxListeners } from "node:events";
+import { kindOf } from "@keelson/client";
 import { Ledger, type Checkpoints, type EntryChange, type PooledFeed } from "@keelson/watch";
 import { Dispatcher } from "./events/dispatcher.js";
 import { Finalizers, type Sharers } from "./finalizers/finalizers.js";
@@ -112,11 +113,12 @@ export class Activation {
       const dispatcher = this.#dispatchers.get(route)!;
       this.#begun.add(route);
       route.feed.replay(({ object }) => dispatcher.replay(object));
-      for (const { feed, parentsOf } of route.relatives) {
+      for (const { feed, parentsOf, role, kind: related } of route.relatives) {
+        const { kind } = kindOf(related);
         this.#follow(feed, change => {
           const parents = [...parentsOf(change)];
           const elsewhere = parents.length > 0 ? feed.elsewhere(change.object.metadata) : undefined;
-          for (const parent of parents) dispatcher.relativeChanged(parent, change, elsewhere);
+          for (const parent of parents) dispatcher.relativeChanged(parent, { type: role, kind, change }, elsewhere);
         });
         const unfollow = feed.followInstallation(() => dispatcher.wakeAll());
         this.#ended.signal.addEventListener("abort", unfollow);

@@ -11,7 +11,7 @@ import type { Stored } from "./objects.js";
 import { Leadership } from "./ownership/ownership.js";
 import { Reports } from "./reports.js";
 import { DeclaredRoute, type Surroundings } from "./route.js";
-import type { ControllerEvents, ControllerOptions, ReconcileRoute, WatchRoute } from "./types.js";
+import type { ControllerEvents, ControllerOptions, Pending, ReconcileRoute, WatchRoute } from "./types.js";
 
 /** The most runs of one watch route that overlap, retries aside. Each holds a copy of its object. */
 const overlapLimit = 1000;
@@ -37,7 +37,7 @@ export class Controller extends EventEmitter<ControllerEvents> {
     const ownership = this.#leadership;
     this.#options = options;
     this.#surroundings = {
-      ...{ client, logger, clock, queueBy, backlog, ownership, redact: options.redact },
+      ...{ client, logger, clock, queueBy, backlog, ownership, redact: options.redact, holdMs: options.holdMs },
       pool: options.pool ?? new WatchPool({ client, logger }),
       loop: new Loop({ ownership, clock, concurrency, timeoutMs, overlapLimit: Math.min(overlapLimit, backlog) }),
       recorder: new EventRecorder({ client, reporter, logger, clock }),
@@ -55,6 +55,18 @@ export class Controller extends EventEmitter<ControllerEvents> {
   /** `depth` counts the calls that wait, for their turn or for a retry. */
   get stats(): { depth: number; running: number } {
     return this.#surroundings.loop.stats;
+  }
+
+  /** The calls for one object that are under way or owed. It looks at every call, so it is for people's questions. */
+  pending(about: { group: string; kind: string; namespace?: string; name: string }): Pending[] {
+    return this.#surroundings.loop.tasks().flatMap(([task, state]): Pending | [] => {
+      const { object, action } = task;
+      const { group, kind, options } = task.work.route;
+      const isHere = object.name === about.name && (object.namespace ?? "") === (about.namespace ?? "");
+      if (!isHere || group !== about.group || kind !== about.kind) return [];
+      const resting = task.hasFailed ? "backing off" : "slowed";
+      return { name: options.name, action, state: state === "retrying" ? resting : state };
+    });
   }
 
   /** Adds a route whose calls may overlap, and start in event order across all such routes. */

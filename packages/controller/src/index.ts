@@ -4,6 +4,8 @@ export { Contexts, type ReconcileContext } from "./context/contexts.js";
 export { EventRecorder, type EventReport, type Reporter } from "./context/events.js";
 export type { ChildOptions } from "./context/child.js";
 export type { Condition } from "./context/conditions.js";
+export type { Deeds } from "./context/facts.js";
+export type { Cause } from "./events/causes.js";
 export type { StatusUpdate } from "./context/status.js";
 export { ensureCrds, type EnsureCrdsOptions } from "@keelson/kinds";
 export { Election, type ElectionOptions } from "./ownership/election.js";
@@ -15,11 +17,13 @@ export type {
   Failure,
   Finalizer,
   Handled,
+  Pending,
   QueueBy,
   ReconcileRoute,
   Reference,
   Related,
   Relation,
   Route,
+  WatchContext,
   WatchRoute,
 } from "./types.js";

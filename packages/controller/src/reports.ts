@@ -19,7 +19,7 @@ export class Reports {
   ) {}
 
   handled(
-    { work: { route }, object, phase, action }: RouteTask,
+    { work: { route }, object, phase, action, facts }: RouteTask,
     report: CallReport<unknown>,
     outcome: Handled["outcome"],
   ): void {
@@ -28,12 +28,17 @@ export class Reports {
     if (outcome !== "succeeded") {
       this.logger.error({ err: error, ...route.describe(object), phase, action, attempt }, messages[outcome]);
     }
-    const { namespace, name: objectName } = object;
+    const { namespace, name: objectName, uid } = object;
     const {
+      group,
       kind,
       options: { name },
     } = route;
-    const handled = { name, kind, namespace, objectName, phase, action, outcome, attempt, waitMs, durationMs, error };
+    const causes: Handled["causes"] = options => facts!.causes(options?.paths);
+    // A run that has timed out may still be adding to it.
+    const did = outcome === "timeout" ? structuredClone(facts!.did) : facts!.did;
+    // prettier-ignore
+    const handled = { name, group, kind, namespace, objectName, uid, phase, action, outcome, attempt, waitMs, durationMs, error, causes, did };
     this.#shielded(() => this.events.emit("handled", handled));
   }
 

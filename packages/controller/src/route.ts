@@ -26,6 +26,7 @@ export interface Surroundings {
   queueBy: QueueBy;
   backlog: number;
   redact: ControllerOptions["redact"];
+  holdMs: ControllerOptions["holdMs"];
 }
 
 /** An entry, or an object in the same shape. */
@@ -37,6 +38,7 @@ let routesSoFar = 0;
 export class DeclaredRoute {
   /** Unique in the process, since controllers can share a pool. */
   readonly serial = String(routesSoFar++);
+  readonly group: string;
   readonly kind: string;
   /** Without the version, since an object is the same object in all of them. */
   readonly groupKind: string;
@@ -55,6 +57,7 @@ export class DeclaredRoute {
     const { pool } = surroundings;
     const { scope } = options;
     const { group, kind } = kindOf(options.kind);
+    this.group = group ?? "";
     this.kind = kind;
     this.groupKind = `${kind}.${group}`;
     this.covers = matcherFor({ ...scope, labels: {} });
@@ -83,8 +86,8 @@ export class DeclaredRoute {
       client,
       routeId,
       kind,
-      owned: this.relatives.filter(({ role }) => role === "owned"),
-      related: this.relatives.filter(({ role }) => role !== "owned"),
+      owned: this.relatives.filter(({ role }) => role === "child"),
+      related: this.relatives.filter(({ role }) => role !== "child"),
       parents: this.feed.pooled,
       adopt,
       events,

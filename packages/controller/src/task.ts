@@ -1,6 +1,8 @@
 import type { Call, CallReport, Outcome } from "@keelson/queue";
 import type { Entry, Metadata, Phase } from "@keelson/watch";
+import { Facts } from "./context/facts.js";
 import type { Run } from "./context/run.js";
+import { wakes, withWake, type Subject, type Wake } from "./events/causes.js";
 import type { Failures } from "./events/failures.js";
 import type { Task } from "./loop/loop.js";
 import type { Stored } from "./objects.js";
@@ -15,17 +17,26 @@ export interface Work {
   readonly failures: Failures;
   /** It sets `task.current` if it calls the handler. */
   run(task: RouteTask, call: Call): unknown;
+  holdMs?(task: RouteTask): number;
   /** Gives the outcome to report, which may differ from the loop's. */
   settled?(task: RouteTask, outcome: Outcome): Outcome;
 }
 
+const none: readonly Wake[] = [];
+
 /** A route's work on one object, as the loop sees it. It ends the handler's run, and reports it. */
-export class RouteTask implements Task {
+export class RouteTask implements Task, Subject {
   readonly turn: Task["turn"];
   background = false;
   phase: Phase = "MODIFIED";
   /** From the handler's call until the loop has reported its end. */
   current: Run | undefined = undefined;
+  /** The reasons for its next run. */
+  wakes = none;
+  /** From the start of a run until it has been reported. */
+  facts: Facts | undefined = undefined;
+  /** Its last run failed, and nothing has woken it since. */
+  hasFailed = false;
 
   constructor(
     readonly work: Work,
@@ -55,7 +66,27 @@ export class RouteTask implements Task {
     );
   }
 
+  get uid(): string {
+    return this.object.uid;
+  }
+
+  get fieldManager(): string {
+    return this.work.route.surroundings.client.fieldManager;
+  }
+
+  woken(wake: Wake): this {
+    this.wakes = withWake(this.wakes, wake, this);
+    this.hasFailed = false;
+    return this;
+  }
+
+  holdMs(): number {
+    return this.work.holdMs?.(this) ?? 0;
+  }
+
   run(call: Call): unknown {
+    this.facts = new Facts(call.attempt > 1 ? [...this.wakes, wakes.retry] : this.wakes, this);
+    this.wakes = none;
     return this.work.run(this, call);
   }
 
@@ -68,6 +99,8 @@ export class RouteTask implements Task {
     }
     this.current = undefined;
     const ended = given === "interrupted" && run?.finishedUnawares ? "succeeded" : given;
+    if (ended === "retrying" || ended === "interrupted") this.#keepCauses();
+    this.hasFailed = ended === "retrying";
     run?.end(ended);
     if (work.ended.aborted) return;
     const outcome = work.settled?.(this, ended) ?? ended;
@@ -75,5 +108,13 @@ export class RouteTask implements Task {
     else if (outcome !== "interrupted" && !report.timedOut) work.failures.failed(this, run, report);
     const worthTelling = run || outcome !== "succeeded" || (this.action === "finalize" && report.attempt > 1);
     if (worthTelling && outcome !== "interrupted" && !report.timedOut) reports.handled(this, report, outcome);
+    this.facts = undefined;
+  }
+
+  /** What a run has left undone is still the reason for the next. */
+  #keepCauses(): void {
+    const since = this.wakes;
+    this.wakes = this.facts!.causes().filter(cause => cause !== wakes.retry);
+    for (const wake of since) this.woken(wake);
   }
 }

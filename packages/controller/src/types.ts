@@ -1,7 +1,9 @@
 import type { Client, Clock, KindRef, Logger, ObjectRef } from "@keelson/client";
 import type { Checkpoints, Metadata, Phase, Scope, WatchPool } from "@keelson/watch";
 import type { ReconcileContext } from "./context/contexts.js";
+import type { Deeds } from "./context/facts.js";
 import type { StatusUpdate } from "./context/status.js";
+import type { Cause } from "./events/causes.js";
 
 export type QueueBy = "kindNsName" | "kindNs" | "kind" | "global";
 
@@ -26,6 +28,11 @@ export interface ControllerOptions {
    * the message of a run that has read a Secret is withheld.
    */
   redact?(message: string, values: readonly string[]): string;
+  /**
+   * How long this reconcile route's next call for the object must still wait. The call keeps its place, and takes no worker.
+   * It does not wait while someone else's change is queued behind it. It must not throw.
+   */
+  holdMs?(name: string, uid: string): number;
   logger?: Logger;
   /** For retries, timeouts, requeues and progress. Watches follow a real server, so they keep real time. */
   clock?: Clock;
@@ -65,8 +72,10 @@ export interface Finalizer<T> {
   marker?: string;
 }
 
+export type WatchContext = Pick<ReconcileContext, "signal" | "causes" | "attempt">;
+
 export interface WatchRoute<T> extends Route<T> {
-  handler(object: T, phase: Phase, context: { readonly signal: AbortSignal }): unknown;
+  handler(object: T, phase: Phase, context: WatchContext): unknown;
 }
 
 export interface ReconcileRoute<T> extends Route<T> {
@@ -136,9 +145,11 @@ export interface Related<T> extends Relation {
 export interface Handled {
   /** The route's. */
   name: string;
+  group: string;
   kind: string;
   namespace: string | undefined;
   objectName: string;
+  uid: string;
   phase: Phase;
   action: "watch" | "reconcile" | "finalize";
   /** "failed" is final: the error was permanent, or the event has been superseded. */
@@ -147,6 +158,14 @@ export interface Handled {
   waitMs: number;
   durationMs: number;
   error?: unknown;
+  /** As `context.causes`. Finding the paths parses both states of each change, unless `paths` is false. */
+  causes(options?: { paths?: boolean }): readonly Cause[];
+  did?: Deeds;
+}
+
+/** A call that is under way or owed. */
+export interface Pending extends Pick<Handled, "name" | "action"> {
+  state: "running" | "waiting" | "backing off" | "slowed";
 }
 
 export interface ControllerEvents {

@@ -124,3 +124,26 @@ describe.concurrent("a route's own pace", () => {
     expect([runs, messages]).toEqual([3, ["The run had read a Secret, so its error is only in the log"]]);
   });
 });
+
+test.concurrent(
+  "a held route loses no change, and none waits for the holds of those before it",
+  async ({ rig, expect }) => {
+    const seen = [];
+    const held = { ms: 1000 };
+    const controller = rig.controller({ holdMs: () => held.ms });
+    controller.reconcile({ ...rig.route("x"), handler: object => void seen.push(object.data.v) });
+    await rig.start(controller);
+    await rig.create("a");
+    await rig.quiet(controller, { depth: 1 });
+    for (const v of [2, 3]) await rig.set("a", v);
+    await rig.quiet(controller, { depth: 3 });
+    expect(seen).toEqual([]);
+    await rig.clock.advance(1000);
+    const pending = () => controller.pending({ group: "", kind: "ConfigMap", namespace: rig.namespace, name: "a" });
+    await expect.poll(pending).toEqual([{ name: "x", action: "reconcile", state: "slowed" }]);
+    expect(seen).toEqual(["1", "2"]);
+    held.ms = 0;
+    await rig.clock.advance(1000);
+    await expect.poll(() => seen).toEqual(["1", "2", "3"]);
+  },
+);

@@ -9,7 +9,7 @@ export { a, ApiError, GenericKind, kind, RegisterKind, WatchPhase } from "@keels
 export type { GenericClass, GroupVersionKind, KubernetesObject, ObjectRef } from "@keelson/client";
 export { fetch, fetchStatus, metricsCollector, PeprUtils, R } from "@keelson/compat";
 export { PermanentError } from "@keelson/controller";
-export type { Condition, ReconcileContext, Schedule } from "@keelson/controller";
+export type { Cause, Condition, ReconcileContext, Schedule } from "@keelson/controller";
 export { defineKind } from "@keelson/kinds";
 export type { DefinedKind, ServedKind, Stored, Timestamp, VersionClass, Written } from "@keelson/kinds";
 export { Capability, ConfigurationError, K8s, Log, Module, Module as PeprModule, sdk } from "@keelson/module";

@@ -17,7 +17,7 @@ export {
   type Manifest,
   type PolicyRule,
 } from "./config/config.js";
-export { clusterRolesOf, identityNamesOf, namesOf, type Names } from "./config/names.js";
+export { clusterRolesOf, identityNamesOf, namesOf, ticketNameOf, type Names } from "./config/names.js";
 export { ConfigurationError } from "./config/refuse.js";
 export { defineModule, type Definition, type Hooks } from "./plan/definition.js";
 export { describeModule, type DescribedBinding, type DescribedKind, type Description } from "./plan/description.js";
@@ -39,7 +39,10 @@ export { webhooksOf, type PlannedWebhook, type Webhook, type WebhookOptions } fr
 export { Log } from "./log.js";
 export { Module, moduleChannel, type ModuleOptions } from "./module.js";
 export { admissionOf } from "./run/admission.js";
+export type { ReviewRecord, RunRecord } from "./run/history.js";
 export { routeFor } from "./run/routes.js";
 export { Runtime, type RuntimeOptions } from "./run/runtime.js";
+export { digestOf, questionHeader } from "./run/tickets.js";
+export type { Answer, AnsweredBinding, Question } from "./run/why.js";
 export { attachView } from "./run/view-source.js";
 export * as sdk from "./sdk.js";

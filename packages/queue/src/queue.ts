@@ -192,6 +192,8 @@ export class Queue<T> {
 
   async #call(entry: Entry<T>): Promise<void> {
     const { item, timeoutMs } = entry;
+    const holdMs = this.#options.holdMs?.(item) ?? 0;
+    if (holdMs > 0) return this.#schedule(entry, holdMs, "retrying");
     const call = new RunningCall(entry.key, entry.failures + 1, entry.dueAt, this.#clock.monotonic());
     const stopTimeout = timeoutMs === undefined ? undefined : this.#limit(call, item, timeoutMs);
 

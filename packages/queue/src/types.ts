@@ -11,6 +11,8 @@ export interface QueueOptions<T> {
   firstRetryMs?: number;
   /** The longest wait before any retry. Default: 60,000. */
   maxRetryMs?: number;
+  /** Asked when a job's turn comes. Above 0, the job waits that long as a retry would, and is asked again. It must not throw. */
+  holdMs?(item: T): number;
   /** Called when a call has returned, before its key's next call starts. It must not throw. */
   onSettled?(report: CallReport<T> & { outcome: Outcome }): void;
   /** Called the moment a call times out, since the call may never return. It must not throw. */

@@ -281,3 +281,20 @@ describe("control", () => {
     expect(queue.stats).toEqual(empty);
   });
 });
+
+test("a job that is held keeps its place, takes no worker and counts no failure", async () => {
+  const holds = [100, 0];
+  const holdMs = item => (item === "held" ? holds.shift() : 0);
+  const { queue, items, last, advance, outcomes } = manualQueue({ concurrency: 1, holdMs });
+  queue.add("a", "held");
+  queue.add("a", "behind");
+  queue.add("b", "other");
+  await advance(0);
+  await last("other").succeed();
+  await advance(99);
+  expect(items()).toEqual(["other"]);
+  await advance(1);
+  await last("held").succeed();
+  expect([items(), last("held").call.attempt]).toEqual([["other", "held", "behind"], 1]);
+  expect(outcomes).toEqual(["other succeeded", "held succeeded"]);
+});

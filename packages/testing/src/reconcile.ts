@@ -1,5 +1,5 @@
 import { a, copy, kindOf, type KindRef, type KubernetesObject, type ObjectRef } from "@keelson/client";
-import { Contexts, type EventReport, type ReconcileRoute, type Relation } from "@keelson/controller";
+import { Contexts, type Cause, type EventReport, type ReconcileRoute, type Relation } from "@keelson/controller";
 import { routeFor, type Definition, type Log } from "@keelson/module";
 import { matcherFor, type Metadata, type Scope } from "@keelson/watch";
 import type { Memory } from "./memory.js";
@@ -11,6 +11,10 @@ type Relative = { kind: KindRef<unknown>; home: string | undefined; feed: Return
 export interface ReconcileOptions {
   /** Default: `ADDED`, or `MODIFIED` for an object that has been reconciled before. */
   phase?: "ADDED" | "MODIFIED" | "DELETED";
+  /** For `context.causes`. Default: that the object has changed. */
+  causes?: readonly Cause[];
+  /** For `context.attempt`. Default: 1. */
+  attempt?: number;
   /** Optional kinds to treat as not installed. */
   missing?: readonly KindRef<unknown>[];
 }
@@ -45,6 +49,7 @@ export async function reconcileOffline<T extends KubernetesObject>(
   const { uid } = metadata;
   const current = (): T => memory.find(kind, metadata as ObjectRef) as T;
   const { phase = seen.has(uid) ? "MODIFIED" : "ADDED", missing = [] } = options;
+  const { causes = [{ type: "object", phase }], attempt } = options;
   seen.add(uid);
 
   const result = { handled: [], applied: [], pruned: [], events: [] } as unknown as Reconciled<T>;
@@ -72,7 +77,7 @@ export async function reconcileOffline<T extends KubernetesObject>(
         ...(route.watches ?? []).map(each => relative(each, each.scope, false)),
       ],
       events: { record: (_about, event) => void result.events.push(copy(event)) },
-    }).open({ parent: current(), signal: new AbortController().signal, onWrite() {} });
+    }).open({ parent: current(), signal: new AbortController().signal, causes, attempt, onWrite() {} });
 
     // As in a cluster, a write that the handler does not await is part of its run.
     const unanswered = new Set<Promise<unknown>>();

@@ -1,6 +1,7 @@
 export type { EntryChange } from "./cache/cache.js";
 export { NotSyncedError } from "./cache/copies.js";
 export type { Entry } from "./cache/entry.js";
+export { changedFields, type ChangedFields } from "./cache/fields.js";
 export type { Author, AuthoredScope, OwnWrite } from "./cache/own-writes.js";
 export { fluentWatch, WatchEvent, type FluentWatcher, type WatchCfg } from "./fluent/fluent-watcher.js";
 export { K8s } from "./fluent/k8s.js";

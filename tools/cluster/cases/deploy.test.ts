@@ -69,3 +69,24 @@ long.concurrent("monitor follows decisions through the kubelet, also those of ne
   await s.keelson(await s.write({ version: "2.0.0" }), "deploy", "--yes", `--namespace=${s.namespace}`);
   await expect.poll(printed).toContain("refused by 2.0.0");
 });
+
+long.concurrent("why reaches every pod through the API server, whose proxy alone gets no answer", async context => {
+  const { expect } = context;
+  const s = await stage(context, "asked");
+  const project = await s.write();
+  await s.keelson(project, "deploy", "--yes", `--namespace=${s.namespace}`);
+  const why = (object: string) => s.keelson(project, "why", object, "-n", s.apps, `--module-namespace=${s.namespace}`);
+
+  const { pod } = await ledgerOf(context, s).booked();
+  const told = await why("entries.asked.example.com/entry-1");
+  expect(told).toMatch(
+    new RegExp(`reconcile ADDED succeeded .* on ${pod}\n +because it .*\n +set status /status/number`),
+  );
+  await expect.poll(s.verdict).toBe("refused by 1.0.0");
+  expect(await why("cm/bad")).toMatch(
+    /validate CREATE \(dry run\) by \S+ denied .*\n +ledger\/ConfigMap\/validate denied/,
+  );
+
+  const path = `/api/v1/namespaces/${s.namespace}/pods/https:${pod}:3000/proxy/why`;
+  await expect(s.client.request({ method: "GET", path })).rejects.toThrow("This question has no ticket");
+});

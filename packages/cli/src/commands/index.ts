@@ -14,6 +14,7 @@ import * as store from "./store.js";
 import * as undeploy from "./undeploy.js";
 import * as update from "./update.js";
 import * as uuid from "./uuid.js";
+import * as why from "./why.js";
 
 /** In the order of `--help`. Each registers its flags, and loads its code only when it runs. */
 export const commands: readonly { register(program: Command): void }[] = [
@@ -26,6 +27,7 @@ export const commands: readonly { register(program: Command): void }[] = [
   deploy,
   undeploy,
   monitor,
+  why,
   uuid,
   store,
   crd,

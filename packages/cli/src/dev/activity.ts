@@ -1,23 +1,13 @@
 import type { AdmissionResponse } from "@keelson/admission";
+import type { RunRecord } from "@keelson/module";
 import { oneLine, paint, plain, print } from "../output.js";
+import { placeOf, runDetails, runOutcome, runSummary } from "../runs.js";
 
 export interface LogLine {
   level?: number;
   msg?: string;
   err?: { message?: string; stack?: string };
   [field: string]: unknown;
-}
-
-/** A controller's `handled` event, as JSON. */
-export interface Handled {
-  name: string;
-  kind: string;
-  namespace?: string;
-  objectName: string;
-  phase: string;
-  action: string;
-  outcome: string;
-  durationMs: number;
 }
 
 type Review = Record<"phase" | "operation" | "kind" | "name", string> & {
@@ -48,7 +38,8 @@ export function parseLine(text: string): LogLine | undefined {
 
 export function showLog(line: LogLine): void {
   if (line.msg === "Check response") return showReview(line as Review);
-  if (lifecycle.includes(line.msg ?? "")) return;
+  // Records come by a channel of their own, whatever the level.
+  if (lifecycle.includes(line.msg ?? "") || (line.msg === "Run" && line.causes)) return;
   const { level = 30, msg = "", err, ...rest } = line;
   const fields = Object.entries(rest).filter(([name]) => !["time", "pid", "hostname"].includes(name));
   const [word, colour] = levels[level] ?? ["log", "dim"];
@@ -59,9 +50,15 @@ export function showLog(line: LogLine): void {
   if (frame) print(paint("dim", plain(frame)));
 }
 
-export function showHandled({ name, kind, namespace, objectName, phase, action, outcome, durationMs }: Handled): void {
-  const what = `${phase} ${kind} ${[namespace, objectName].filter(Boolean).join("/")} ${outcome}`;
-  show(action, outcome === "succeeded" ? "green" : "red", what, `${name}, ${Math.round(durationMs)} ms`);
+export function showRun(record: RunRecord): void {
+  const { action, phase, outcome } = record;
+  show(
+    action,
+    outcome === "succeeded" ? "green" : "red",
+    `${phase} ${placeOf(record)} ${runOutcome(record)}`,
+    runSummary(record),
+  );
+  for (const line of runDetails(record)) print(line);
 }
 
 function showReview({ phase, operation, kind, namespace = "", name, res, warnings = res.warnings }: Review): void {

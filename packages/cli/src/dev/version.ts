@@ -3,12 +3,12 @@ import { once } from "node:events";
 import { writeFile } from "node:fs/promises";
 import { join, relative } from "node:path";
 import { createInterface } from "node:readline";
-import { moduleChannel, type Description } from "@keelson/module";
+import { moduleChannel, type Description, type RunRecord } from "@keelson/module";
 import { messageOf, plain, print, progress, UserError } from "../output.js";
 import type { Bundle, Project } from "../project/index.js";
 import { explainFailure } from "../project/sandbox.js";
 import { inheritedVariables, stage } from "../project/stage.js";
-import { parseLine, showHandled, showLog, type Handled } from "./activity.js";
+import { parseLine, showLog, showRun } from "./activity.js";
 import type { Target } from "./target.js";
 
 /** One build of the module, running in a process of its own. */
@@ -33,7 +33,7 @@ type Message =
   | { declared: Description }
   | { ready: Description }
   | { waitingFor: string[] }
-  | { handled: Handled }
+  | { ran: RunRecord }
   | { error: { message: string; stack?: string } };
 
 /** Runs in the module's process, and ends it when `dev` has gone. */
@@ -45,7 +45,7 @@ process.on("disconnect", () => process.exit(1)).channel.unref();
 require("node:diagnostics_channel").subscribe(${JSON.stringify(moduleChannel)}, module => {
   const { runtime } = module;
   process.send({ declared: module.describe() });
-  runtime.worker.controller.on("handled", handled => process.send({ handled: { ...handled, error: undefined } }));
+  runtime.history?.on("run", ran => process.send({ ran }));
   const timer = setInterval(() => process.send({ waitingFor: runtime.waitingFor() }), 3000);
   runtime.ready().then(() => process.send({ ready: module.describe() }), () => {}).finally(() => clearInterval(timer));
 });
@@ -119,7 +119,7 @@ export async function startVersion(
   const ready = new Promise<Description>(resolve => {
     child.on("message", (message: Message) => {
       if ("ready" in message) resolve(message.ready);
-      else if ("handled" in message) showHandled(message.handled);
+      else if ("ran" in message) showRun(message.ran);
       else if ("error" in message) failure ??= explainFailure(message.error, project);
       else if ("waitingFor" in message && message.waitingFor.join("; ") !== waitedFor)
         progress(`Waiting for ${(waitedFor = message.waitingFor.join("; "))}`);

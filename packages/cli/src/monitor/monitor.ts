@@ -6,22 +6,29 @@ import { labelSelector, Watcher } from "@keelson/watch";
 import { connect, type ClusterOptions } from "../cluster.js";
 import { messageOf, print, progress, warn } from "../output.js";
 import { decisionIn, formatDecision } from "./decision.js";
+import { runIn } from "./run.js";
 
 export interface MonitorOptions extends ClusterOptions {
   json?: boolean;
+  runs?: boolean;
 }
 
 /** Runs until it is interrupted or nobody reads it, following pods as they come and go. */
 export async function monitor(id: string | undefined, options: MonitorOptions): Promise<void> {
   const { client, context } = await connect(options);
   process.stdout.on("error", () => process.exit());
-  const selections = profiles.map(({ name, domain }) => ({
-    namespace: options.namespace,
-    labelSelector: labelSelector({ [`${domain}/controller`]: "admission", ...(id && { app: `${name}-${id}` }) }),
-  }));
+  // A program that reads the JSON expects only decisions, unless it has asked for more.
+  const sides = options.json && !options.runs ? ["admission"] : ["admission", "watcher"];
+  const selections = profiles.flatMap(({ name, domain }) =>
+    sides.map(side => {
+      const app = `${name}-${id}${side === "watcher" ? "-watcher" : ""}`;
+      const labels = { [`${domain}/controller`]: side, ...(id && { app }) };
+      return { namespace: options.namespace, labelSelector: labelSelector(labels) };
+    }),
+  );
   // A watcher would retry a missing permission for ever; a list reports it.
   const found = await Promise.all(selections.map(each => client.list(a.Pod, { ...each, metadataOnly: true })));
-  if (found.every(({ items }) => items.length === 0)) progress(`Waiting for admission pods in the context ${context}`);
+  if (found.every(({ items }) => items.length === 0)) progress(`Waiting for a module's pods in the context ${context}`);
 
   const followed = new Map<string | undefined, AbortController>();
   for (const selection of selections) {
@@ -34,7 +41,10 @@ export async function monitor(id: string | undefined, options: MonitorOptions): 
         const gone = new AbortController();
         followed.set(uid, gone);
         void follow(client, pod, { skipPast: initial, signal: gone.signal }, text => {
-          const decision = decisionIn(text, pod.metadata?.name ?? "");
+          const name = pod.metadata?.name ?? "";
+          const run = runIn(text, name, options.json);
+          if (run && sides.includes("watcher")) print(run);
+          const decision = decisionIn(text, name);
           if (decision) print(options.json ? JSON.stringify(decision) : formatDecision(decision));
         });
       }
@@ -45,7 +55,7 @@ export async function monitor(id: string | undefined, options: MonitorOptions): 
 /** Hands on each line once, however often the stream breaks or the container restarts. */
 async function follow(
   client: Client,
-  { metadata: { name, namespace } = {} }: a.Pod,
+  { metadata: { name, namespace, labels = {} } = {} }: a.Pod,
   { skipPast, signal }: { skipPast: boolean; signal: AbortSignal },
   onLine: (text: string) => void,
 ): Promise<void> {
@@ -54,12 +64,13 @@ async function follow(
   /** The kubelet's timestamps have a fixed width, so they compare as text. */
   let last: string | undefined;
   let complaint: string | undefined;
-  progress(`Following ${namespace}/${name}`);
+  const isWatcher = profiles.some(({ domain }) => labels[`${domain}/controller`] === "watcher");
+  progress(`Following ${namespace}/${name}${isWatcher ? ", whose runs show if it logs at debug" : ""}`);
   /** Resolves when a stream that brought new lines ends. One that brought none counts as a failure. */
   const read = async (): Promise<void> => {
     const seen = last ?? "";
     const start = last ? { sinceTime: last } : skipPast ? { tailLines: "10" } : {};
-    const query = { container: "server", follow: "true", timestamps: "true", ...start };
+    const query = { container: isWatcher ? "watcher" : "server", follow: "true", timestamps: "true", ...start };
     try {
       const body = await connection.stream({ path, query, signal, headersTimeoutMs: 30_000, bodyTimeoutMs: 0 });
       for await (const line of createInterface({ input: Readable.from(body, { objectMode: false }) })) {

@@ -77,7 +77,10 @@ export class Children {
     if (existing?.detail === "whole" && last?.intent === intent) {
       const stored = existing.copy();
       const trusted = existing === feed.streamed(name, namespace) || sentAt - last.sentAt < TRUST_REPLY_MS;
-      if (trusted && digestOf(stored, "status" in child) === last.outcome) return stored;
+      if (trusted && digestOf(stored, "status" in child) === last.outcome) {
+        run.onUnchanged?.(stored);
+        return stored;
+      }
     }
     refuseIfLeaving(child, parent, false);
 

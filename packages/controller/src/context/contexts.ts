@@ -12,6 +12,7 @@ import {
 } from "@keelson/client";
 import { PermanentError } from "@keelson/queue";
 import type { Feed, PooledFeed } from "@keelson/watch";
+import type { Cause } from "../events/causes.js";
 import { checkChildOptions, type ChildOptions } from "./child.js";
 import { Children, NotInstalledError } from "./children.js";
 import type { EventRecorder, EventReport } from "./events.js";
@@ -22,6 +23,10 @@ import { StatusWriter, type StatusUpdate } from "./status.js";
 /** What one run of a handler can do for its object. Once `signal` aborts, it starts no write. Members can be destructured. */
 export interface ReconcileContext<T = KubernetesObject> {
   readonly signal: AbortSignal;
+  /** Why it runs, oldest first: of more than ten, the first nine and the last. For logs: a handler should go by the state. */
+  readonly causes: readonly Cause[];
+  /** From 1. Each retry adds one, and a new change or wake starts again. */
+  readonly attempt: number;
   /**
    * A copy of an object of an owned, referenced or watched kind, from the cache. Undefined if there is none, or no name.
    * The namespace defaults to the one that the kind was declared with, and else to the parent's.
@@ -104,6 +109,8 @@ export class Contexts<T> {
 
     return {
       signal: run.signal,
+      causes: run.causes ?? [],
+      attempt: run.attempt ?? 1,
       get: <C>(kind: KindRef<C>, name: string | undefined, namespace?: string) =>
         this.#relatives.get(kind, name, namespace, run) as Promise<C | undefined>,
       isInstalled: kind => {

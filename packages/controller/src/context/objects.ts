@@ -1,5 +1,6 @@
 import type { KubernetesObject, ObjectRef } from "@keelson/client";
 import { keyOf } from "@keelson/watch";
+import type { Cause } from "../events/causes.js";
 
 export type OwnerReference = NonNullable<NonNullable<KubernetesObject["metadata"]>["ownerReferences"]>[number];
 
@@ -10,8 +11,13 @@ export interface RunOptions<T = KubernetesObject> {
   signal: AbortSignal;
   /** It reports a failure, so its status must not say that the generation has been dealt with. */
   failing?: boolean;
-  /** Told of each object that the server returned for a write of this run. */
-  onWrite(written: KubernetesObject, what: "status" | "child" | "pruned"): void;
+  /** For the context. Default: none, and 1. */
+  causes?: readonly Cause[];
+  attempt?: number;
+  /** Told of each object that the server returned for a write of this run, and for a status of the paths that it set. */
+  onWrite(written: KubernetesObject, what: "status" | "child" | "pruned", paths?: readonly string[]): void;
+  /** Told of each child that needed no write. */
+  onUnchanged?(child: KubernetesObject): void;
 }
 
 export function uidOf(object: KubernetesObject): string {

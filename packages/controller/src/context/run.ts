@@ -1,9 +1,11 @@
-import { withWriteScope, type Write } from "@keelson/client";
+import { kindOf, withWriteScope, type Write } from "@keelson/client";
 import type { Call, Outcome } from "@keelson/queue";
 import type { Author, AuthoredScope, Metadata } from "@keelson/watch";
+import type { Cause } from "../events/causes.js";
 import type { Stored } from "../objects.js";
 import type { DeclaredRoute } from "../route.js";
 import type { ReconcileContext } from "./contexts.js";
+import type { Facts } from "./facts.js";
 
 /** How a run signs its writes in the cache, which keeps this for longer than the run lasts. */
 export interface RunAuthor extends Author {
@@ -39,6 +41,7 @@ export class Run implements AuthoredScope {
     finalizing: boolean,
     /** Given a promise for each write, which resolves once the cache has it. */
     private readonly onTaking: ((taken: Promise<unknown> | undefined) => void) | undefined,
+    readonly facts: Facts,
   ) {
     this.#state = { finalizing, reporting: false, failed: false, onEnd: [] };
   }
@@ -52,6 +55,10 @@ export class Run implements AuthoredScope {
 
   get author(): RunAuthor | undefined {
     return this.#state.onEnd || this.#state.failed ? this.#signature(false) : undefined;
+  }
+
+  get attempt(): number {
+    return this.queued.attempt;
   }
 
   /** It returned without ever looking at its signal or writing, so an abort cannot have cut its work short. */
@@ -70,6 +77,12 @@ export class Run implements AuthoredScope {
   }
 
   onWrite(write: Write): void {
+    const note = (): unknown => this.#state.onEnd && this.facts.noteObject("wrote", kindOf(write.kind).kind, write.at);
+    if (this.#state.onEnd) write.reply.then(note, () => {});
+    this.#follow(write);
+  }
+
+  #follow(write: Write): void {
     const taken = this.route.surroundings.pool.taken(write);
     if (!taken || !this.author) return;
     this.onTaking?.(taken);
@@ -95,11 +108,12 @@ export class Run implements AuthoredScope {
   ): Promise<unknown> {
     const { route } = this;
     this.read = read;
-    const context = route.action === "watch" && !this.#state.finalizing ? new SignalOnly(this) : this.#context(read);
+    const context = route.action === "watch" && !this.#state.finalizing ? new WatchContext(this) : this.#context(read);
     try {
       const result = await withWriteScope(this, () => handler(read(), context as ReconcileContext<Stored>));
       for (const [reply, viaContext] of this.#unanswered ?? []) if (viaContext) await reply;
       this.#returned = true;
+      if (!(context instanceof WatchContext)) this.facts.returned(result, this.#state.finalizing);
       return result;
     } catch (error) {
       for (const reply of this.#unanswered?.keys() ?? []) await reply.catch(() => {});
@@ -128,7 +142,7 @@ export class Run implements AuthoredScope {
 
   /** It is opened only if the handler uses it. */
   #context(read: () => Stored): ReconcileContext<Stored> {
-    const { route, parent } = this;
+    const { route, parent, facts } = this;
     const signal = (): AbortSignal => this.takeSignal();
     let opened: ReconcileContext<Stored> | undefined;
     const open = (): ReconcileContext<Stored> =>
@@ -136,12 +150,16 @@ export class Run implements AuthoredScope {
         parent: read(),
         signal: signal(),
         failing: this.#state.reporting,
-        onWrite() {},
+        onWrite({ kind, metadata }, what, paths = []) {
+          if (what !== "status") facts.noteObject(what === "child" ? "applied" : what, kind, metadata);
+          for (const path of paths) facts.note("status", path);
+        },
+        onUnchanged: ({ kind, metadata }) => facts.noteObject("unchanged", kind, metadata),
       }));
     const write = <R>(send: () => Promise<R>): Promise<R> => {
       const scope: AuthoredScope = {
         author: this.#signature(true),
-        onWrite: write => this.onWrite(write),
+        onWrite: write => this.#follow(write),
         onSecret: secret => this.onSecret(secret),
       };
       // The parent may go while this is under way, and then no later deletion would free what it leaves.
@@ -152,6 +170,10 @@ export class Run implements AuthoredScope {
       get signal() {
         return signal();
       },
+      get causes() {
+        return facts.causes();
+      },
+      attempt: this.attempt,
       get: (kind, name, namespace) => open().get(kind, name, namespace),
       isInstalled: kind => open().isInstalled(kind),
       apply: (kind, object, options) => write(() => open().apply(kind, object, options)),
@@ -163,7 +185,7 @@ export class Run implements AuthoredScope {
 }
 
 /** A class, because a getter in an object literal gives every run's context a shape of its own. */
-class SignalOnly {
+class WatchContext {
   readonly #run: Run;
 
   constructor(run: Run) {
@@ -172,5 +194,13 @@ class SignalOnly {
 
   get signal(): AbortSignal {
     return this.#run.takeSignal();
+  }
+
+  get causes(): readonly Cause[] {
+    return this.#run.facts.causes();
+  }
+
+  get attempt(): number {
+    return this.#run.attempt;
   }
 }

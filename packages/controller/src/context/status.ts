@@ -31,6 +31,7 @@ type Parent = KubernetesObject & { status?: Status };
 /** One top-level field or one condition that a run sets. */
 interface Part {
   key: string;
+  field: string;
   value: unknown;
   read(status: Status): unknown;
   write(status: Status, now: number): Status;
@@ -86,7 +87,11 @@ export class StatusWriter {
       try {
         const written: Parent = await client.patch(kind, refOf(parent), patch, { subresource: "status", signal });
         this.#remember(written, parts, { ...memory, latest: isCached ? undefined : written });
-        run.onWrite(written, "status");
+        run.onWrite(
+          written,
+          "status",
+          changes.map(({ field }) => `/status/${field}`),
+        );
         return copy(written);
       } catch (error) {
         if (!(error instanceof ApiError) || ![404, 409].includes(error.status) || attempt === ATTEMPTS) throw error;
@@ -144,6 +149,7 @@ function fieldPart(name: string, given: unknown): Part {
   const value: unknown = JSON.parse(JSON.stringify(given) ?? "null") ?? undefined;
   return {
     key: `field ${name}`,
+    field: name.replaceAll("~", "~0").replaceAll("/", "~1"),
     value,
     read: status => (Object.hasOwn(status, name) ? status[name] : undefined),
     write: status => ({ ...status, [name]: value }),
@@ -153,6 +159,7 @@ function fieldPart(name: string, given: unknown): Part {
 function conditionPart(condition: Condition): Part {
   return {
     key: `condition ${condition.type}`,
+    field: "conditions",
     value: condition,
     read(status) {
       const stored = status.conditions?.find(({ type }) => type === condition.type);

@@ -1,12 +1,14 @@
 import { unlessAborted } from "@keelson/client";
 import type { Call, Outcome } from "@keelson/queue";
 import type { Entry, EntryChange, Ledger, OwnWrite } from "@keelson/watch";
+import type { Facts } from "../context/facts.js";
 import { Run, type RunAuthor } from "../context/run.js";
 import type { Finalizers } from "../finalizers/finalizers.js";
 import { isTerminating, type Stored } from "../objects.js";
 import type { DeclaredRoute } from "../route.js";
 import { RouteTask, type Work } from "../task.js";
 import { Backlog } from "./backlog.js";
+import { ownWrite, wakeOf, wakes, type Wake } from "./causes.js";
 import { Echoes } from "./echoes.js";
 import { Failures } from "./failures.js";
 import { reduce, type Delivery, type Effect, type Input, type Letter, type Mailbox } from "./mailbox.js";
@@ -67,7 +69,7 @@ export class Dispatcher implements Work {
     const due = ledger && passes && (route.hasRelations || ledger.get(object.metadata.uid)?.again);
     if (missed) this.#accept({ type: missed, object, initial: true }, passes);
     else if (passes === false) ledger?.remove(object.metadata.uid);
-    if (due && missed !== "ADDED") this.#wake(object, true);
+    if (due && missed !== "ADDED") this.#wake(object, wakes.start, true);
   }
 
   changed(change: EntryChange<Stored>): void {
@@ -91,17 +93,18 @@ export class Dispatcher implements Work {
   }
 
   /** A child or a related object of this parent has changed. */
-  relativeChanged(parent: State, change: EntryChange, elsewhere: Promise<unknown> | undefined): void {
+  relativeChanged(parent: State, wake: Wake & { change: EntryChange }, elsewhere: Promise<unknown> | undefined): void {
+    const { change } = wake;
     const { uid } = parent.metadata;
     this.waitFor(parent.key, elsewhere);
-    const judge = (): unknown => this.#isSpared(change, parent) || this.#wake(parent);
+    const judge = (): unknown => this.#isSpared(change, parent) || this.#wake(parent, wake);
     const waitsFor = (author: RunAuthor): boolean => this.route.wrote(author, uid) || this.#failsWith(author, parent);
     this.#echoes.after(`${uid} ${change.object.metadata.uid}`, change, waitsFor, judge);
   }
 
   /** An optional kind has come or gone, which may matter to any parent. */
   wakeAll(): void {
-    this.route.feed.replay(({ object }) => this.#wake(object, true));
+    this.route.feed.replay(({ object }) => this.#wake(object, wakes.installation, true));
   }
 
   /** For a clean-up. No earlier reconcile is retried after it, which could undo it. */
@@ -112,9 +115,19 @@ export class Dispatcher implements Work {
   }
 
   /** Makes a run, whose writes the cache will hold before the object's next one starts. */
-  newRun({ key, metadata }: State, call: Call, finalizing: boolean): Run {
+  newRun({ key, metadata }: State, call: Call, finalizing: boolean, facts: Facts): Run {
     const onTaking = this.route.action === "watch" && !finalizing ? undefined : this.waitFor.bind(this, key);
-    return new Run(this.route, metadata, call, finalizing, onTaking);
+    return new Run(this.route, metadata, call, finalizing, onTaking, facts);
+  }
+
+  /** Someone else's change must not wait behind a loop's backlog, so that is worked off at full speed. */
+  holdMs({ id, action, entry: { key, metadata } }: RouteTask): number {
+    const { options, surroundings } = this.route;
+    const holdMs = action === "reconcile" ? (surroundings.holdMs?.(options.name, metadata.uid) ?? 0) : 0;
+    if (!(holdMs > 0)) return 0;
+    const isEcho = (other: number): boolean =>
+      this.#tasks.get(other)!.wakes.every(wake => wake.own ?? ownWrite(wake, metadata.uid));
+    return this.#mailboxes.get(key)?.every(other => other.id === id || isEcho(other.id)) ? holdMs : 0;
   }
 
   async run(task: RouteTask, call: Call): Promise<void> {
@@ -133,10 +146,10 @@ export class Dispatcher implements Work {
       read = await finalizers.protect(route, state, read, call);
     if (!read) return;
     this.#requeues.cancel(uid);
-    task.current = this.newRun(state, call, false);
+    task.current = this.newRun(state, call, false, task.facts!);
     const result = await task.current.call(read, (object, context) => route.options.handler(object, phase, context));
     if (route.action === "reconcile" && phase !== "DELETED" && !this.ended.aborted && route.current(state)) {
-      this.#requeues.follow(result, uid, () => this.#wake(state));
+      this.#requeues.follow(result, uid, () => this.#wake(state, wakes.requeue));
     }
   }
 
@@ -213,17 +226,17 @@ export class Dispatcher implements Work {
     this.waitFor(key, route.feed.pooled.elsewhere(metadata));
     const readsLatest = Boolean(route.options.coalesce) && route.action === "reconcile" && phase !== "DELETED";
     const letter: Letter<State> = { id: this.#nextId++, uid, phase, state, version, readsLatest, initial };
-    this.#step(key, { type: "changed", letter, full });
+    this.#step(key, { type: "changed", letter, full }, wakeOf(change));
     if (!initial && this.#tasks.has(letter.id)) this.#backlog.add(letter.id);
   }
 
   /** Makes sure that a run for the object starts after now, and soon. */
-  #wake(parent: State, initial = false): void {
+  #wake(parent: State, wake: Wake, initial = false): void {
     const { route, finalizers } = this;
     const state = route.feed.streamed(parent.metadata.name, parent.metadata.namespace);
     const { uid, resourceVersion: version } = state?.metadata ?? {};
     if (!state || uid !== parent.metadata.uid) return;
-    if (finalizers && isTerminating(state)) return finalizers.wake(route, state);
+    if (finalizers && isTerminating(state)) return finalizers.wake(route, state, wake);
     if (!(route.handles("ADDED") || route.handles("MODIFIED")) || !route.passes(state)) return;
     this.waitFor(state.key, this.ledger?.enter(state));
     const letter: Letter<State> = {
@@ -235,7 +248,7 @@ export class Dispatcher implements Work {
       readsLatest: true,
       initial,
     };
-    this.#step(state.key, { type: "woken", letter });
+    this.#step(state.key, { type: "woken", letter }, wake);
   }
 
   /** Holds up the next run for the key. `work` must not reject. */
@@ -248,15 +261,15 @@ export class Dispatcher implements Work {
     void gate.then(() => this.#gates.get(key) === gate && this.#gates.delete(key));
   }
 
-  #step(key: string, input: Input<State>): void {
+  #step(key: string, input: Input<State>, wake?: Wake): void {
     if (this.ended.aborted) return;
     const { mailbox, effects } = reduce(this.#mailboxes.get(key) ?? [], input, this.route.action === "watch");
     if (mailbox.length > 0) this.#mailboxes.set(key, mailbox);
     else if (this.#mailboxes.delete(key)) for (const notes of [this.#failing, this.#parting]) notes.delete(key);
-    for (const effect of effects) this.#perform(effect);
+    for (const effect of effects) this.#perform(effect, wake);
   }
 
-  #perform(effect: Effect<State>): void {
+  #perform(effect: Effect<State>, wake: Wake | undefined): void {
     const { route, ledger } = this;
     const { loop } = route.surroundings;
     switch (effect.type) {
@@ -265,7 +278,7 @@ export class Dispatcher implements Work {
         const task = this.#tasks.get(id) ?? new RouteTask(this, id, state, route.action, route.laneOf(state));
         task.background = initial;
         this.#tasks.set(id, task);
-        return loop.wake(task);
+        return loop.wake(task.woken(wake!));
       }
       case "drop": {
         const { id } = effect.delivery;

@@ -1,5 +1,6 @@
 import { unlessAborted } from "@keelson/client";
 import { PermanentError, type CallReport } from "@keelson/queue";
+import { Facts } from "../context/facts.js";
 import type { Run } from "../context/run.js";
 import type { Stored } from "../objects.js";
 import type { RouteTask } from "../task.js";
@@ -63,7 +64,13 @@ export class Failures {
     const abort = (): void => deadline.abort();
     const cancel = clock.setTimeout(abort, statusTimeoutMs);
     ended.addEventListener("abort", abort);
-    const run = this.dispatcher.newRun(entry, { key: entry.key, attempt: 1, signal }, failure.action === "finalize");
+    const facts = new Facts([], { uid: entry.metadata.uid, fieldManager: route.surroundings.client.fieldManager });
+    const run = this.dispatcher.newRun(
+      entry,
+      { key: entry.key, attempt: 1, signal },
+      failure.action === "finalize",
+      facts,
+    );
     run.reportsFailure();
     try {
       const written = run.call(read, async (object, context) => {

@@ -9,7 +9,7 @@ import { indexReferences } from "./references.js";
 
 /** Objects whose changes wake a route's objects, their parents. */
 export interface Relative {
-  readonly role: "owned" | "referenced" | "watched";
+  readonly role: "child" | "reference" | "watched";
   readonly kind: KindRef<unknown>;
   readonly feed: PooledFeed<Stored>;
   /** Its namespaces are those of the parents. */
@@ -38,11 +38,11 @@ export function relativesOf(route: DeclaredRoute): Relative[] {
       const isRelation = typeof owned === "object" && typeof owned.kind !== "string";
       const relation = (isRelation ? owned : { kind: owned }) as Relation;
       const base = declare(relation, undefined, true, metadata => parentOf({ metadata })?.kind === route.kind);
-      return { ...base, role: "owned", parentsOf: change => controllersOf(route, change) };
+      return { ...base, role: "child", parentsOf: change => controllersOf(route, change) };
     }),
     ...references.map((source): Relative => {
       const base = declare(source, source.scope, !source.scope?.namespaces);
-      return { ...base, role: "referenced", parentsOf: indexReferences(route, source, base) };
+      return { ...base, role: "reference", parentsOf: indexReferences(route, source, base) };
     }),
     ...watches.map((source): Relative => {
       const base = declare(source, source.scope, false);

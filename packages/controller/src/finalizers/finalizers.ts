@@ -1,5 +1,6 @@
 import type { Call } from "@keelson/queue";
 import type { Entry, EntryChange, PooledFeed } from "@keelson/watch";
+import { wakeOf, type Wake } from "../events/causes.js";
 import type { Dispatcher } from "../events/dispatcher.js";
 import { Echoes } from "../events/echoes.js";
 import { isNewer, isTerminating, type Stored } from "../objects.js";
@@ -108,9 +109,9 @@ export class Finalizers {
   }
 
   /** Asks a clean-up that is not done yet again. */
-  wake(route: DeclaredRoute, state: State): void {
+  wake(route: DeclaredRoute, state: State, wake: Wake): void {
     const debt = this.#debtOf(route, state);
-    if (debt && !debt.paid && !this.ended.aborted) route.surroundings.loop.wake(debt.task);
+    if (debt && !debt.paid && !this.ended.aborted) route.surroundings.loop.wake(debt.task.woken(wake));
   }
 
   #debtOf(route: DeclaredRoute, { metadata }: State): Debt | undefined {
@@ -136,11 +137,13 @@ export class Finalizers {
   }
 
   /** `news` is a reason to try again at once whatever has failed or declined. `left` has just lost the namespace. */
-  #review({ type, object, previous, initial }: EntryChange<Stored>, news: boolean, left?: DeclaredRoute): void {
+  #review(change: EntryChange<Stored>, news: boolean, left?: DeclaredRoute): void {
+    const { type, object, previous, initial } = change;
     const { routes } = this.sharers;
     const { loop } = routes[0]!.surroundings;
     const { uid } = object.metadata;
-    const wake = (task: RouteTask): void => loop.wake(Object.assign(task, { background: initial }));
+    const wake = (task: RouteTask): void =>
+      loop.wake(Object.assign(task.woken(wakeOf(change)), { background: initial }));
     const debts = this.#debts.get(uid) ?? new Map<number, Debt>();
     const gone: Facts = { terminating: true, held: false, ours: false, routes: [] };
     const { wanting, claim, kept, added } = decide(
@@ -198,7 +201,7 @@ export class Finalizers {
       if (!debt.paid) {
         await dispatcher.beforeCleanUp(state, call);
         const current = this.#isHeld(state) ? this.#latest(state)! : state;
-        task.current = dispatcher.newRun(state, call, true);
+        task.current = dispatcher.newRun(state, call, true, task.facts!);
         const result = await task.current.call(
           () => current.copy(),
           (...given) => route.options.finalizer!.run(...given),

@@ -14,6 +14,8 @@ export interface Task {
   readonly limits: Pick<AddOptions, "timeoutMs" | "firstRetryMs" | "maxRetryMs" | "workers">;
   /** Lets other keys overtake. */
   readonly background: boolean;
+  /** How long it must still wait, now that its turn has come. */
+  holdMs(): number;
   run(call: Call): unknown;
   /** Called the moment a run times out, and with the outcome when any run has ended. */
   report(report: CallReport<unknown>, outcome: Outcome | "timeout"): void;
@@ -55,6 +57,13 @@ export class Loop<T extends Task> {
     let depth = 0;
     for (const [task, job] of this.#tasks) if (job?.state !== "running" || !this.#running.has(task)) depth++;
     return { depth, running: this.#running.size };
+  }
+
+  tasks(): [T, "running" | "retrying" | "waiting"][] {
+    return [...new Set([...this.#running, ...this.#tasks.keys()])].map(task => {
+      const idle = this.#tasks.get(task)?.state === "retrying" ? "retrying" : "waiting";
+      return [task, this.#running.has(task) ? "running" : idle];
+    });
   }
 
   /** Makes sure that a run starts after now, with no backoff. However often it is called until then, that is one run. */
@@ -121,6 +130,7 @@ export class Loop<T extends Task> {
       new Queue<T>({
         ...{ concurrency: workers === undefined ? Infinity : concurrency, timeoutMs, clock },
         run: (task, call) => this.#mayStart(task) && this.#running.add(task) && task.run(call),
+        holdMs: task => task.holdMs(),
         onTimeout: report => report.item.report(report, "timeout"),
         onSettled: report => this.#settled(report),
       });

@@ -34,6 +34,11 @@ export function namesOf(config: Identified): Names {
   };
 }
 
+/** The ConfigMap that whoever asks `why` must write. */
+export function ticketNameOf(module: string): string {
+  return `${module}-why`;
+}
+
 /** Objects in users' clusters carry this name, so it must never change for a given module and capability. */
 export function finalizerOf(config: Identified, capability: string): string {
   const { sharedFinalizer } = profileOf(config);

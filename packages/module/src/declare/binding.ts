@@ -1,6 +1,6 @@
 import type { HandlerContext, Mode, MutateRequest, ValidateRequest, Verdict } from "@keelson/admission";
 import type { GenericClass, GroupVersionKind, KubernetesObject, ObjectRef, WatchPhase } from "@keelson/client";
-import type { ReconcileContext, ReconcileRoute, Reference } from "@keelson/controller";
+import type { ReconcileContext, ReconcileRoute, Reference, WatchContext } from "@keelson/controller";
 import type { TemplatePlace } from "@keelson/policy";
 import type { Logger } from "pino";
 import type { FailurePolicy, ReinvocationPolicy } from "../config/config.js";
@@ -41,7 +41,7 @@ export type ValidateHandler<T extends KubernetesObject, Extra = unknown> = (
   context: HandlerContext,
 ) => Verdict | Promise<Verdict>;
 
-export type WatchHandler<T> = (object: T, phase: WatchPhase, log: Logger, context: HandlerContext) => unknown;
+export type WatchHandler<T> = (object: T, phase: WatchPhase, log: Logger, context: WatchContext) => unknown;
 
 /** Return `{ requeueAfterMs }` to be called again. A throw is retried, unless it is a `PermanentError`. */
 export type ReconcileHandler<T> = (object: T, phase: WatchPhase, log: Logger, context: ReconcileContext<T>) => unknown;

@@ -3,7 +3,7 @@ import { profileOf } from "@keelson/compat";
 import { makerKinds } from "@keelson/policy";
 import { storeRules } from "@keelson/store";
 import type { PolicyRule } from "../config/config.js";
-import { identityNamesOf } from "../config/names.js";
+import { identityNamesOf, ticketNameOf } from "../config/names.js";
 import type { Declared, DescribedKind } from "./description.js";
 import { kindRules } from "./kinds.js";
 import { reportCrdRules } from "./reports.js";
@@ -38,6 +38,12 @@ export function permissionsOf(
     // To see that no earlier watcher is left which holds no Lease.
     ...(config.leaderElection ? [{ apiGroups: [""], resources: ["pods"], verbs: ["list"] }] : []),
   ];
+  const ticket = {
+    apiGroups: [""],
+    resources: ["configmaps"],
+    resourceNames: [ticketNameOf(names.module)],
+    verbs: ["get"],
+  };
   return {
     cluster: {
       declared: config.rbacMode === "admin" ? [{ apiGroups: ["*"], resources: ["*"], verbs: everything }] : config.rbac,
@@ -45,7 +51,12 @@ export function permissionsOf(
       webhooks: identity.cluster,
     },
     own: {
-      store: [...storeRules, ...(profileOf(config).predecessor?.storeRules ?? []), ...(roles.watcher ? election : [])],
+      store: [
+        ...storeRules,
+        ...(profileOf(config).predecessor?.storeRules ?? []),
+        ...(roles.watcher ? election : []),
+        ticket,
+      ],
       identity: identity.namespace,
     },
     confined: [...derived].filter(([namespace]) => namespace !== everywhere),

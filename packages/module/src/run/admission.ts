@@ -8,6 +8,7 @@ import type { Definition } from "../plan/definition.js";
 import type { Entry, EntryOf } from "../plan/entries.js";
 import { leavesWorkload, namespaceOf, whyNotNamespace, whyNotRequest } from "../plan/matcher.js";
 import { bindingLog, handlerLog } from "./handler-log.js";
+import type { History } from "./history.js";
 import { sparingKeptFields } from "./kept-fields.js";
 import { namespaceRefresher } from "./namespace-labels.js";
 import { PreparedAdmission } from "./prepared-admission.js";
@@ -15,11 +16,12 @@ import { Rulings, type RulingOptions } from "./rulings.js";
 
 export interface ModuleAdmissionOptions extends Pick<AdmissionOptions, "onHandled" | "onReviewed">, RulingOptions {
   log: Logger;
+  history?: History;
 }
 
 /** The module's `Mutate` and `Validate` bindings as an `Admission`. It needs no cluster and no server. */
 export function admissionOf(definition: Definition, given: ModuleAdmissionOptions): Admission {
-  const { log, stored, madeBy, findOwner, ...reports } = given;
+  const { log, history, stored, madeBy, findOwner, ...reports } = given;
   const rulings = new Rulings(definition, log, { stored, madeBy, findOwner });
   const { entries, config, hooks } = definition;
   const { denialCode, signsDenials } = profileOf(config);
@@ -52,7 +54,7 @@ export function admissionOf(definition: Definition, given: ModuleAdmissionOption
         inScopeOf(request.Request, () => entry.handler(request, logFor(entry, request.Request), context)),
     }));
 
-  const validationsFor = matching(validations, log);
+  const validationsFor = matching(validations, log, history);
   // The last known mode says which rules go first. A rule that objects has its mode confirmed.
   const inTheirModes = (request: AdmissionRequest): Validation[] =>
     validationsFor(request).map(each =>
@@ -60,7 +62,7 @@ export function admissionOf(definition: Definition, given: ModuleAdmissionOption
     );
 
   const options = {
-    mutations: matching(mutations, log),
+    mutations: matching(mutations, log, history),
     validations: entries.some(({ modes }) => modes) ? inTheirModes : validationsFor,
     onError: config.onError,
     denialCode,
@@ -69,6 +71,7 @@ export function admissionOf(definition: Definition, given: ModuleAdmissionOption
     beforeHook: hooks.beforeHook,
     afterHook: hooks.afterHook,
     logger: log,
+    onAnswered: history?.reviewed.bind(history),
     ...reports,
   };
 
@@ -79,7 +82,7 @@ export function admissionOf(definition: Definition, given: ModuleAdmissionOption
   );
   const hasRepeats = reinvoked.length > 0 && reinvoked.length < declared.length;
   if (!refresh && !hasRepeats) return new Admission(options);
-  const repeats = hasRepeats ? new Admission({ ...options, mutations: matching(reinvoked, log) }) : undefined;
+  const repeats = hasRepeats ? new Admission({ ...options, mutations: matching(reinvoked, log, history) }) : undefined;
   return new PreparedAdmission(options, { refresh, repeats });
 }
 
@@ -93,7 +96,11 @@ function inScopeOf<T>(request: AdmissionRequest, handle: () => T): T {
   return withWriteScope(dryRuns.get(request), handle);
 }
 
-function matching<T extends { entry: Entry }>(bindings: T[], log: Logger): (request: AdmissionRequest) => T[] {
+function matching<T extends { entry: Entry }>(
+  bindings: T[],
+  log: Logger,
+  history: History | undefined,
+): (request: AdmissionRequest) => T[] {
   const index = new BindingIndex(bindings);
   return request => {
     const { uid, kind } = request;
@@ -103,8 +110,10 @@ function matching<T extends { entry: Entry }>(bindings: T[], log: Logger): (requ
     return candidates.filter(({ entry }) => {
       const reason =
         whyNotRequest(entry, request) ?? (entry.namespaceView && whyNotNamespace(entry, namespaceOf(entry, request)));
-      if (reason !== undefined) log.debug({ uid, binding: entry.name, reason }, "Skipped a binding");
-      return reason === undefined;
+      if (reason === undefined) return true;
+      log.debug({ uid, binding: entry.name, reason }, "Skipped a binding");
+      history?.skipped(request, entry.name, reason);
+      return false;
     });
   };
 }

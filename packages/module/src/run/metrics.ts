@@ -47,7 +47,7 @@ export class Metrics {
     );
   }
 
-  worker({ controller, scheduler, election, reporter }: Worker): void {
+  worker({ controller, loops, scheduler, election, reporter }: Worker): void {
     const labels = ["binding", "action"];
     const durations = this.#histogram("handler_duration_seconds", "Time in a Watch, Reconcile or Finalize", labels);
     const waits = this.#histogram("queue_wait_seconds", "Time from being due to being started", labels);
@@ -59,6 +59,8 @@ export class Metrics {
       outcomes.inc([binding, action, outcome]);
       retries.inc([binding, action], attempt > 1 ? 1 : 0);
     });
+    const slowed = this.#counter("loop_slowed_total", "Reconciles that were slowed down in a loop", ["binding"]);
+    loops.on("slowed", binding => slowed.inc([binding]));
     const overflows = this.#counter("queue_overflows_total", "Backlogs that became a net difference", ["binding"]);
     controller.on("overflow", ({ name }) => overflows.inc([name]));
     const runs = this.#counter("schedule_runs_total", "Runs of scheduled jobs", ["schedule", "outcome"]);

@@ -71,9 +71,10 @@ function routeOf(entry: Watching, log: Logger): Route<KubernetesObject> {
 
 /** Calls a handler with its logger. For a Secret, neither its lines nor its errors carry the values. */
 function caller(entry: Watching, log: Logger): (object: KubernetesObject, run: (log: Logger) => unknown) => unknown {
+  const { kind } = entry.kind;
   return (object, run) => {
     const redact = objectRedactor(entry, object);
-    const child = handlerLog(log, {}, redact);
+    const child = handlerLog(log, { kind, namespace: object.metadata?.namespace, name: object.metadata?.name }, redact);
     if (!redact) return run(child);
     return new Promise(resolve => resolve(run(child))).catch((thrown: unknown) => {
       throw maskError(thrown, redact);

@@ -1,13 +1,16 @@
 import { setMaxListeners } from "node:events";
 import { WebhookServer, type Admission, type WebhookServerOptions } from "@keelson/admission";
 import { sleep } from "@keelson/client";
+import type { Handled } from "@keelson/controller";
 import type { Watcher } from "@keelson/watch";
 import type { Role, Settings } from "../config/settings.js";
 import type { Definition } from "../plan/definition.js";
 import { admissionOf } from "./admission.js";
 import { hindrances, ModuleData } from "./data.js";
+import { History } from "./history.js";
 import type { ModuleKinds } from "./kinds.js";
 import { Metrics } from "./metrics.js";
+import { whyPage } from "./why.js";
 import { Worker, type WorkerOptions } from "./worker.js";
 
 export interface RuntimeOptions extends Omit<WorkerOptions, "signal">, Pick<Settings, "storeBudgetMiB"> {
@@ -26,10 +29,12 @@ const flushGraceMs = 5000;
 /** One role of one module, running against a cluster. It knows nothing of the process: no variables, no signals. */
 export class Runtime {
   readonly metrics = new Metrics();
+  readonly history: History;
   /** Undefined in the admission role. */
   readonly worker: Worker | undefined;
   readonly #admission: Admission | undefined;
   readonly #data: ModuleData;
+  readonly #why: ReturnType<typeof whyPage>;
   readonly #options: RuntimeOptions;
   readonly #stopped = new AbortController();
   #server: WebhookServer | undefined;
@@ -43,11 +48,16 @@ export class Runtime {
     setMaxListeners(0, signal);
     this.#options = options;
     this.#data = new ModuleData(definition, { ...options, signal });
-    if (role !== "watcher") this.#admission = admissionOf(definition, { log, ...this.metrics.admission() });
+    const history = (this.history = new History(log));
+    if (role !== "watcher") this.#admission = admissionOf(definition, { log, history, ...this.metrics.admission() });
     if (role !== "admission") this.worker = new Worker(definition, this.#data, { ...options, signal });
+    const admits = role !== "watcher";
+    const waitingFor = (): string[] => this.waitingFor();
+    this.#why = whyPage({ ...options, definition, history, worker: this.worker, admits, waitingFor });
 
     const { databases, pool } = this.#data;
     if (this.worker) this.metrics.worker(this.worker);
+    this.worker?.controller.on("handled", this.record);
     this.metrics.stores(databases);
     const isBound = (watcher: Watcher<unknown>): boolean => this.worker?.controller.watchers.includes(watcher) ?? false;
     this.metrics.watches(() => [
@@ -55,6 +65,12 @@ export class Runtime {
       ...databases.map(({ name, watchState }) => ({ name: `store ${name}`, state: watchState })),
     ]);
   }
+
+  /** The controller's listener that makes each run's record, and looks for loops. */
+  readonly record = (handled: Handled): void => {
+    this.history.ran(handled);
+    this.worker!.loops.ran(handled);
+  };
 
   get kinds(): ModuleKinds {
     return this.#data.kinds;
@@ -105,6 +121,7 @@ export class Runtime {
       converters: this.#admission && this.kinds.converters,
       waitingFor: () => [...(isNeededToLoad() ? [] : this.waitingFor()), ...(waitingFor?.() ?? [])],
       accepting: () => this.#loaded,
+      pages: new Map([["/why", this.#why]]),
       metrics: () => this.metrics.text(),
       onRefused: this.metrics.refusals(),
       logger: this.#options.log,

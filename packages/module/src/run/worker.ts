@@ -7,6 +7,7 @@ import type { Settings } from "../config/settings.js";
 import type { Definition } from "../plan/definition.js";
 import { hindrances, type ModuleData, type Surroundings } from "./data.js";
 import { maskValues } from "./handler-log.js";
+import { Loops } from "./loops.js";
 import { reporterOf } from "./reports.js";
 import { addRoute } from "./routes.js";
 import { UnelectedPods } from "./unelected.js";
@@ -20,6 +21,7 @@ const handOverMs = 1000;
 /** The watcher role: a module's `Watch`, `Reconcile` and `Finalize` bindings, schedules and reports, run by one replica. */
 export class Worker {
   readonly controller: Controller;
+  readonly loops: Loops;
   readonly scheduler: Scheduler;
   readonly election: Election | undefined;
   readonly reporter: Reporter | undefined;
@@ -44,9 +46,11 @@ export class Worker {
     const progress = routes.some(route => route.options.resume) ? data.database(names.progressStore, []) : undefined;
     // A restarted container keeps its host name, and must not mistake its predecessor's Lease for its own.
     const identity = `${hostname()}_${randomBytes(4).toString("hex")}`;
+    this.loops = new Loops(logger);
     this.controller = new Controller({
       ...{ client, logger, queueBy, concurrency, pool: data.pool, redact: maskValues },
       checkpoints: progress && (id => progress.store(id)),
+      holdMs: (binding, uid) => this.loops.holdMs(binding, uid),
       reporter: { controller: names.module, instance: identity },
     });
     for (const route of routes) addRoute(this.controller, route, config, logger);

@@ -22,7 +22,7 @@ export class OwnWrite<T = unknown> {
   constructor(
     readonly author: Author,
     readonly part: "object" | "status" | "deletion",
-    private readonly fieldManager: string,
+    readonly fieldManager: string,
   ) {}
 
   /** Whether the server answered this write with the state that the change brings. */

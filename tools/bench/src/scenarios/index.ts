@@ -3,6 +3,7 @@ import { largeSecrets, manySecrets, pods } from "./cache.js";
 import { churn } from "./churn.js";
 import { exceptions } from "./exceptions.js";
 import { reconcile } from "./reconcile.js";
+import { records } from "./records.js";
 import { references } from "./references.js";
 import { reports } from "./reports.js";
 import { bindings, largeReview, reviews } from "./reviews.js";
@@ -13,7 +14,7 @@ import { fresh, objects, sync } from "./watch.js";
 /** In the order of running. Those that leave the API server holding a lot come late, so that it slows no other. */
 export const scenarios: readonly Scenario[] = [
   ...[reviews, reconcile, sync, store, start],
-  ...[bindings, exceptions, largeReview, fresh, references, keys, objects],
+  ...[bindings, exceptions, records, largeReview, fresh, references, keys, objects],
   ...[reports, pods, manySecrets, largeSecrets],
   churn,
 ];

@@ -1,0 +1,124 @@
+import type { IncomingHttpHeaders } from "node:http";
+import { ApiError } from "@keelson/client";
+import type { Pending } from "@keelson/controller";
+import { ticketNameOf } from "../config/names.js";
+import { isNamespace } from "../plan/built-in.js";
+import type { Definition } from "../plan/definition.js";
+import { isAdmission, type Entry } from "../plan/entries.js";
+import { whyNot, whyNotNamespace } from "../plan/matcher.js";
+import type { Surroundings } from "./data.js";
+import type { History, Place, ReviewRecord, RunRecord } from "./history.js";
+import type { Loop } from "./loops.js";
+import { digestOf, questionHeader, Tickets } from "./tickets.js";
+import type { Worker } from "./worker.js";
+
+export interface Question extends Place {
+  /** Random, so that nobody can guess the question from its digest. */
+  nonce: string;
+  /** Absent if there is no such object, or the asker may not read it. */
+  uid?: string;
+  /** What the filters go by. Absent likewise, and if it is too large. */
+  metadata?: {
+    labels?: Record<string, string>;
+    /** Each value is replaced by its digest. */
+    annotations?: Record<string, string>;
+    deletionTimestamp?: string;
+  };
+}
+
+export interface Answer {
+  /** Undefined in the admission role. */
+  leading: boolean | undefined;
+  /** What keeps the replica from being ready. */
+  waitingFor: string[];
+  /** Those that are about the object's kind, and that this role runs. */
+  bindings: AnsweredBinding[];
+  pending: Pending[];
+  loops: Loop[];
+  runs: RunRecord[];
+  reviews: ReviewRecord[];
+}
+
+export interface AnsweredBinding extends Pick<Entry, "action" | "event"> {
+  binding: string;
+  subResource?: string;
+  finalizer?: string;
+  /** Why its filters skip the object as it is now. */
+  skipped?: string;
+}
+
+interface Sources extends Pick<Surroundings, "client" | "namespace" | "log"> {
+  definition: Definition;
+  history: History;
+  worker: Worker | undefined;
+  admits: boolean;
+  waitingFor(): string[];
+}
+
+type Page = (headers: IncomingHttpHeaders) => Promise<{ status: number; body: string; type?: string }>;
+
+/** Serves `/why`. Nothing of a question is parsed until its ticket has been seen. */
+export function whyPage(sources: Sources): Page {
+  const { client, namespace, definition, log } = sources;
+  const name = ticketNameOf(definition.names.module);
+  const tickets = new Tickets(client, { name, namespace });
+  const refusal = { status: 403, body: "This question has no ticket. Ask with keelson why" };
+  return async ({ [questionHeader]: text }) => {
+    if (typeof text !== "string") return refusal;
+    try {
+      if (!(await tickets.admit(text))) return refusal;
+    } catch (err) {
+      log.debug({ err }, "Could not read the ticket of a question");
+      const advice = err instanceof ApiError && err.status === 403 ? ". Its Role needs get on that" : "";
+      return { status: 503, body: `The module cannot read its ticket, the ConfigMap ${name}${advice}` };
+    }
+    const question = parse(text);
+    if (!question) return { status: 400, body: "The question must be JSON in base64url, with a kind and a name" };
+    return { status: 200, body: JSON.stringify(answer(question, sources)), type: "application/json" };
+  };
+}
+
+function parse(text: string): Question | undefined {
+  try {
+    const question = JSON.parse(Buffer.from(text, "base64url").toString()) as Question;
+    const { group, kind, plural, name } = question;
+    return [group, kind, plural, name].every(each => typeof each === "string") ? question : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+function answer(question: Question, { definition, history, worker, admits, waitingFor }: Sources): Answer {
+  const entries = definition.entries
+    .filter(({ kind }) => (kind.group ?? "") === question.group && kind.kind === question.kind)
+    .filter(entry => (isAdmission(entry) ? admits : worker));
+  return {
+    leading: worker && (worker.election?.leading ?? true),
+    waitingFor: waitingFor(),
+    bindings: entries.map(entry => {
+      const { name: binding, action, event, finalizer, filters } = entry;
+      const skipped = question.metadata && whySkipped(entry, question);
+      return { binding, action, event, subResource: filters.subResource, finalizer, skipped };
+    }),
+    pending: worker?.controller.pending(question) ?? [],
+    loops: worker?.loops.about(question.uid ?? "") ?? [],
+    ...history.about(question),
+  };
+}
+
+function whySkipped(entry: Entry, { name, namespace = "", metadata }: Question): string | undefined {
+  const { labels, annotations: digests = {}, deletionTimestamp } = metadata!;
+  const annotations = Object.fromEntries(
+    Object.entries(entry.filters.annotations)
+      .filter(([key]) => Object.hasOwn(digests, key))
+      .map(([key, wanted]) => [key, digests[key] === digestOf(wanted) ? wanted : ""]),
+  );
+  const terminating = deletionTimestamp ? new Date(deletionTimestamp) : undefined;
+  const reason = whyNot(entry, { name, namespace, labels, annotations, deletionTimestamp: terminating });
+  if (reason !== undefined || !entry.namespaceView) return reason;
+  try {
+    return whyNotNamespace(entry, isNamespace(entry.kind) ? "" : namespace);
+  } catch {
+    return "the labels of namespaces have not loaded";
+  }
+}

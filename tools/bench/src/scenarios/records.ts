@@ -1,0 +1,64 @@
+import assert from "node:assert/strict";
+import { api } from "../api.js";
+import { median, type Budget } from "../scenario.js";
+import { configMapData } from "../stage.js";
+
+const count = 200;
+const characters = 2000;
+const warmUps = 8;
+const pairs = 20;
+
+type Totals = Record<"runs" | "withPaths" | "recordingMs" | "cpuMs", number>;
+
+export const records: Budget = {
+  kind: "budget",
+  name: "records",
+  title: "Records of runs",
+  rows: [
+    { label: "CPU for a reconcile of an update, without its record", figure: "without", unit: "µs" },
+    { label: "CPU for a reconcile of an update, with it", figure: "with", unit: "µs" },
+    { label: "With a record over without", figure: "ratio", unit: "", most: 1.05 },
+    { label: "Time in making one record", figure: "recording", unit: "µs" },
+  ],
+  async measure(stage) {
+    const namespace = `recorded-${stage.id()}`;
+    await stage.fill(namespace, { count, label: "records", characters });
+    const program = await stage.start("keelson", "records", { role: "watcher", env: { NAMESPACE: namespace } });
+    let last = await program.ask<Totals>("after", count);
+
+    /** Updates every object, so that each record has two states to compare. Gives µs for each run. */
+    async function turn(recording: boolean): Promise<{ cpu: number; recording: number }> {
+      await program.ask("record", recording);
+      const before = last;
+      const data = { ...configMapData(0, characters), index: String(before.runs) };
+      let next = 0;
+      const update = async (): Promise<void> => {
+        while (next < count) {
+          const name = `map-${next++}`;
+          const object = { apiVersion: "v1", kind: "ConfigMap", metadata: { name }, data };
+          await api(stage.cluster, "PATCH", `/api/v1/namespaces/${namespace}/configmaps/${name}`, object);
+        }
+      };
+      await Promise.all(Array.from({ length: 16 }, update));
+      last = await program.ask<Totals>("after", before.runs + count);
+      assert.equal(last.runs - before.runs, count);
+      assert.equal(last.withPaths - before.withPaths, recording ? count : 0, "records with their paths");
+      const each = (figure: keyof Totals): number => ((last[figure] - before[figure]) * 1000) / count;
+      return { cpu: each("cpuMs"), recording: each("recordingMs") };
+    }
+
+    for (let at = 0; at < warmUps; at++) await turn(true);
+    // Short turns, in changing order, so that a busy moment of the machine falls on both.
+    const measured = [];
+    for (let at = 0; at < pairs; at++) {
+      const [first, second] = [await turn(at % 2 === 0), await turn(at % 2 === 1)];
+      measured.push(at % 2 === 0 ? { on: first, off: second } : { on: second, off: first });
+    }
+    return {
+      without: median(measured.map(({ off }) => off.cpu)),
+      with: median(measured.map(({ on }) => on.cpu)),
+      ratio: median(measured.map(({ on, off }) => on.cpu / off.cpu)),
+      recording: median(measured.map(({ on }) => on.recording)),
+    };
+  },
+};
