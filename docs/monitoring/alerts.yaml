@@ -31,6 +31,14 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.job }} answers reviews with {{ $labels.status }}."
+      - alert: KeelsonReviewsDropped
+        # A user who cancels a request drops a review too, so a few are no fault.
+        expr: sum by (job) (rate(keelson_admission_dropped_total[5m])) > 0.1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: Callers leave before {{ $labels.job }} answers, so rules that fail open are skipped.
       - alert: KeelsonAdmissionSlow
         expr: histogram_quantile(0.99, sum by (job, le) (rate(keelson_admission_review_duration_seconds_bucket[5m]))) > 1
         for: 10m

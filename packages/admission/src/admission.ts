@@ -1,3 +1,4 @@
+import { CallerGoneError } from "./caller.js";
 import { runMutations } from "./mutate.js";
 import { checkChoice, checkDuration } from "./options.js";
 import { parseReview } from "./parse.js";
@@ -50,12 +51,12 @@ export class Admission {
   async #answer(
     phase: Phase,
     request: AdmissionRequest,
-    { timeoutMs = this.#options.timeoutMs ?? 10_000 }: ReviewOptions = {},
+    { timeoutMs = this.#options.timeoutMs ?? 10_000, caller }: ReviewOptions = {},
     json: ExactJson = JSON,
   ): Promise<AdmissionResponse> {
     checkDuration("timeoutMs", timeoutMs, 1);
     const { mutations, validations, beforeHook, afterHook } = this.#options;
-    const review = new Review(phase, request, this.#options, timeoutMs);
+    const review = new Review(phase, request, this.#options, timeoutMs, caller);
     try {
       review.arrived();
       review.callHook(beforeHook, request);
@@ -66,6 +67,7 @@ export class Admission {
       review.answered(response);
       return response;
     } catch (thrown) {
+      if (thrown instanceof CallerGoneError && caller?.gone) throw thrown;
       const err = review.safeError(thrown);
       review.log("error", { err }, "Review failed");
       throw new ReviewFailedError(err.message, { cause: err });

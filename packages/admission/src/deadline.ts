@@ -1,4 +1,5 @@
-import type { HandlerContext } from "./types.js";
+import { CallerGoneError } from "./caller.js";
+import type { HandlerContext, ReviewCaller } from "./types.js";
 
 /** One handler's context. Most handlers never ask for the signal, so it is made on demand. */
 export class Context implements HandlerContext {
@@ -34,17 +35,26 @@ export class Deadline {
   #timer: NodeJS.Timeout | undefined;
   #onExpiry: (() => void) | undefined;
 
-  constructor(timeoutMs: number) {
+  constructor(
+    timeoutMs: number,
+    private readonly caller?: ReviewCaller,
+  ) {
     this.#marginMs = Math.min(timeoutMs / 4, 1000);
     this.#endsAt = this.startedAt + timeoutMs - this.#marginMs;
   }
 
-  /** Settles as `work` does, unless time runs out first: then it aborts `context` and rejects. */
+  /**
+   * Settles as `work` does, unless time runs out first: then it aborts `context` and rejects. If the caller goes, it
+   * aborts `context` and still waits, since the work holds the review's memory until it ends.
+   */
   race<T>(work: PromiseLike<T>, name: string, context: Context): Promise<T> {
+    const { caller } = this;
+    if (caller) caller.onGone = () => context.abort(new CallerGoneError());
     return new Promise((resolve, reject) => {
       this.#onExpiry = () => {
         const elapsedMs = Math.round(performance.now() - this.startedAt);
         const error = new HandlerTimeoutError(`${name} timed out, ${elapsedMs} ms into the review`);
+        if (caller && work instanceof Promise) (caller.unfinished ??= []).push(work);
         reject(error);
         context.abort(error);
       };
@@ -60,6 +70,7 @@ export class Deadline {
 
   release(): void {
     clearTimeout(this.#timer);
+    if (this.caller) this.caller.onGone = undefined;
   }
 
   #remainingMs(): number {

@@ -11,3 +11,8 @@ export function checkDuration(option: string, value: unknown, least: number): vo
   if (value === undefined || (typeof value === "number" && value >= least && value <= longestTimerMs)) return;
   throw new RangeError(`${option} must be a number from ${least} to ${longestTimerMs}; received ${inspect(value)}`);
 }
+
+export function checkBytes(option: string, value: unknown): void {
+  if (value === undefined || (Number.isSafeInteger(value) && (value as number) >= 1)) return;
+  throw new RangeError(`${option} must be a whole number of at least 1; received ${inspect(value)}`);
+}

@@ -1,10 +1,12 @@
 import { inspect } from "node:util";
+import { CallerGoneError } from "./caller.js";
 import { Deadline, HandlerTimeoutError, isThenable } from "./deadline.js";
 import { isObject } from "./json.js";
 import { decodePatch } from "./patch.js";
 import { mask, redactor, trackDraft } from "./redact.js";
 import { decodeSecret, isSecret } from "./secrets.js";
 import type { AdmissionOptions, AdmissionRequest, AdmissionResponse, HandlerReport, Mode, Phase } from "./types.js";
+import type { ReviewCaller } from "./types.js";
 
 type Level = "debug" | "info" | "warn" | "error";
 type Why = Pick<HandlerReport, "message" | "warnings" | "mode" | "exception">;
@@ -21,8 +23,9 @@ export class Review {
     readonly request: AdmissionRequest,
     readonly options: AdmissionOptions,
     timeoutMs: number,
+    private readonly caller?: ReviewCaller,
   ) {
-    this.deadline = new Deadline(timeoutMs);
+    this.deadline = new Deadline(timeoutMs, caller);
     this.secret = isSecret(request);
     this.redact = redactor(request) ?? String;
   }
@@ -59,12 +62,14 @@ export class Review {
     );
   }
 
+  /** Every handler ends here, so this is also where a review stops if its caller has gone. */
   handled(name: string, outcome: HandlerReport["outcome"], startedAt: number, why?: Why): void {
     const durationMs = performance.now() - startedAt;
     const report = { phase: this.phase, name, outcome, durationMs, ...why };
     this.#handlers.push(report);
     this.options.onHandled?.(report);
     if (this.logs("debug")) this.log("debug", { binding: name, outcome, durationMs }, "Handler finished");
+    this.#dropIfGone();
   }
 
   /** Whoever audits a cluster needs each use of an exception, so it is logged at the default level. */
@@ -77,6 +82,8 @@ export class Review {
   /** Logs and reports a handler's throw or timeout, and returns a message that is safe to send. */
   failed(name: string, thrown: unknown, startedAt: number, mode?: Mode): string {
     const timedOut = thrown instanceof HandlerTimeoutError;
+    // A handler that gives up when its signal aborts has not failed.
+    if (!timedOut) this.#dropIfGone();
     const error = timedOut ? thrown : this.safeError(thrown);
     if (this.logs("error"))
       this.log("error", { binding: name, err: error }, `Handler ${timedOut ? "timed out" : "failed"}`);
@@ -101,14 +108,17 @@ export class Review {
 
   /** Of a Secret's request, nothing that may hold its content is logged. */
   arrived(): void {
+    if (this.caller) this.caller.request = this.request;
+    this.#dropIfGone();
     if (!this.logs("debug")) return;
     const request = this.secret ? { ...this.request, object: mask, oldObject: mask } : this.request;
     this.log("debug", { request }, "Incoming request body");
   }
 
   answered(response: AdmissionResponse): void {
-    const { phase, deadline } = this;
-    const durationMs = performance.now() - deadline.startedAt;
+    const { phase, deadline, caller } = this;
+    if (caller) caller.allowed = response.allowed;
+    const durationMs = performance.now() - (caller?.arrivedAt ?? deadline.startedAt);
     const report = { phase, allowed: response.allowed, timedOut: deadline.expired, durationMs };
     this.options.onReviewed?.(report);
     this.options.onAnswered?.(this.request, report, this.#handlers);
@@ -126,6 +136,10 @@ export class Review {
     };
     this.log("info", { res, user: this.user, warnings: phase === "validate" ? warnings : undefined }, "Check response");
     if (this.logs("debug")) this.log("debug", { kubeAdmissionResponse: { ...res, warnings } }, "Outgoing response");
+  }
+
+  #dropIfGone(): void {
+    if (this.caller?.gone) throw new CallerGoneError();
   }
 }
 

@@ -5,11 +5,13 @@ import type { AddressInfo } from "node:net";
 import type { Duplex } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import { ReviewFailedError, type Admission } from "./admission.js";
+import { Caller, CallerGoneError, Refusal } from "./caller.js";
 import { checkPair, followPair, readPair, trustingNobody, type KeyPair, type KeyPairFiles } from "./certificate.js";
-import { isOneOf, maxBodyBytes, readBody, timeoutOf } from "./http.js";
-import { checkDuration } from "./options.js";
+import { isOneOf, timeoutOf } from "./http.js";
+import { Intake } from "./intake/intake.js";
+import { checkBytes, checkDuration } from "./options.js";
 import { BadReviewError } from "./parse.js";
-import type { Logger, Phase } from "./types.js";
+import type { Logger, Phase, ServedReview } from "./types.js";
 
 export interface WebhookServerOptions {
   /** Without it, only health and metrics are served. */
@@ -35,9 +37,18 @@ export interface WebhookServerOptions {
   keepAliveTimeoutMs?: number;
   /** Default 120,000, because the API server may open a connection long before it first uses it. */
   headersTimeoutMs?: number;
+  /** About how much memory the reviews in flight may hold. Others wait, or get 503. Default 128 MiB. */
+  memoryBytes?: number;
   logger?: Logger;
-  /** Called with 400, 401, 413, 500 or 503 for each review that gets no verdict. */
+  /** Called with 400, 401, 408, 413, 500 or 503 for each review that gets no verdict. */
   onRefused?(status: number): void;
+  /** Called for each review whose caller left before it was answered. */
+  onDropped?(): void;
+  /**
+   * Wraps each review and conversion, waiting included, as a tracer needs to. It must call `serve`, which resolves with
+   * the status of the answer, or with undefined if the caller has gone.
+   */
+  around?(review: ServedReview, serve: () => Promise<number | undefined>): unknown;
 }
 
 export interface CloseOptions {
@@ -53,6 +64,8 @@ interface Reply {
   type?: string;
 }
 
+type Convert = (review: string) => string;
+
 const reviewRoute = /^\/(mutate|validate)(?:\/(.*))?$/;
 
 /** While draining, how long a connection that has sent no request yet is given to send one. */
@@ -64,15 +77,18 @@ export class WebhookServer {
   readonly #server: Server;
   readonly #sockets = new Set<Duplex>();
   readonly #stopped = new AbortController();
+  readonly #intake: Intake;
   #underWay = 0;
   #closing: Promise<void> | undefined;
 
   constructor(options: WebhookServerOptions) {
     checkDuration("keepAliveTimeoutMs", options.keepAliveTimeoutMs, 1);
     checkDuration("headersTimeoutMs", options.headersTimeoutMs, 1);
+    checkBytes("memoryBytes", options.memoryBytes);
     if (options.path === "") throw new RangeError("path must not be empty; leave it out to serve without one");
     const { keepAliveTimeoutMs = 120_000, headersTimeoutMs = 120_000 } = options;
     this.#options = options;
+    this.#intake = new Intake(options.memoryBytes ?? 128 * 1024 * 1024);
     this.#server = createServer(
       {
         ...trustingNobody,
@@ -80,13 +96,19 @@ export class WebhookServer {
         headersTimeout: headersTimeoutMs,
         requestTimeout: headersTimeoutMs,
       },
-      (request, response) => void this.#serve(request, response),
+      (request, response) => this.#route(request, response),
     );
     this.#server.on("connection", socket => {
+      this.#intake.turns.accepted();
       this.#sockets.add(socket);
       socket.once("close", () => this.#sockets.delete(socket));
     });
     if ("cert" in options.tls) this.setCertificate(options.tls);
+  }
+
+  /** How many reviews wait to be read or to start. */
+  get waiting(): number {
+    return this.#intake.waiting;
   }
 
   /** Resolves with the port, which the system picks when `port` is 0. */
@@ -133,20 +155,41 @@ export class WebhookServer {
     await closed;
   }
 
-  async #serve(request: IncomingMessage, response: ServerResponse): Promise<void> {
+  #route(request: IncomingMessage, response: ServerResponse): void {
+    const { admission, converters, around } = this.#options;
+    const [path = "", query = ""] = (request.url ?? "").split("?", 2);
+    const posted = request.method === "POST";
+    const match = posted && admission && reviewRoute.exec(path);
+    const convert = posted && path.startsWith("/convert/") && converters?.get(path.slice("/convert/".length));
+    const timeoutMs = timeoutOf(query);
+    const route = match ? (match[1] as Phase) : convert && "convert";
+    const caller = route ? new Caller(route, request, timeoutMs) : undefined;
     this.#underWay++;
-    response.on("close", () => this.#underWay--);
+    response.on("close", () => {
+      this.#underWay--;
+      if (!response.writableEnded) caller?.onGone?.();
+    });
+    if (!caller) return void this.#serve(request, response, () => this.#page(request, path));
+
+    const answer = match
+      ? () => this.#review(request, caller, admission, match[2] ?? "", timeoutMs)
+      : () => this.#convert(request, caller, convert as Convert);
+    const serve = (): Promise<number | undefined> => this.#serve(request, response, answer);
+    void (around ? around(caller, serve) : serve());
+  }
+
+  /** Never rejects. Gives the status, unless the caller has gone. */
+  async #serve(
+    request: IncomingMessage,
+    response: ServerResponse,
+    answer: () => Promise<Reply>,
+  ): Promise<number | undefined> {
     let reply: Reply;
     try {
-      reply = await this.#route(request);
+      reply = await answer();
     } catch (err) {
-      if (request.readableAborted) return;
-      if (err instanceof BadReviewError) reply = this.#refuse(request, 400, err.message);
-      else {
-        if (!(err instanceof ReviewFailedError)) this.#options.logger?.error({ err }, "Request failed");
-        this.#options.onRefused?.(500);
-        reply = { status: 500, body: "The webhook failed; its log has the cause" };
-      }
+      if (err instanceof CallerGoneError) return void this.#options.onDropped?.();
+      reply = this.#failure(request, err);
     }
 
     if (this.#closing) response.setHeader("Connection", "close");
@@ -154,20 +197,19 @@ export class WebhookServer {
       "Content-Type": reply.type ?? "text/plain; charset=utf-8",
       "Content-Length": Buffer.byteLength(reply.body),
     });
-    if (request.complete) return void response.end(reply.body);
-    // Ending now could close the socket under a caller that is still sending, and it would never read the reply.
-    response.write(reply.body);
-    request.on("end", () => response.end()).resume();
+    if (request.complete) response.end(reply.body);
+    else {
+      // Ending now could close the socket under a caller that is still sending, and it would never read the reply.
+      response.write(reply.body);
+      request.on("end", () => response.end());
+    }
+    request.resume();
+    return reply.status;
   }
 
-  async #route(request: IncomingMessage): Promise<Reply> {
-    const { admission, metrics } = this.#options;
-    const [path = "", query = ""] = (request.url ?? "").split("?", 2);
-    const match = request.method === "POST" && reviewRoute.exec(path);
-    if (match && admission) return this.#review(request, admission, match[1] as Phase, match[2] ?? "", query);
-    const convert = path.startsWith("/convert/") && this.#options.converters?.get(path.slice("/convert/".length));
-    if (convert && request.method === "POST") return this.#convert(request, convert);
-    if (request.method === "GET" || request.method === "HEAD") {
+  async #page({ method }: IncomingMessage, path: string): Promise<Reply> {
+    const { metrics } = this.#options;
+    if (method === "GET" || method === "HEAD") {
       if (path === "/healthz") return { status: 200, body: "OK" };
       if (path === "/readyz") return this.#readiness();
       const page = this.#options.pages?.get(path);
@@ -179,14 +221,15 @@ export class WebhookServer {
     return { status: 404, body: "Not found" };
   }
 
-  async #convert(request: IncomingMessage, convert: (review: string) => string): Promise<Reply> {
-    const body = await readBody(request);
-    if (body === undefined) return this.#refuse(request, 413, `The body is larger than ${maxBodyBytes} bytes (7 MiB)`);
-    try {
-      return { status: 200, body: convert(body), type: "application/json" };
-    } catch {
-      return this.#refuse(request, 400, "The body is not a ConversionReview");
-    }
+  async #convert(request: IncomingMessage, caller: Caller, convert: Convert): Promise<Reply> {
+    const body = await this.#intake.admit(request, caller, review => {
+      try {
+        return convert(review);
+      } catch {
+        throw new Refusal(400, "The body is not a ConversionReview");
+      }
+    });
+    return { status: 200, body, type: "application/json" };
   }
 
   #readiness(): Reply {
@@ -198,29 +241,36 @@ export class WebhookServer {
 
   async #review(
     request: IncomingMessage,
+    caller: Caller,
     admission: Admission,
-    phase: Phase,
     segment: string,
-    query: string,
+    waitsMs: number | undefined,
   ): Promise<Reply> {
-    const arrivedAt = performance.now();
     const { path, accepting, waitingFor } = this.#options;
     // Readiness comes first, because the valid paths may be among the things that have not loaded.
-    if (!(accepting?.() ?? !waitingFor?.().length)) return this.#refuse(request, 503, "The webhook is not ready");
+    if (!(accepting?.() ?? !waitingFor?.().length)) throw new Refusal(503, "The webhook is not ready");
     const known = path === undefined ? segment === "" : isOneOf(segment, typeof path === "string" ? [path] : path());
-    if (!known) return this.#refuse(request, 401, "Unauthorized: wrong webhook path");
+    if (!known) throw new Refusal(401, "Unauthorized: wrong webhook path");
 
-    const body = await readBody(request);
-    if (body === undefined) return this.#refuse(request, 413, `The body is larger than ${maxBodyBytes} bytes (7 MiB)`);
-    const waitsMs = timeoutOf(query);
-    const timeoutMs = waitsMs && Math.max(1, waitsMs - (performance.now() - arrivedAt));
-    return { status: 200, body: await admission.review(phase, body, { timeoutMs }), type: "application/json" };
+    const body = await this.#intake.admit(request, caller, review => {
+      const timeoutMs = waitsMs && Math.max(1, waitsMs - (performance.now() - caller.arrivedAt));
+      return admission.review(caller.route as Phase, review, { timeoutMs, caller });
+    });
+    return { status: 200, body, type: "application/json" };
   }
 
   /** The URL is never logged: even a wrong path may be last week's secret, or this week's with a typo. */
-  #refuse(request: IncomingMessage, status: number, reason: string): Reply {
-    this.#options.logger?.warn({ status, reason, from: request.socket.remoteAddress }, "Refused a review");
-    this.#options.onRefused?.(status);
-    return { status, body: reason };
+  #failure(request: IncomingMessage, err: unknown): Reply {
+    const { logger } = this.#options;
+    let reply: Reply = { status: 500, body: "The webhook failed; its log has the cause" };
+    if (err instanceof Refusal || err instanceof BadReviewError) {
+      reply = { status: err instanceof Refusal ? err.status : 400, body: err.message };
+      logger?.warn(
+        { status: reply.status, reason: reply.body, from: request.socket.remoteAddress },
+        "Refused a review",
+      );
+    } else if (!(err instanceof ReviewFailedError)) logger?.error({ err }, "Request failed");
+    this.#options.onRefused?.(reply.status);
+    return reply;
   }
 }

@@ -104,7 +104,7 @@ export type Mode = "enforce" | "warn" | "audit";
 export type OnError = "reject" | "audit" | "ignore";
 
 export interface HandlerContext {
-  /** Aborted when the review is answered without this handler, because time ran out. */
+  /** Aborted when the review is answered without this handler, because time ran out, or when its caller goes. */
   readonly signal: AbortSignal;
 }
 
@@ -169,6 +169,7 @@ export interface ReviewReport {
   phase: Phase;
   allowed: boolean;
   timedOut: boolean;
+  /** From its arrival at the server, so waiting counts. */
   durationMs: number;
 }
 
@@ -215,4 +216,30 @@ export interface AdmissionOptions {
 export interface ReviewOptions {
   /** How long the API server waits for this review. The answer comes a quarter of that earlier, at most a second. */
   timeoutMs?: number;
+  /** Given by `WebhookServer`. A subclass that overrides `review` passes it on. */
+  caller?: ReviewCaller;
+}
+
+/** What a server and a review under way tell each other. It is no `AbortSignal`, because every review would pay for one. */
+export interface ReviewCaller {
+  /** By `performance.now()`. */
+  readonly arrivedAt: number;
+  /** Once it is true, no further handler starts, and the review rejects with an `AbortError`. */
+  readonly gone: boolean;
+  /** The review sets the members from here on. */
+  onGone?: () => void;
+  /** The handlers that it was answered without. */
+  unfinished?: Promise<unknown>[];
+  request?: AdmissionRequest;
+  allowed?: boolean;
+}
+
+/** A review or a conversion at the server. */
+export interface ServedReview {
+  readonly route: Phase | "convert";
+  readonly headers: Readonly<Record<string, string | string[] | undefined>>;
+  /** Set once a review's body has been parsed. */
+  readonly request?: AdmissionRequest;
+  /** Set once it has a verdict. */
+  readonly allowed?: boolean;
 }

@@ -11,7 +11,7 @@ import { keyPair, named, never, recorder, requestFor, reviewOf } from "./support
 
 const [first, second] = await Promise.all([keyPair("first"), keyPair("second")]);
 const ca = [first.cert, second.cert];
-const limit = 7 * 1024 * 1024;
+const limit = 64 * 1024 * 1024;
 const good = reviewOf(requestFor({ kind: "Pod" }));
 
 async function serve(options = {}, admissionOptions = {}) {
@@ -45,10 +45,10 @@ async function serve(options = {}, admissionOptions = {}) {
 }
 
 describe("bodies", () => {
-  test("7 MiB is served, and one byte more is not", async () => {
+  test("64 MiB is served, and one byte more is not", async () => {
     const { post, refused } = await serve();
     expect((await post(good.padEnd(limit))).status).toBe(200);
-    expect(await post(good.padEnd(limit + 1))).toMatchObject({ status: 413, body: expect.stringContaining("7 MiB") });
+    expect(await post(good.padEnd(limit + 1))).toMatchObject({ status: 413, body: expect.stringContaining("64 MiB") });
     expect((await post(good.padEnd(limit + 1), undefined, { agent: false })).status).toBe(413);
     expect((await post(good)).status).toBe(200);
     expect(refused).toEqual([413, 413]);
@@ -112,6 +112,149 @@ describe("bodies", () => {
     expect((await post(good)).status).toBe(200);
     await server.close({ lingerMs: 0 });
     expect([refused, lines.filter(({ level }) => level !== "info")]).toEqual([[], []]);
+  });
+});
+
+describe("load", () => {
+  const large = good.padEnd(200_000);
+  const patient = "/validate/s3cret?timeout=30s";
+  const converters = new Map([["sites", review => String(review.length)]]);
+
+  /** Its handler keeps each review until `open()`, apart from those of an object that is `quick`. */
+  async function gated(options = {}, admissionOptions = {}) {
+    const signals = [];
+    let open;
+    const gate = new Promise(resolve => (open = resolve));
+    const hold = async (request, { signal }) => {
+      if (!request.Raw.quick) await (signals.push(signal), gate);
+      return request.Approve();
+    };
+    const [second, onDropped] = [vi.fn(request => request.Approve()), vi.fn()];
+    const served = await serve(
+      { memoryBytes: 1024 * 1024, onDropped, converters, ...options },
+      { validations: named(hold, second), ...admissionOptions },
+    );
+    return { ...served, signals, release: open, second, onDropped };
+  }
+  const quick = reviewOf(requestFor({ quick: true }));
+  const statuses = async answers => (await Promise.all(answers)).map(({ status }) => status);
+
+  test("large reviews wait for room, small ones pass them, and waiting counts as time", async () => {
+    const reports = [];
+    const { post, server, signals, release } = await gated({}, { onReviewed: report => reports.push(report) });
+    const answers = [1, 2, 3].map(() => post(large, patient));
+    await expect.poll(() => [signals.length, server.waiting]).toEqual([1, 2]);
+    const since = performance.now();
+    expect((await post(quick)).status).toBe(200);
+    const waitedMs = performance.now() - since;
+    release();
+    expect(await statuses(answers)).toEqual([200, 200, 200]);
+    expect(reports.slice(1).map(({ durationMs }) => durationMs > waitedMs)).toEqual([true, true, true]);
+  });
+
+  test("small reviews are bounded too, and one that cannot start in time is refused aloud", async () => {
+    const { post, server, signals, release, refused, lines } = await gated();
+    const answers = Array.from({ length: 20 }, () => post(good, patient));
+    await expect.poll(() => signals.length + server.waiting).toBe(20);
+    expect(signals.length).toBeLessThan(15);
+    const late = await post(good, "/validate/s3cret?timeout=50ms");
+    expect(late).toMatchObject({ status: 503, body: expect.stringContaining("overloaded") });
+    expect([refused, lines]).toMatchObject([[503], [{ level: "warn", status: 503 }]]);
+    release();
+    expect(await statuses(answers)).toEqual(Array(20).fill(200));
+  });
+
+  test("a review weighs by its structure, and text that looks like structure does not", async () => {
+    const running = async filling => {
+      const { post, server, signals, release } = await gated({ memoryBytes: 8 * 1024 * 1024 });
+      const answers = [1, 2, 3].map(() => post(reviewOf(requestFor({ filling })), patient));
+      await expect.poll(() => signals.length + server.waiting).toBe(3);
+      await post(quick);
+      const count = signals.length;
+      release();
+      await Promise.all(answers);
+      return count;
+    };
+    expect(await running(["\\", Array(30_000).fill({})])).toBe(1);
+    expect(await running(['"'.concat("{},".repeat(30_000))])).toBe(3);
+  });
+
+  test("when a caller goes, its signal aborts, no further handler starts, and its room is freed", async () => {
+    const { open, post, server, signals, release, second, onDropped, refused, lines } = await gated();
+    const callers = [1, 2, 3].map(() => open(patient));
+    for (const { outgoing } of callers) outgoing.end(large);
+    await expect.poll(() => [signals.length, server.waiting]).toEqual([1, 2]);
+    for (const { outgoing } of callers) outgoing.destroy();
+    await Promise.allSettled(callers.map(({ answer }) => answer));
+    await expect.poll(() => signals[0].aborted).toBe(true);
+    release();
+    await expect.poll(() => onDropped).toHaveBeenCalledTimes(3);
+    expect([second.mock.calls, refused, lines]).toEqual([[], [], []]);
+    expect((await post(large, patient)).status).toBe(200);
+  });
+
+  test("a mutation that gives up on its signal has not failed", async () => {
+    const run = vi.fn((_, { signal }) => once(signal, "abort").then(() => Promise.reject(new Error("gave up"))));
+    const [onDropped, onHandled] = [vi.fn(), vi.fn()];
+    const { open, lines } = await serve({ onDropped }, { mutations: named(run), onHandled });
+    const { outgoing, answer } = open("/mutate/s3cret?timeout=30s");
+    outgoing.end(good);
+    await expect.poll(() => run).toHaveBeenCalled();
+    outgoing.destroy();
+    await expect(answer).rejects.toThrow();
+    await expect.poll(() => onDropped).toHaveBeenCalledOnce();
+    expect([onHandled.mock.calls, lines]).toEqual([[], []]);
+  });
+
+  test("a handler that runs on after its timeout keeps a large review's room", async () => {
+    const { post, server, release } = await gated({}, { timeoutMs: 20 });
+    expect((await post(large)).body).toContain("h1 timed out");
+    const next = post(quick.padEnd(200_000), patient);
+    await expect.poll(() => server.waiting).toBe(1);
+    await post(quick);
+    expect(server.waiting).toBe(1);
+    release();
+    expect((await next).status).toBe(200);
+  });
+
+  test("a slow sender loses its room to those who wait, and headers alone take none", async () => {
+    const accepting = vi.fn(() => true);
+    const { open, post, refused } = await serve({ accepting, converters });
+    const headers = { "content-length": limit };
+    const [silent, stranger] = [open(patient, { headers }), open("/convert/sites?timeout=30s", { headers })];
+    silent.outgoing.write("{");
+    stranger.outgoing.write(large);
+    await expect.poll(() => accepting).toHaveBeenCalled();
+    expect([(await post(large, patient)).status, refused]).toEqual([200, []]);
+
+    const slow = open(patient, { headers });
+    slow.outgoing.write(large);
+    await expect.poll(async () => [(await post(large, patient)).status, refused]).toEqual([200, [408]]);
+    expect(await slow.answer).toMatchObject({ status: 408, body: "The body arrives too slowly" });
+    for (const { outgoing } of [silent, stranger]) outgoing.destroy();
+    await Promise.allSettled([silent.answer, stranger.answer]);
+  });
+
+  test("past 100 that wait, a large conversion is refused at once", async () => {
+    const { post, release, signals, server, refused } = await gated();
+    const review = post(large, patient);
+    await expect.poll(() => signals.length).toBe(1);
+    const answers = Array.from({ length: 102 }, () => post(good.padEnd(70_000), "/convert/sites?timeout=30s"));
+    await expect.poll(() => [server.waiting, refused]).toEqual([101, [503]]);
+    release();
+    expect((await statuses([review, ...answers])).filter(status => status !== 200)).toEqual([503]);
+  });
+
+  test("a conversion may be a long list, unless it could not fit in memory", async () => {
+    const { post } = await serve({ converters });
+    const list = JSON.stringify(Array(5000).fill({ text: "x".repeat(4000) }));
+    expect(await post(list, "/convert/sites")).toMatchObject({ status: 200, body: String(list.length) });
+    const dense = await post(`[${"{},".repeat(2_500_000)}{}]`, "/convert/sites");
+    expect(dense).toMatchObject({ status: 413, body: expect.stringContaining("List them in pages") });
+  });
+
+  test("memoryBytes is checked", () => {
+    expect(() => new WebhookServer({ tls: first, memoryBytes: 0 })).toThrow(/memoryBytes must be .* received 0/);
   });
 });
 

@@ -215,6 +215,25 @@ test.concurrent("mode warn reaches the user, line breaks and all", async ({ clus
   expect(response.headers.warning).toBe('299 - "owner would deny this: add a label"');
 });
 
+test("objects that the server writes six times as long are reviewed", async ({ api, namespace, webhook, expect }) => {
+  const seen = [];
+  const length = map => Object.values(map?.data ?? {}).join("").length;
+  await webhook({ mutations: named(({ Raw, OldResource }) => void seen.push([length(OldResource), length(Raw)])) });
+  const maps = `/api/v1/namespaces/${namespace}/configmaps`;
+  await api("POST", maps, { metadata: { name: "angles" }, data: { a: "<".repeat(1_040_000) } });
+  const { metadata } = await api("PATCH", `${maps}/angles`, { metadata: { labels: { tier: "web" } } });
+  expect(metadata.labels).toEqual({ tier: "web" });
+  // The server refuses this only after the mutations, one of which might have made it fit.
+  await expect(api("PATCH", `${maps}/angles`, { data: { b: "<".repeat(3_100_000) } })).rejects.toThrow("Too long");
+  expect(seen).toEqual(
+    expect.arrayContaining([
+      [0, 1_040_000],
+      [1_040_000, 1_040_000],
+      [1_040_000, 4_140_000],
+    ]),
+  );
+});
+
 test("a rolling restart under steady creates fails none", async ({ api, namespace, replica, register, expect }) => {
   let reached = false;
   const start = (generation: number) =>

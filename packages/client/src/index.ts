@@ -31,3 +31,4 @@ export { compareResourceVersions, resourcePath, type Resource } from "./resource
 export { retry, type RetryOptions } from "./retry.js";
 export { CREATE_ONLY_VERSION } from "./secrets.js";
 export { currentWriteScope, withWriteScope, type Write, type WriteScope } from "./scope.js";
+export { inSpan, isTracing, type OpenSpan, type SpanOptions } from "./tracing.js";

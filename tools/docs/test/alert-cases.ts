@@ -66,6 +66,11 @@ export const cases: Record<string, Case | Case[]> = {
     summary: "shop answers reviews with 503.",
     quiet: { 'keelson_admission_refused_total{status="401"}': "0+1x30" },
   },
+  KeelsonReviewsDropped: {
+    fires: { keelson_admission_dropped_total: "0+30x30" },
+    summary: "Callers leave before shop answers, so rules that fail open are skipped.",
+    quiet: { keelson_admission_dropped_total: "0+2x30" },
+  },
   KeelsonAdmissionSlow: {
     fires: histogram("admission_review_duration_seconds", "0.5", "5", 3),
     summary: "shop takes over a second for some reviews.",

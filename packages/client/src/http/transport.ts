@@ -4,6 +4,7 @@ import type { ApiError } from "../errors.js";
 import type { Logger } from "../logger.js";
 import type { CallOptions, RawRequest } from "../options.js";
 import { retry } from "../retry.js";
+import { inSpan, isTracing, traceHeaders, type OpenSpan } from "../tracing.js";
 import { Call } from "./call.js";
 import type { Line } from "./line.js";
 import { decode, outgoing, refusal, unanswered, type Reply } from "./messages.js";
@@ -59,7 +60,16 @@ export class Transport {
     return call.until(session);
   }
 
-  async send<T>(call: Call, request: RawRequest): Promise<T> {
+  /** One span covers all attempts. It leaves out the query, where selectors hold labels' values. */
+  send<T>(call: Call, request: RawRequest): Promise<T> {
+    if (!isTracing()) return this.#send(call, request);
+    const attributes = { "http.request.method": request.method, "url.path": String(request.path).split("?")[0] };
+    return inSpan(request.method, { kind: "client", attributes }, span =>
+      this.#send(call, { ...request, headers: { ...traceHeaders(), ...request.headers } }, span),
+    );
+  }
+
+  async #send<T>(call: Call, request: RawRequest, span?: OpenSpan): Promise<T> {
     const { credentials, clock, logger } = this.#options;
     const idempotent = request.idempotent ?? request.method === "GET";
     let silenceMs = call.retry && idempotent ? this.#silenceMs(call, request) : 0;
@@ -73,6 +83,7 @@ export class Transport {
       let error: ApiError;
       if ("reply" in outcome) {
         const { status } = outcome.reply;
+        span?.set({ "http.response.status_code": status });
         if (status >= 200 && status < 300) return decode(call.action, request, outcome.reply) as T;
         error = refusal(call.action, request, outcome.reply, clock.now());
         repeatable = status === 429 || (status >= 500 && error.retryAfterMs !== undefined);

@@ -16,6 +16,8 @@ export interface Settings {
   host: string | undefined;
   keepAliveTimeoutMs: number | undefined;
   headersTimeoutMs: number | undefined;
+  /** About how much memory the reviews in flight may hold. */
+  reviewMemoryBytes?: number;
   /** How long reviews are still served after SIGTERM, while the Service forgets this pod. */
   shutdownDelayMs: number;
   queueBy: "kindNsName" | "kindNs" | "kind" | "global";
@@ -39,6 +41,7 @@ export function readSettings(env: NodeJS.ProcessEnv, names: Names): Settings {
   variable(env, "LOG_LEVEL", (key, value) => oneOf(key, value.toLowerCase(), logLevels));
 
   const role = readRole(env);
+  const reviewMemoryMiB = number("KEELSON_REVIEW_MEMORY_MIB", 1, 1000);
   return {
     role,
     namespace: variable(env, "KEELSON_NAMESPACE", dnsLabel) ?? podNamespace(env) ?? names.defaultNamespace,
@@ -47,6 +50,7 @@ export function readSettings(env: NodeJS.ProcessEnv, names: Names): Settings {
     host: variable(env, "KEELSON_LISTEN_HOST", text),
     keepAliveTimeoutMs: number("PEPR_KEEP_ALIVE_TIMEOUT_MS", 1, hourMs),
     headersTimeoutMs: number("PEPR_HEADERS_TIMEOUT_MS", 1, hourMs),
+    reviewMemoryBytes: reviewMemoryMiB && reviewMemoryMiB * 1024 * 1024,
     shutdownDelayMs: number("KEELSON_SHUTDOWN_DELAY_MS", 0, hourMs) ?? (role === "admission" ? 5000 : 0),
     queueBy:
       variable(env, "PEPR_RECONCILE_STRATEGY", (key, value) =>

@@ -34,11 +34,20 @@ export class Metrics {
 
   refusals(): (status: number) => void {
     const refused = this.#counter("admission_refused_total", "Reviews that got no verdict", ["status"]);
+    // A series that is born at 1 hides its first refusal from `increase()`.
+    for (const status of ["408", "413", "503"]) refused.inc([status], 0);
     return status => {
       refused.inc([String(status)]);
       if (status === 401) metricsCollector.alert();
       if (status === 500) metricsCollector.error();
     };
+  }
+
+  load(waiting: () => number): { onDropped(): void } {
+    this.#sampled("admission_waiting_reviews", "Reviews that wait to be read or to start", [], () => [[[], waiting()]]);
+    const dropped = this.#counter("admission_dropped_total", "Reviews whose caller left before the answer", []);
+    dropped.inc([], 0);
+    return { onDropped: () => dropped.inc([]) };
   }
 
   webhooks(registered: (() => boolean) | undefined): void {

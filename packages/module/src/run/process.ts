@@ -59,11 +59,11 @@ export class ModuleProcess {
   }
 
   async #listen(wanted: number): Promise<void> {
-    const { host, keepAliveTimeoutMs, headersTimeoutMs } = this.#settings;
+    const { host, keepAliveTimeoutMs, headersTimeoutMs, reviewMemoryBytes: memoryBytes } = this.#settings;
     const { serving, registered, ...identity } = await this.#identity();
     this.runtime.metrics.webhooks(registered);
     this.#stopping.signal.throwIfAborted();
-    const server = this.runtime.server({ ...identity, keepAliveTimeoutMs, headersTimeoutMs });
+    const server = this.runtime.server({ ...identity, keepAliveTimeoutMs, headersTimeoutMs, memoryBytes });
     const port = await server.listen(wanted, host);
     Log.info({ port }, "Listening");
     serving?.(server, this.#loaded);

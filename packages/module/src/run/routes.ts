@@ -7,6 +7,7 @@ import type { EntryOf } from "../plan/entries.js";
 import { phasesOf, whyNot } from "../plan/matcher.js";
 import { scopeOf } from "./data.js";
 import { bindingLog, handlerLog, maskError, maskingThrows, objectRedactor } from "./handler-log.js";
+import { tracedRun } from "./spans.js";
 
 type Watching = EntryOf<"watch" | "reconcile">;
 
@@ -22,11 +23,19 @@ export function routeFor(entry: Watching, config: Config, log: Logger): Reconcil
   const { finalize, finalizer: name, finalizerMarker: marker } = entry;
   const finalizer: Finalizer<KubernetesObject> | undefined =
     finalize && name
-      ? { name, marker, run: (object, context) => call(object, log => finalize(object, log, context)) }
+      ? {
+          name,
+          marker,
+          run: (object, context) =>
+            call(object, log => tracedRun("finalize", entry, object, () => finalize(object, log, context))),
+        }
       : undefined;
   const route: ReconcileRoute<KubernetesObject> = {
     ...{ ...routeOf(entry, log), ...entry.options, finalizer, adopt: !config.strict },
-    handler: (object, phase, context) => call(object, log => entry.handler(object, phase as WatchPhase, log, context)),
+    handler: (object, phase, context) =>
+      call(object, log =>
+        tracedRun(entry.action, entry, object, () => entry.handler(object, phase as WatchPhase, log, context)),
+      ),
   };
   if (entry.action === "watch") return route;
 

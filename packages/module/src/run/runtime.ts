@@ -10,6 +10,7 @@ import { hindrances, ModuleData } from "./data.js";
 import { History } from "./history.js";
 import type { ModuleKinds } from "./kinds.js";
 import { Metrics } from "./metrics.js";
+import { tracedReview } from "./spans.js";
 import { whyPage } from "./why.js";
 import { Worker, type WorkerOptions } from "./worker.js";
 
@@ -19,7 +20,7 @@ export interface RuntimeOptions extends Omit<WorkerOptions, "signal">, Pick<Sett
 
 export type ServeOptions = Pick<
   WebhookServerOptions,
-  "tls" | "path" | "keepAliveTimeoutMs" | "headersTimeoutMs" | "waitingFor"
+  "tls" | "path" | "keepAliveTimeoutMs" | "headersTimeoutMs" | "memoryBytes" | "waitingFor"
 >;
 
 /** With the default 5 s of lingering and the Lease's release, these fit in a pod's 30 s of grace. */
@@ -124,6 +125,8 @@ export class Runtime {
       pages: new Map([["/why", this.#why]]),
       metrics: () => this.metrics.text(),
       onRefused: this.metrics.refusals(),
+      ...(this.#admission && this.metrics.load(() => this.#server!.waiting)),
+      around: tracedReview,
       logger: this.#options.log,
     });
     return this.#server;

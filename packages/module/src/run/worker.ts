@@ -10,6 +10,7 @@ import { maskValues } from "./handler-log.js";
 import { Loops } from "./loops.js";
 import { reporterOf } from "./reports.js";
 import { addRoute } from "./routes.js";
+import { tracedSchedule } from "./spans.js";
 import { UnelectedPods } from "./unelected.js";
 
 export type WorkerOptions = Surroundings &
@@ -65,7 +66,7 @@ export class Worker {
       );
     }
     for (const { schedules, ScheduleStore } of capabilities) {
-      for (const schedule of schedules) this.scheduler.add(schedule, ScheduleStore);
+      for (const schedule of schedules) this.scheduler.add(tracedSchedule(schedule), ScheduleStore);
     }
 
     this.reporter = reporterOf(definition, data.pool, options);
