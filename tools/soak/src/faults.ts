@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { LinkRequest } from "@keelson/control-plane";
 import { paths } from "./cluster.js";
 import { factsOf, now, type History } from "./history.js";
+import { overload } from "./overload.js";
 import type { Random } from "./random.js";
 import type { Replica } from "./replica.js";
 import type { Rig } from "./rig.js";
@@ -113,6 +114,7 @@ export const replicaFaults = {
       const times = scene.random.between(1, 4);
       scene.replica.link.dropReply({ times, match: ({ method }) => method !== "GET" && hit() });
     }),
+  overload,
   killed: replace("SIGKILL"),
   terminated: replace("SIGTERM"),
 } satisfies Record<string, Fault>;

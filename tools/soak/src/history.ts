@@ -52,6 +52,18 @@ interface CampaignFacts {
   silence: { process: string; path: string; until: number; replaced: boolean };
   /** What a loaded replica said while it could not reach the server. */
   outage: { process: string; behind: boolean; healthy: boolean; ready: boolean; admission: boolean };
+  /**
+   * A replica was sent more large reviews than it can hold. `statuses` counts the answers of those whose callers stayed,
+   * with 0 for none. `healthz` and `small` are the statuses of a probe and of a small review meanwhile.
+   */
+  overload: {
+    process: string;
+    statuses: Record<number, number>;
+    healthz: number;
+    small: number;
+    dropped: number;
+    peakMB: number;
+  };
   crash: { process: string; status: string };
   /** After SIGTERM, a process failed, or had to be killed. */
   badStop: { process: string; status: string };

@@ -16,18 +16,23 @@ export interface Target {
 }
 
 const agent = new Agent({ keepAlive: true });
-const timeoutMs = 30_000;
 
 /** One attempt, which never rejects. It shares no code with Keelson's client, whose faults it must not inherit. */
-export async function send(target: Target, method: string, path: string, body?: object | string): Promise<Answer> {
-  const payload = typeof body === "string" ? body : (JSON.stringify(body) ?? "");
+export async function send(
+  target: Target,
+  method: string,
+  path: string,
+  body?: object | string,
+  patienceMs = 30_000,
+): Promise<Answer> {
+  const payload = typeof body === "string" || body instanceof Buffer ? body : (JSON.stringify(body) ?? "");
   const headers = {
     ...(target.token && { authorization: `Bearer ${target.token}` }),
     "content-type": method === "PATCH" ? "application/merge-patch+json" : "application/json",
     "content-length": Buffer.byteLength(payload),
   };
   try {
-    const options = { method, headers, agent, ca: target.tls.ca, signal: AbortSignal.timeout(timeoutMs) };
+    const options = { method, headers, agent, ca: target.tls.ca, signal: AbortSignal.timeout(patienceMs) };
     const outgoing = request(target.url + path, options).on("error", () => {});
     const [response] = (await once(outgoing.end(payload), "response")) as [IncomingMessage];
     return { status: response.statusCode ?? 0, text: await text(response) };

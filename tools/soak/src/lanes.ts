@@ -25,7 +25,13 @@ export async function replicaLane(rig: Rig, replica: Replica, index: number, ove
     const ending: Sort = (index + round) % 2 === 0 ? "killed" : "terminated";
     // Either one can leave the module without a leader for 15 s, during which there is little to check.
     const grave: Sort = round > 0 && dealer.oneIn(2) ? "partition" : ending;
-    const sorts = dealer.shuffled<Sort>([...everyRound, grave, ...(round + index === 0 ? ["partition" as const] : [])]);
+    const load: Sort[] = replica.role === "admission" ? ["overload"] : [];
+    const sorts = dealer.shuffled<Sort>([
+      ...everyRound,
+      ...load,
+      grave,
+      ...(round + index === 0 ? ["partition" as const] : []),
+    ]);
     for (const [position, sort] of sorts.entries()) {
       if (over(round)) return;
       const random = new Random(seed, `${replica.name}/${round}/${position}`);

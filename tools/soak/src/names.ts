@@ -8,6 +8,9 @@ export const namespaces = { home: "home", notes: "notes", sites: "sites", grants
 /** A grant and a store key that exist before any replica starts. Data without them is partial. */
 export const anchor = "anchor";
 
+/** The Secret whose review is slow. */
+export const ballast = "ballast";
+
 /** Part of every Secret value and store value. */
 export const canary = "Zq7-canary-Xv9-confidential";
 

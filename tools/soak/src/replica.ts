@@ -1,5 +1,6 @@
 import { spawn, type ChildProcess } from "node:child_process";
 import { once } from "node:events";
+import { readFile } from "node:fs/promises";
 import { createInterface } from "node:readline";
 import type { Readable } from "node:stream";
 import { fileURLToPath } from "node:url";
@@ -109,14 +110,25 @@ export class Replica {
     return [...text.matchAll(/^keelson_watch_staleness_seconds\{.*\} (\S+)$/gm)].map(([, value]) => Number(value));
   }
 
-  #send(method: string, path: string, body?: object): Promise<Answer> {
-    return send({ url: `https://127.0.0.1:${this.#port}`, tls: this.rig.plane.tls }, method, path, body);
+  /** Sends a review straight to the process: by default a small one. Its caller leaves after `patienceMs`. */
+  validate(body: object = review, query = "", patienceMs?: number): Promise<Answer> {
+    return this.#send("POST", `/validate/${apiPath}${query}`, body, patienceMs);
+  }
+
+  /** The most memory that the process has held. NaN if it has gone. */
+  async peakMB(): Promise<number> {
+    const status = await readFile(`/proc/${this.#running?.child.pid}/status`, "utf8").catch(() => "");
+    return Math.round((Number(/^VmHWM:\s+(\d+)/m.exec(status)?.[1]) * 1024) / 1e6);
+  }
+
+  #send(method: string, path: string, body?: object, patienceMs?: number): Promise<Answer> {
+    return send({ url: `https://127.0.0.1:${this.#port}`, tls: this.rig.plane.tls }, method, path, body, patienceMs);
   }
 
   async #probe(): Promise<boolean> {
     const ready = (await this.get("/readyz")).status === 200;
     if (this.role === "watcher") return ready;
-    const { status, text } = await this.#send("POST", `/validate/${apiPath}`, review);
+    const { status, text } = await this.validate();
     if (status === 0) return false;
     const verdict = status !== 200 ? "none" : text.includes('"allowed":true') ? "whole" : "partial";
     this.rig.record("probe", { process: this.process, ready, verdict });

@@ -24,10 +24,10 @@ export function report(history: History, seed: number, failure?: string): { line
     findings.push(...shown.map(problem => `VIOLATION of ${subject}, seed ${seed}: ${problem}`));
   };
 
-  for (const [index, verdict] of judge(history).entries()) {
+  for (const verdict of judge(history)) {
     const evidence = Object.entries(verdict.evidence).map(([what, count]) => `${count} ${what}`);
-    lines.push(`${index + 1}. ${verdict.guarantee}: ${evidence.join(", ")}`);
-    accuse(`guarantee ${index + 1} (${verdict.guarantee})`, [
+    lines.push(`${verdict.number}. ${verdict.guarantee}: ${evidence.join(", ")}`);
+    accuse(`guarantee ${verdict.number} (${verdict.guarantee})`, [
       ...verdict.violations,
       ...(outOfPatience ? verdict.pending.map(problem => `in the end, ${problem}`) : []),
       ...(failure || stop ? [] : verdict.lacking.map(what => `nothing was shown, for want of ${what}`)),

@@ -4,7 +4,9 @@ import { encodeCounts } from "../src/names.js";
 
 /** Facts as `[type, fields]`, by the process "a" and one second apart unless their fields say otherwise. */
 const verdictOn = (guarantee: number, ...facts) =>
-  judge(facts.map(([type, fields], index) => ({ type, at: 1000 * index, by: "a", ...fields })))[guarantee - 1];
+  judge(facts.map(([type, fields], index) => ({ type, at: 1000 * index, by: "a", ...fields }))).find(
+    ({ number }) => number === guarantee,
+  );
 
 const leading = (fields = {}) => ["leading", { continued: false, ...fields }];
 const note = (seq, phase, name = "x") => ["note", { seq, phase, name, uid: name, by: "campaign" }];
@@ -14,7 +16,7 @@ const ending = fields => ["ending", { until: Infinity, store: {}, staleSites: []
 const matching = (...patterns) => patterns.map(pattern => expect.stringMatching(pattern));
 
 test("an empty history shows nothing of any guarantee", () => {
-  expect(judge([]).map(({ lacking }) => lacking.length > 0)).toEqual(Array(10).fill(true));
+  expect(judge([]).map(({ lacking }) => lacking.length > 0)).toEqual(Array(11).fill(true));
 });
 
 describe("1. a watch converges", () => {
@@ -161,5 +163,21 @@ describe("10. a handler never sees the past", () => {
     ["a view that is behind a wake", [["woken", { version: 5, viewed: 4 }]], [/woken by version 5/]],
   ])("%s", ([, facts, expected]) => {
     expect(verdictOn(10, leading(), ...facts).violations).toEqual(matching(...expected));
+  });
+});
+
+describe("13. load cannot sink it", () => {
+  const sound = { process: "a", statuses: { 200: 30, 503: 70 }, healthz: 200, small: 200, dropped: 9, peakMB: 250 };
+
+  test.for([
+    ["refusals in bounded memory", {}, []],
+    ["memory that follows the load", { peakMB: 800 }, [/took 800 MB/]],
+    ["a process that has gone", { peakMB: NaN }, [/ended/]],
+    ["a failed probe", { healthz: 0 }, [/healthz/]],
+    ["a small review that is shut out", { small: 503 }, [/small review/]],
+    ["nothing but refusals", { statuses: { 503: 100 } }, [/any large review/]],
+    ["wrong answers, and none", { statuses: { 0: 2, 200: 9, 413: 1 } }, [/left 2/, /1 reviews with 413/]],
+  ])("%s", ([, fields, expected]) => {
+    expect(verdictOn(13, ["overload", { ...sound, ...fields }]).violations).toEqual(matching(...expected));
   });
 });

@@ -1,5 +1,6 @@
 import type { History } from "../history.js";
 import { exactPatches, wholeData } from "./admission.js";
+import { bounded } from "./bounded.js";
 import type { Check, Findings } from "./check.js";
 import { confidential } from "./confidential.js";
 import { converges } from "./converges.js";
@@ -11,30 +12,32 @@ import { oneLeader } from "./one-leader.js";
 import { noticesSilence } from "./silence.js";
 
 export interface Verdict extends Findings {
+  number: number;
   guarantee: string;
   /** The evidence of which there was none. */
   lacking: string[];
 }
 
-const checks: Record<string, Check> = {
-  "A watch converges": converges,
-  "Silence is noticed": noticesSilence,
-  "One object, one handler at a time": oneAtATime,
-  "An acknowledged write is durable": durable,
-  "No verdict from partial data": wholeData,
-  "A patch changes only what a handler changed": exactPatches,
-  "A finalizer stays until its clean-up succeeds": finalizersHold,
-  "Replicas do not duplicate work": oneLeader,
-  "Secret and store values never reach logs, metrics or errors": confidential,
-  "A handler never sees the past": neverThePast,
-};
+const checks: [number, string, Check][] = [
+  [1, "A watch converges", converges],
+  [2, "Silence is noticed", noticesSilence],
+  [3, "One object, one handler at a time", oneAtATime],
+  [4, "An acknowledged write is durable", durable],
+  [5, "No verdict from partial data", wholeData],
+  [6, "A patch changes only what a handler changed", exactPatches],
+  [7, "A finalizer stays until its clean-up succeeds", finalizersHold],
+  [8, "Replicas do not duplicate work", oneLeader],
+  [9, "Secret and store values never reach logs, metrics or errors", confidential],
+  [10, "A handler never sees the past", neverThePast],
+  [13, "Load cannot sink it, nor it the cluster", bounded],
+];
 
-/** One verdict for each guarantee, in their order. */
+/** One verdict for each guarantee that faults bear on, in their order. */
 export function judge(history: History): Verdict[] {
-  return Object.entries(checks).map(([guarantee, check]) => {
+  return checks.map(([number, guarantee, check]) => {
     const findings = check(history);
     const lacking = Object.keys(findings.evidence).filter(what => findings.evidence[what] === 0);
-    return { guarantee, ...findings, lacking };
+    return { number, guarantee, ...findings, lacking };
   });
 }
 

@@ -1,6 +1,7 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { a, type Capability } from "keelson";
 import type { Recorder } from "../history.js";
-import { anchor, namespaces } from "../names.js";
+import { anchor, ballast, namespaces } from "../names.js";
 import { Ticket } from "./kinds.js";
 import { addTally } from "./tally.js";
 
@@ -36,6 +37,13 @@ export function addPolicies(capability: Capability, record: Recorder): void {
     .Validate(request =>
       names().includes(anchor) && Store.getItem(anchor) !== null ? request.Approve() : request.Deny("partial data"),
     );
+
+  // It ignores its signal, as a careless handler would.
+  When(a.Secret)
+    .IsCreated()
+    .InNamespace(namespaces.home)
+    .WithName(ballast)
+    .Validate(request => sleep(2000).then(() => request.Approve()));
 
   const mishandle = (secret: a.Secret, log: { info(fields: object, message: string): void }): void => {
     const value = secret.data?.password;
