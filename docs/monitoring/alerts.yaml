@@ -80,6 +80,28 @@ groups:
           severity: warning
         annotations:
           summary: The schedule {{ $labels.schedule }} in {{ $labels.job }} failed.
+      - alert: KeelsonRunStuck
+        expr: max by (job, binding, action) (keelson_oldest_run_seconds) > 900
+        labels:
+          severity: warning
+        annotations:
+          summary: A run of {{ $labels.binding }} in {{ $labels.job }} has not returned for 15 minutes.
+      # A binding's series is born at 1, which `increase` alone would miss.
+      - alert: KeelsonUnhandledRejections
+        expr: >-
+          sum by (job, binding) (increase(keelson_unhandled_rejections_total[15m]) > 0
+          or (keelson_unhandled_rejections_total > 0 unless keelson_unhandled_rejections_total offset 15m))
+        labels:
+          severity: warning
+        annotations:
+          summary: A call that nothing awaited has failed in {{ $labels.job }}.
+      - alert: KeelsonMemoryLow
+        expr: max by (job, of) (keelson_memory_used_bytes / keelson_memory_limit_bytes) > 0.8
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A replica of {{ $labels.job }} uses over 80% of its {{ $labels.of }}'s memory.
       - alert: KeelsonStoreStuck
         expr: keelson_store_pending_writes > 0 and rate(keelson_store_writes_total[5m]) == 0
         for: 5m

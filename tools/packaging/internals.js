@@ -9,6 +9,7 @@ export const internals = {
   "packages/client/src/http/undici.ts": "undici",
   "packages/compat/src/prom-client.ts": "prom-client",
   "packages/module/src/run/wasm.ts": "node:v8",
+  "packages/module/src/run/memory.ts": "node:v8",
 };
 
 /** V8's flags are its internals. */

@@ -69,7 +69,7 @@ export class Admission {
     } catch (thrown) {
       if (thrown instanceof CallerGoneError && caller?.gone) throw thrown;
       const err = review.safeError(thrown);
-      review.log("error", { err }, "Review failed");
+      review.logError(err, "Review failed");
       throw new ReviewFailedError(err.message, { cause: err });
     } finally {
       review.deadline.release();

@@ -1,4 +1,4 @@
-import { Context, HandlerTimeoutError, isThenable } from "./deadline.js";
+import { Context, isThenable } from "./deadline.js";
 import { Edits } from "./edits.js";
 import { asItWas, onlyRemovesFinalizers, throwsAtOnce } from "./finalizers.js";
 import { isObject, type JsonObject } from "./json.js";
@@ -6,6 +6,7 @@ import { diff } from "./patch.js";
 import { MutateRequest } from "./requests.js";
 import { addWarning, type Review } from "./review.js";
 import { encodeSecret } from "./secrets.js";
+import { isTimeout } from "./thrown.js";
 import type { AdmissionResponse, ExactJson, KubernetesObject, Mutation, Objection } from "./types.js";
 
 export async function runMutations(
@@ -52,7 +53,7 @@ export async function runMutations(
     if (exception) {
       if (failure) edits?.made(kept());
       if (edits) draft.Raw = unedited ? structuredClone(edits.undo()) : edits.undo();
-      if (failure?.thrown instanceof HandlerTimeoutError) draft = detach(review, draft);
+      if (isTimeout(failure?.thrown)) draft = detach(review, draft);
       edits?.made(kept());
       review.excepted(mutation.name, startedAt, {
         exception,
@@ -65,7 +66,7 @@ export async function runMutations(
       recordFailure(review, response, review.failed(mutation.name, thrown, startedAt));
       if (!response.allowed) return response;
       try {
-        if (thrown instanceof HandlerTimeoutError) draft = detach(review, draft);
+        if (isTimeout(thrown)) draft = detach(review, draft);
         if (annotation) draft.SetAnnotation(annotation, "warning");
         edits?.made(kept());
       } catch (cause) {
@@ -133,7 +134,7 @@ function addPatch(review: Review, response: AdmissionResponse, edited: JsonObjec
 /** The handlers left something that JSON cannot hold, such as a cycle, so no patch can be made. */
 function unusable(review: Review, response: AdmissionResponse, cause: unknown): AdmissionResponse {
   const err = review.safeError(cause);
-  review.log("error", { err }, "Cannot make a patch");
+  review.logError(err, "Cannot make a patch");
   recordFailure(review, response, `the mutated object cannot be written as JSON: ${err.message}`);
   return response;
 }

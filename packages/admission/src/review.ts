@@ -1,10 +1,9 @@
-import { inspect } from "node:util";
 import { CallerGoneError } from "./caller.js";
-import { Deadline, HandlerTimeoutError, isThenable } from "./deadline.js";
-import { isObject } from "./json.js";
+import { Deadline, isThenable } from "./deadline.js";
 import { decodePatch } from "./patch.js";
 import { mask, redactor, trackDraft } from "./redact.js";
 import { decodeSecret, isSecret } from "./secrets.js";
+import { bareError, isReadableError, isTimeout } from "./thrown.js";
 import type { AdmissionOptions, AdmissionRequest, AdmissionResponse, HandlerReport, Mode, Phase } from "./types.js";
 import type { ReviewCaller } from "./types.js";
 
@@ -62,6 +61,15 @@ export class Review {
     );
   }
 
+  /** A logger may fail on a user's error, as pino does on one that is frozen. */
+  logError(err: Error, message: string, binding?: string): void {
+    try {
+      this.log("error", { binding, err }, message);
+    } catch {
+      this.log("error", { binding, err: bareError(err, this.redact) }, message);
+    }
+  }
+
   /** Every handler ends here, so this is also where a review stops if its caller has gone. */
   handled(name: string, outcome: HandlerReport["outcome"], startedAt: number, why?: Why): void {
     const durationMs = performance.now() - startedAt;
@@ -81,29 +89,25 @@ export class Review {
 
   /** Logs and reports a handler's throw or timeout, and returns a message that is safe to send. */
   failed(name: string, thrown: unknown, startedAt: number, mode?: Mode): string {
-    const timedOut = thrown instanceof HandlerTimeoutError;
+    const timedOut = isTimeout(thrown);
     // A handler that gives up when its signal aborts has not failed.
     if (!timedOut) this.#dropIfGone();
-    const error = timedOut ? thrown : this.safeError(thrown);
-    if (this.logs("error"))
-      this.log("error", { binding: name, err: error }, `Handler ${timedOut ? "timed out" : "failed"}`);
+    const error = timedOut ? (thrown as Error) : this.safeError(thrown);
+    if (this.logs("error")) this.logError(error, `Handler ${timedOut ? "timed out" : "failed"}`, name);
     this.handled(name, timedOut ? "timeout" : "error", startedAt, { message: error.message, mode });
     return error.message;
   }
 
   /** What was thrown, as an Error. For a Secret only the masked message and stack remain: any property may hold it. */
   safeError(thrown: unknown): Error {
-    if (thrown instanceof Error && !this.secret) return thrown;
-    const error = new Error(this.redact(messageOf(thrown)));
-    error.stack = thrown instanceof Error ? this.redact(thrown.stack ?? "") : undefined;
-    return error;
+    return !this.secret && isReadableError(thrown) ? thrown : bareError(thrown, this.redact);
   }
 
   /** Hooks are not awaited, but a rejected one must not end the process. */
   callHook<T>(hook: ((argument: T) => unknown) | undefined, argument: T): void {
     const result = hook?.(argument);
     if (!isThenable(result)) return;
-    result.then(undefined, (thrown: unknown) => this.log("error", { err: this.safeError(thrown) }, "Hook failed"));
+    result.then(undefined, (thrown: unknown) => this.logError(this.safeError(thrown), "Hook failed"));
   }
 
   /** Of a Secret's request, nothing that may hold its content is logged. */
@@ -141,13 +145,6 @@ export class Review {
   #dropIfGone(): void {
     if (this.caller?.gone) throw new CallerGoneError();
   }
-}
-
-function messageOf(thrown: unknown): string {
-  if (typeof thrown === "string") return thrown;
-  // Kubernetes clients reject with plain objects that hold the server's Status in `data`.
-  const message = isObject(thrown) && (thrown.message ?? (isObject(thrown.data) && thrown.data.message));
-  return typeof message === "string" ? message : inspect(thrown, { breakLength: Infinity });
 }
 
 function withoutValues(patch: string): string {

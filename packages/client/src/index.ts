@@ -25,6 +25,7 @@ export type { Connection, StreamRequest } from "./http/stream.js";
 export { parseJson, stringifyJson } from "./json.js";
 export { kindOf, modelToGroupVersionKind, type KindRef } from "./kinds.js";
 export { silentLogger, type Logger } from "./logger.js";
+export { plainError, readable, shielded } from "./thrown.js";
 export type * from "./options.js";
 export type * from "./wire-types.js";
 export { compareResourceVersions, resourcePath, type Resource } from "./resource.js";

@@ -1,5 +1,6 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import type { KindRef } from "./kinds.js";
+import type { Logger } from "./logger.js";
 import type { ObjectRef } from "./options.js";
 
 /** A write to an object or a collection, as it is sent. */
@@ -21,6 +22,8 @@ export interface WriteScope {
   readonly signal?: AbortSignal;
   /** Makes every write through `K8s()` a dry run. */
   readonly dryRun?: boolean;
+  /** Whose work it is, and where to report what it leaves unhandled. Whoever calls the handler sets it. */
+  origin?: { binding: string | undefined; log: Logger };
   /** Told of the writes of any client, dry runs aside. It must not throw. */
   onWrite?(write: Write): void;
   /** Told of each Secret that a client or a cache hands to the work, so that it can keep the values out of reports. */

@@ -1,6 +1,6 @@
 import { EventEmitter } from "node:events";
 import { hostname } from "node:os";
-import { silentLogger, systemClock, unlessAborted } from "@keelson/client";
+import { shielded, silentLogger, systemClock, unlessAborted } from "@keelson/client";
 import { WatchPool, type Watcher } from "@keelson/watch";
 import { Activation } from "./activation.js";
 import { checkOptions, checkRoute } from "./checks.js";
@@ -11,7 +11,7 @@ import type { Stored } from "./objects.js";
 import { Leadership } from "./ownership/ownership.js";
 import { Reports } from "./reports.js";
 import { DeclaredRoute, type Surroundings } from "./route.js";
-import type { ControllerEvents, ControllerOptions, Pending, ReconcileRoute, WatchRoute } from "./types.js";
+import type { ControllerEvents, ControllerOptions, Handled, Pending, ReconcileRoute, WatchRoute } from "./types.js";
 
 /** The most runs of one watch route that overlap, retries aside. Each holds a copy of its object. */
 const overlapLimit = 1000;
@@ -32,7 +32,8 @@ export class Controller extends EventEmitter<ControllerEvents> {
   constructor(options: ControllerOptions) {
     super();
     checkOptions(options);
-    const { client, logger = silentLogger, clock = systemClock, queueBy = "kindNsName", backlog = 10_000 } = options;
+    const logger = shielded(options.logger ?? silentLogger);
+    const { client, clock = systemClock, queueBy = "kindNsName", backlog = 10_000 } = options;
     const { concurrency, timeoutMs, reporter = { controller: client.fieldManager, instance: hostname() } } = options;
     const ownership = this.#leadership;
     this.#options = options;
@@ -67,6 +68,16 @@ export class Controller extends EventEmitter<ControllerEvents> {
       const resting = task.hasFailed ? "backing off" : "slowed";
       return { name: options.name, action, state: state === "retrying" ? resting : state };
     });
+  }
+
+  /** The calls that are under way, each with how long it has taken so far. */
+  get running(): Pick<Handled, "name" | "action" | "kind" | "namespace" | "objectName" | "durationMs">[] {
+    const { loop, clock } = this.#surroundings;
+    const now = clock.monotonic();
+    return Array.from(loop.running, ([{ work, action, object }, startedAt]) => ({
+      ...{ name: work.route.options.name, action, kind: work.route.kind },
+      ...{ namespace: object.namespace, objectName: object.name, durationMs: now - startedAt },
+    }));
   }
 
   /** Adds a route whose calls may overlap, and start in event order across all such routes. */

@@ -404,3 +404,29 @@ describe("refusals", () => {
     expect(() => scheduler.add(schedule, state)).toThrow("Two schedules are named 'job'");
   });
 });
+
+describe("timeoutMs", () => {
+  test("fails a run at once and aborts it, and the next still waits for it to return", async () => {
+    const { replica, clock, runs, logger, takes } = world();
+    const signals: AbortSignal[] = [];
+    const run: Schedule["run"] = ({ signal }) => takes(signals.push(signal) === 1 ? 110 * SECOND : SECOND)();
+    const scheduler = replica({ every: 1, unit: "minute", timeoutMs: 5 * SECOND, run });
+    const ran: ScheduleRun[] = [];
+    scheduler.on("ran", each => ran.push(each));
+    await clock.advance(150 * SECOND);
+    expect(ran).toEqual([{ name: "job", outcome: "failed", durationMs: 5 * SECOND }]);
+    expect(signals[0]!.reason.name).toBe("TimeoutError");
+    expect(scheduler.running).toEqual([{ name: "job", durationMs: 90 * SECOND }]);
+
+    await clock.advance(50 * SECOND);
+    expect(runs).toEqual([60, 180]);
+    expect(ran.map(({ outcome }) => outcome)).toEqual(["failed", "succeeded"]);
+    expect([signals[1]!.aborted, scheduler.running]).toEqual([false, []]);
+    expect(logger.error).toHaveBeenCalledExactlyOnceWith(expect.anything(), expect.stringContaining("timed out"));
+  });
+
+  test.each([0, 1.5, "5000", 2 ** 31])("refuses %j", timeoutMs => {
+    const schedule = { name: "job", every: 1, unit: "minute", run() {}, timeoutMs } as Schedule;
+    expect(() => checkSchedule(schedule)).toThrow("timeoutMs must be a whole number from 1 to 2147483647");
+  });
+});

@@ -1,12 +1,23 @@
 import { createRequire } from "node:module";
+import { plainError } from "@keelson/client";
 import { readVariable } from "@keelson/compat";
 import { pino, type DestinationStream, type Logger } from "pino";
 import { logLevels } from "./config/config.js";
+
+/** pino's own serializer writes to the error, and follows its fields, so it throws for a frozen or a circular one. */
+export function serializeError(thrown: unknown): ReturnType<typeof pino.stdSerializers.err> {
+  try {
+    return pino.stdSerializers.err(thrown as Error);
+  } catch {
+    return pino.stdSerializers.err(plainError(thrown));
+  }
+}
 
 function createLog(env: NodeJS.ProcessEnv): Logger {
   const read = (name: string): string | undefined => readVariable(env, name)?.value.toLowerCase();
   const options = {
     level: logLevels.find(level => level === read("LOG_LEVEL")) ?? "info",
+    serializers: { err: serializeError },
     timestamp: read("PINO_TIME_STAMP") === "iso" ? pino.stdTimeFunctions.isoTime : pino.stdTimeFunctions.epochTime,
   };
   return read("PEPR_PRETTY_LOGS") === "true" ? pino(options, prettyStream()) : pino(options);

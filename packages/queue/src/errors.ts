@@ -3,6 +3,15 @@ export class PermanentError extends Error {
   override name = "PermanentError";
 }
 
+/** A handler may throw anything, and `instanceof` itself throws for a revoked proxy. */
+export function isPermanent(thrown: unknown): boolean {
+  try {
+    return thrown instanceof PermanentError;
+  } catch {
+    return false;
+  }
+}
+
 /** The reason that a call's signal carries once the call has outlasted its timeout. */
 export class TimeoutError extends Error {
   override name = "TimeoutError";

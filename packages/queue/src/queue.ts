@@ -1,6 +1,6 @@
 import { RunningCall } from "./call.js";
 import { systemClock, type Clock } from "./clock.js";
-import { checkNumber, PermanentError, TimeoutError } from "./errors.js";
+import { checkNumber, isPermanent, TimeoutError } from "./errors.js";
 import { Order, Place } from "./order.js";
 import type { AddOptions, CallReport, Job, Outcome, QueueOptions, QueueStats } from "./types.js";
 
@@ -211,7 +211,7 @@ export class Queue<T> {
     const failure = call.aborted ?? thrown;
     let outcome: Outcome = "succeeded";
     if (call.aborted?.by === "interrupt") outcome = "interrupted";
-    else if (failure) outcome = entry.final || thrown?.reason instanceof PermanentError ? "failed" : "retrying";
+    else if (failure) outcome = entry.final || isPermanent(thrown?.reason) ? "failed" : "retrying";
 
     if (outcome === "retrying") this.#schedule(entry, this.#backoffMs(++entry.failures, entry), "retrying");
     else if (outcome === "interrupted" && !entry.final) this.#schedule(entry, 0, "ready");

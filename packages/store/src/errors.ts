@@ -1,4 +1,4 @@
-import { ApiError } from "@keelson/client";
+import { ApiError, readable } from "@keelson/client";
 
 export type StoreErrorCode =
   /** Past the limit on a key, a value, a bucket or a store. Nothing was sent. */
@@ -57,7 +57,8 @@ export function describeFailure(error: unknown): string {
 }
 
 /** An error's type and frames. Its message is left out: `JSON.parse`, for one, quotes the value that it was given. */
-export function withoutMessage(error: unknown): { type: string; stack?: string } {
+export function withoutMessage(thrown: unknown): { type: string; stack?: string } {
+  const error = readable(thrown);
   if (!(error instanceof Error)) return { type: typeName(error) };
   const frames = (error.stack ?? "").split("\n").slice(String(error.message).split("\n").length);
   return { type: error.name, stack: frames.filter(line => line.startsWith("    at ")).join("\n") };

@@ -1,5 +1,13 @@
 import { EventEmitter } from "node:events";
-import { kindOf, silentLogger, systemClock, type KubernetesObject, type Logger, type Resource } from "@keelson/client";
+import {
+  kindOf,
+  shielded,
+  silentLogger,
+  systemClock,
+  type KubernetesObject,
+  type Logger,
+  type Resource,
+} from "@keelson/client";
 import { KindCache } from "./cache/cache.js";
 import { copiesOf, NotSyncedError } from "./cache/copies.js";
 import { Entry } from "./cache/entry.js";
@@ -16,7 +24,8 @@ import type { Cache, Change, FreshOptions, Listener, WatcherEvents, WatcherOptio
 export const fillerOf = Symbol("fillerOf");
 
 export function reportThrows(logger: Logger, name: () => string): KindCache<unknown>["onError"] {
-  return (what, object, err) => logger.error({ watch: name(), object, err }, `${what} threw; the watch goes on`);
+  return (what, object, err) =>
+    shielded(logger).error({ watch: name(), object, err }, `${what} threw; the watch goes on`);
 }
 
 /** One list, one watch and one cache, kept current through any fault until it is stopped. */
@@ -88,6 +97,11 @@ export class Watcher<T = KubernetesObject> implements AsyncIterable<Change<T>> {
     }
     if (this.#optional && absences > 0) return undefined;
     return synced && established ? undefined : (lastError?.message ?? `its first ${synced ? "watch" : "list"}`);
+  }
+
+  /** How many objects it holds in memory. Unlike `cache.size`, that includes a first list which is still arriving. */
+  get held(): number {
+    return this[fillerOf].partition.held;
   }
 
   /** How often a `for await` loop has fallen behind by more than the backlog. */

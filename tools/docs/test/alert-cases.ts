@@ -25,6 +25,12 @@ const written = 'keelson_store_writes_total{store="s"}';
 const reviewed = (outcome: string): string => `keelson_admission_handler_total{binding="b",outcome="${outcome}"}`;
 const handled = (outcome: string): string => `keelson_handler_total{binding="b",outcome="${outcome}"}`;
 const scheduled = (outcome: string): string => `keelson_schedule_runs_total{schedule="s",outcome="${outcome}"}`;
+const oldest = 'keelson_oldest_run_seconds{binding="b",action="reconcile"}';
+const rejected = (binding: string): string => `keelson_unhandled_rejections_total{binding="${binding}"}`;
+const memory = (of: string, used: string): Series => ({
+  [`keelson_memory_used_bytes{of="${of}"}`]: used,
+  [`keelson_memory_limit_bytes{of="${of}"}`]: "100x30",
+});
 
 /** A busy module with nothing wrong. */
 export const healthy: Series = {
@@ -104,6 +110,24 @@ export const cases: Record<string, Case | Case[]> = {
     summary: "The schedule s in shop failed.",
     quiet: { [scheduled("failed")]: "3x30" },
   },
+  KeelsonRunStuck: {
+    fires: { [oldest]: "0+60x30" },
+    labels: { binding: "b", action: "reconcile" },
+    summary: "A run of b in shop has not returned for 15 minutes.",
+    quiet: { [oldest]: "0+60x14 0+60x14 0" },
+  },
+  KeelsonUnhandledRejections: ["0x20 1x9", "_x20 1x10"].map(values => ({
+    fires: { [rejected("b")]: values },
+    labels: { binding: "b" },
+    summary: "A call that nothing awaited has failed in shop.",
+    quiet: { [rejected("b")]: "0x30" },
+  })),
+  KeelsonMemoryLow: ["heap", "container"].map(of => ({
+    fires: memory(of, "50x20 85x9"),
+    labels: { of },
+    summary: `A replica of shop uses over 80% of its ${of}'s memory.`,
+    quiet: memory(of, "50x20 85 85 50x7"),
+  })),
   KeelsonStoreStuck: {
     fires: { [pending]: "0x10 4x19", [written]: "0+60x10 600x19" },
     labels: { store: "s" },

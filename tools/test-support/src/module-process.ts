@@ -36,13 +36,16 @@ export async function spawnModule(
   source: string,
   env: NodeJS.ProcessEnv = {},
   files: Record<string, string> = {},
+  /** A command that ends by becoming its further arguments. */
+  through: string[] = [],
 ): Promise<ModuleProcess> {
   const cwd = await mkdtemp(join(dirname(cluster.kubeconfig), "module-"));
   await symlink(nodeModules, join(cwd, "node_modules"));
   const contents = { "module.mjs": source, "tls.crt": cluster.tls.cert, "tls.key": cluster.tls.key, ...files };
   for (const [name, content] of Object.entries(contents)) await writeFile(join(cwd, name), content);
 
-  const child = spawn(process.execPath, ["module.mjs"], {
+  const [command, ...args] = [...through, process.execPath, "module.mjs"];
+  const child = spawn(command!, args, {
     cwd,
     stdio: ["ignore", "pipe", "pipe"],
     env: {

@@ -1,4 +1,4 @@
-import { kindOf, withWriteScope, type Write } from "@keelson/client";
+import { kindOf, readable, withWriteScope, type Write } from "@keelson/client";
 import type { Call, Outcome } from "@keelson/queue";
 import type { Author, AuthoredScope, Metadata } from "@keelson/watch";
 import type { Cause } from "../events/causes.js";
@@ -26,6 +26,7 @@ export class Run implements AuthoredScope {
   #unanswered: Map<Promise<unknown>, boolean> | undefined;
   /** The values, in base64, of the Secrets that it has been handed. */
   secrets: Set<string> | undefined;
+  origin: AuthoredScope["origin"];
   /** Gives the object as the handler got it. */
   read: (() => Stored) | undefined;
   /** How many writes that began after it had failed are unanswered. */
@@ -117,7 +118,7 @@ export class Run implements AuthoredScope {
       return result;
     } catch (error) {
       for (const reply of this.#unanswered?.keys() ?? []) await reply.catch(() => {});
-      throw error;
+      throw readable(error);
     }
   }
 

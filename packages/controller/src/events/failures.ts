@@ -1,4 +1,4 @@
-import { unlessAborted } from "@keelson/client";
+import { plainError, unlessAborted } from "@keelson/client";
 import { PermanentError, type CallReport } from "@keelson/queue";
 import { Facts } from "../context/facts.js";
 import type { Run } from "../context/run.js";
@@ -98,7 +98,7 @@ export class Failures {
     const { redact = (): string => "The run had read a Secret, so its error is only in the log" } =
       this.dispatcher.route.surroundings;
     // A new error, since a cause or any other field may hold a value too.
-    const { name, status } = error as Error & { status?: unknown };
+    const { name, status } = plainError(error) as Error & { status?: unknown };
     const masked = new Error(redact(String(error.message), [...secrets]));
     return Object.assign(masked, { name }, typeof status === "number" && { status });
   }

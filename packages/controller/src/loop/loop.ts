@@ -35,7 +35,8 @@ export class Loop<T extends Task> {
   readonly #options: LoopOptions;
   /** Those that are owed a run, in the order of their waking. One that has no job waits for room or for its object. */
   readonly #tasks = new Map<T, Job | undefined>();
-  readonly #running = new Set<T>();
+  /** Each with when it started, by the monotonic clock. */
+  readonly #running = new Map<T, number>();
   readonly #queues = new Map<string | undefined, Queue<T>>();
   readonly #overlap: Overlap<T>;
   #onIdle: (() => void)[] = [];
@@ -60,10 +61,14 @@ export class Loop<T extends Task> {
   }
 
   tasks(): [T, "running" | "retrying" | "waiting"][] {
-    return [...new Set([...this.#running, ...this.#tasks.keys()])].map(task => {
+    return [...new Set([...this.#running.keys(), ...this.#tasks.keys()])].map(task => {
       const idle = this.#tasks.get(task)?.state === "retrying" ? "retrying" : "waiting";
       return [task, this.#running.has(task) ? "running" : idle];
     });
+  }
+
+  get running(): ReadonlyMap<T, number> {
+    return this.#running;
   }
 
   /** Makes sure that a run starts after now, with no backoff. However often it is called until then, that is one run. */
@@ -129,7 +134,7 @@ export class Loop<T extends Task> {
       this.#queues.get(workers) ??
       new Queue<T>({
         ...{ concurrency: workers === undefined ? Infinity : concurrency, timeoutMs, clock },
-        run: (task, call) => this.#mayStart(task) && this.#running.add(task) && task.run(call),
+        run: (task, call) => this.#mayStart(task) && this.#running.set(task, clock.monotonic()) && task.run(call),
         holdMs: task => task.holdMs(),
         onTimeout: report => report.item.report(report, "timeout"),
         onSettled: report => this.#settled(report),

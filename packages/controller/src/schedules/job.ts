@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { retry, sleep, unlessAborted, withWriteScope, type Clock, type Logger } from "@keelson/client";
+import { TimeoutError } from "@keelson/queue";
 import { nextRun, parseProgress, progressOf, withRun, type Progress } from "./progress.js";
 import { cadenceOf, type Cadence, type Schedule } from "./schedule.js";
 
@@ -39,6 +40,8 @@ interface JobOptions {
 
 /** Keeps one schedule: waits, claims the run in the saved state, and only then runs it. */
 export class Job {
+  /** Of the run that is under way, by the monotonic clock. */
+  startedAt: number | undefined;
   readonly #options: JobOptions;
   readonly #cadence: Cadence;
   /** Can outlast its shift, and then hands its run back. */
@@ -70,8 +73,7 @@ export class Job {
           unlessAborted((this.#claiming = this.#claim(claim, shift)), shift.interrupted),
         );
         loaded = claimed && !shift.interrupted.aborted;
-        if (loaded)
-          await this.#run(shift.interrupted).catch(err => logger.error({ err }, "A scheduler's listener threw"));
+        if (loaded) await this.#run(shift.interrupted);
       }
     } catch (error) {
       if (!signal.aborted) logger.error({ err: error, schedule: schedule.name }, "A schedule has stopped");
@@ -117,33 +119,50 @@ export class Job {
     return claimed;
   }
 
-  async #run(signal: AbortSignal): Promise<void> {
-    const { schedule, logger, clock, onRan } = this.#options;
-    const startedAt = clock.monotonic();
-    let outcome: ScheduleRun["outcome"] = "succeeded";
+  async #run(interrupted: AbortSignal): Promise<void> {
+    const { schedule, logger, clock } = this.#options;
+    const { name, timeoutMs } = schedule;
+    // A signal per run, so that listeners which a job leaves behind do not pile up.
+    const own = new AbortController();
+    const { signal } = own;
+    const abort = (): void => own.abort(interrupted.reason);
+    let timedOut = false;
+    const timeOut = (): void => {
+      if (signal.aborted) return;
+      timedOut = true;
+      const err = new TimeoutError(timeoutMs!);
+      own.abort(err);
+      logger.error({ err, schedule: name }, "A scheduled job timed out; it does not run again until it returns");
+      this.#report("failed");
+    };
+    const cancel = timeoutMs === undefined ? undefined : clock.setTimeout(timeOut, timeoutMs);
+    interrupted.addEventListener("abort", abort);
+    this.startedAt = clock.monotonic();
     try {
-      // A signal per run, so that listeners which a job leaves behind do not pile up.
-      await withOwnSignal(signal, own => schedule.run({ signal: own }));
-    } catch (error) {
-      outcome = "failed";
-      logger.error({ err: error, schedule: schedule.name }, "A scheduled job failed");
+      await withWriteScope({ signal }, () => schedule.run({ signal }));
+      if (!timedOut) this.#report("succeeded");
+    } catch (err) {
+      if (timedOut) return;
+      logger.error({ err, schedule: name }, "A scheduled job failed");
+      this.#report("failed");
+    } finally {
+      this.startedAt = undefined;
+      interrupted.removeEventListener("abort", abort);
+      cancel?.();
     }
-    onRan({ name: schedule.name, outcome, durationMs: clock.monotonic() - startedAt });
+  }
+
+  #report(outcome: ScheduleRun["outcome"]): void {
+    const { schedule, logger, clock, onRan } = this.#options;
+    try {
+      onRan({ name: schedule.name, outcome, durationMs: clock.monotonic() - this.startedAt! });
+    } catch (err) {
+      logger.error({ err }, "A scheduler's listener threw");
+    }
   }
 
   #progress(text: string | null): Progress {
     const saved = text === null ? undefined : parseProgress(text);
     return progressOf(this.#options.schedule, saved ?? {}, this.#options.clock.now());
-  }
-}
-
-async function withOwnSignal(signal: AbortSignal, work: (signal: AbortSignal) => unknown): Promise<void> {
-  const own = new AbortController();
-  const abort = (): void => own.abort(signal.reason);
-  signal.addEventListener("abort", abort);
-  try {
-    await withWriteScope({ signal: own.signal }, () => work(own.signal));
-  } finally {
-    signal.removeEventListener("abort", abort);
   }
 }

@@ -3,7 +3,8 @@ import { Cron } from "croner";
 
 const UNIT_MS = { second: 1e3, seconds: 1e3, minute: 6e4, minutes: 6e4, hour: 36e5, hours: 36e5 };
 const SHORTEST_MS = 10_000;
-const KEYS = ["name", "run", "every", "unit", "cron", "timeZone", "startTime", "completions"];
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
+const KEYS = ["name", "run", "every", "unit", "cron", "timeZone", "startTime", "completions", "timeoutMs"];
 
 /** A job, and either `every` with `unit`, or `cron`. */
 export interface Schedule {
@@ -20,6 +21,8 @@ export interface Schedule {
   startTime?: Date;
   /** How many runs there are in all, failed ones included. Default: no limit. */
   completions?: number;
+  /** After this long, a run has failed and its signal aborts. The next still waits for it to return. Default: no limit. */
+  timeoutMs?: number;
 }
 
 /** The first time on the schedule after `time`, in epoch ms. An interval counts from `since`. Infinity if none. */
@@ -34,7 +37,7 @@ export function cadenceOf(schedule: Schedule): Cadence {
   if (typeof schedule?.name !== "string" || schedule.name === "") {
     throw new TypeError(`A schedule's name must be a non-empty string; received ${inspect(schedule?.name)}`);
   }
-  const { run, startTime, completions } = schedule;
+  const { run, startTime, completions, timeoutMs } = schedule;
   for (const key of Object.keys(schedule)) {
     // Other unknown keys pass, as in Pepr; "timezone" would silently move the job to UTC.
     const meant = KEYS.find(known => known !== key && known.toLowerCase() === key.toLowerCase());
@@ -46,6 +49,9 @@ export function cadenceOf(schedule: Schedule): Cadence {
   }
   if (completions !== undefined && !(Number.isInteger(completions) && completions >= 0)) {
     throw refusal(schedule, "completions", "a whole number, 0 or more");
+  }
+  if (timeoutMs !== undefined && !(Number.isInteger(timeoutMs) && timeoutMs >= 1 && timeoutMs <= LONGEST_TIMER_MS)) {
+    throw refusal(schedule, "timeoutMs", `a whole number from 1 to ${LONGEST_TIMER_MS}`);
   }
   return schedule.cron === undefined ? intervalOf(schedule) : cronOf(schedule, schedule.cron);
 }

@@ -1,6 +1,6 @@
 import { EventEmitter, setMaxListeners } from "node:events";
 import { inspect } from "node:util";
-import { silentLogger, systemClock, unlessAborted, type Clock, type Logger } from "@keelson/client";
+import { shielded, silentLogger, systemClock, unlessAborted, type Clock, type Logger } from "@keelson/client";
 import { Job, type ScheduleRun, type ScheduleState } from "./job.js";
 import type { Schedule } from "./schedule.js";
 
@@ -24,12 +24,19 @@ export class Scheduler extends EventEmitter<{ ran: [ScheduleRun] }> {
 
   constructor({ logger = silentLogger, clock = systemClock }: { logger?: Logger; clock?: Clock } = {}) {
     super();
-    this.#logger = logger;
+    this.#logger = shielded(logger);
     this.#clock = clock;
   }
 
   get names(): string[] {
     return this.#entries.map(({ name }) => name);
+  }
+
+  /** The runs that are under way, each with how long it has taken so far. */
+  get running(): Omit<ScheduleRun, "outcome">[] {
+    return this.#entries.flatMap(({ name, job: { startedAt } }) =>
+      startedAt === undefined ? [] : { name, durationMs: this.#clock.monotonic() - startedAt },
+    );
   }
 
   /** Throws if the schedule is invalid, or if `state` already has one of its name. */

@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import { copy, type KubernetesObject } from "@keelson/client";
+import { copy, readable, type KubernetesObject } from "@keelson/client";
 import { isFields, schemaOf, versionOf, type Crd, type Fields, type Schema } from "../crd.js";
 import { annotationsOf, differences, readKept, restored, type Kept } from "./kept.js";
 import { containers, defaults, filled, placeholders, pruned } from "./shape.js";
@@ -108,7 +108,8 @@ export class Converter {
         return run(whole);
       }
     } catch (cause) {
-      throw new Error(`${name} of ${steps} failed: ${cause instanceof Error ? cause.message : String(cause)}`, {
+      const error = readable(cause);
+      throw new Error(`${name} of ${steps} failed: ${error instanceof Error ? error.message : String(error)}`, {
         cause,
       });
     }

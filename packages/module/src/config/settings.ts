@@ -24,6 +24,8 @@ export interface Settings {
   concurrency: number | undefined;
   /** What all of the module's replicas may write to etcd through its stores in any 5 minutes. */
   storeBudgetMiB?: number;
+  /** A run that has lasted this long is named in a warning. */
+  longRunMs?: number;
   /** Places the process among the module's releases, in place of package.json's version. */
   releaseVersion?: string;
   /** The label selector of the pods that must have ended before this one stands for election. */
@@ -58,6 +60,7 @@ export function readSettings(env: NodeJS.ProcessEnv, names: Names): Settings {
       ) ?? "kindNsName",
     concurrency: number("KEELSON_CONCURRENCY", 1, 10_000),
     storeBudgetMiB: number("KEELSON_STORE_BUDGET_MIB", 1, 1_048_576),
+    longRunMs: number("KEELSON_LONG_RUN_MS", 100, 24 * hourMs),
     releaseVersion: variable(env, "KEELSON_RELEASE_VERSION", text),
     unelectedPods: variable(env, "KEELSON_UNELECTED_PODS", text),
   };

@@ -124,8 +124,8 @@ export function declaredBy(definition: Definition): Declared {
       views.map(view => ({ capability: name, ...describeSelection(view) })),
     ),
     schedules: capabilities.flatMap(({ name: capability, schedules }) =>
-      schedules.map(({ name, every, unit, cron, timeZone, completions, startTime }) => ({
-        ...{ capability, name, every, unit, cron, timeZone, completions },
+      schedules.map(({ name, every, unit, cron, timeZone, completions, timeoutMs, startTime }) => ({
+        ...{ capability, name, every, unit, cron, timeZone, completions, timeoutMs },
         startTime: startTime && new Date(startTime).toISOString(),
       })),
     ),

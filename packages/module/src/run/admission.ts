@@ -12,6 +12,7 @@ import type { History } from "./history.js";
 import { sparingKeptFields } from "./kept-fields.js";
 import { namespaceRefresher } from "./namespace-labels.js";
 import { PreparedAdmission } from "./prepared-admission.js";
+import { tracesRejections } from "./rejections.js";
 import { Rulings, type RulingOptions } from "./rulings.js";
 
 export interface ModuleAdmissionOptions extends Pick<AdmissionOptions, "onHandled" | "onReviewed">, RulingOptions {
@@ -26,8 +27,15 @@ export function admissionOf(definition: Definition, given: ModuleAdmissionOption
   const { entries, config, hooks } = definition;
   const { denialCode, signsDenials } = profileOf(config);
   const logs = new Map(entries.map(entry => [entry, bindingLog(log, entry)]));
-  const logFor = (entry: Entry, request: AdmissionRequest): Logger =>
-    handlerLog(logs.get(entry)!, { uid: request.uid }, redactor(request));
+  const call = <T>(entry: Entry, request: AdmissionRequest, handle: (log: Logger) => T): T => {
+    const { uid, dryRun } = request;
+    const redact = redactor(request);
+    const own = handlerLog(logs.get(entry)!, { uid }, redact);
+    if (dryRun) return withWriteScope(dryRunOf(request, log), () => handle(own));
+    // What a Secret's handler leaves unawaited must be masked from the first time.
+    if (!(redact || tracesRejections()) || currentWriteScope()) return handle(own);
+    return withWriteScope({ origin: { binding: entry.name, log: own } }, () => handle(own));
+  };
 
   const mutations = entries
     .filter(entry => entry.action === "mutate")
@@ -38,7 +46,7 @@ export function admissionOf(definition: Definition, given: ModuleAdmissionOption
       terminating: entry.filters.deletionTimestamp,
       ruling: rulings.for(entry),
       run: sparingKeptFields(definition, entry, (request, context) =>
-        inScopeOf(request.Request, () => entry.handler(request, logFor(entry, request.Request), context)),
+        call(entry, request.Request, log => entry.handler(request, log, context)),
       ),
     }));
   const validations = entries
@@ -50,8 +58,7 @@ export function admissionOf(definition: Definition, given: ModuleAdmissionOption
       ruling: rulings.for(entry),
       signed: (signsDenials || entry.signed) && entry.alias !== undefined,
       ...(entry.workload && { spares: (request: AdmissionRequest) => leavesWorkload(entry, request) }),
-      run: (request, context) =>
-        inScopeOf(request.Request, () => entry.handler(request, logFor(entry, request.Request), context)),
+      run: (request, context) => call(entry, request.Request, log => entry.handler(request, log, context)),
     }));
 
   const validationsFor = matching(validations, log, history);
@@ -90,10 +97,12 @@ export function admissionOf(definition: Definition, given: ModuleAdmissionOption
 const dryRuns = new WeakMap<AdmissionRequest, WriteScope>();
 
 /** The webhooks declare that they have no side effects, so whatever a dry run's handler writes is a dry run too. */
-function inScopeOf<T>(request: AdmissionRequest, handle: () => T): T {
-  if (!request.dryRun) return handle();
-  if (!dryRuns.has(request)) dryRuns.set(request, { dryRun: true, onSecret: currentWriteScope()?.onSecret });
-  return withWriteScope(dryRuns.get(request), handle);
+function dryRunOf(request: AdmissionRequest, log: Logger): WriteScope | undefined {
+  if (!dryRuns.has(request)) {
+    const origin = { binding: undefined, log: handlerLog(log, { uid: request.uid }, redactor(request)) };
+    dryRuns.set(request, { dryRun: true, origin, onSecret: currentWriteScope()?.onSecret });
+  }
+  return dryRuns.get(request);
 }
 
 function matching<T extends { entry: Entry }>(

@@ -1,7 +1,9 @@
 import { redactor, type AdmissionRequest } from "@keelson/admission";
-import type { KubernetesObject } from "@keelson/client";
-import { pino, type Logger } from "pino";
+import { readable, type KubernetesObject } from "@keelson/client";
+import { PermanentError } from "@keelson/controller";
+import type { Logger } from "pino";
 import type { DeclaredKind } from "../declare/binding.js";
+import { serializeError } from "../log.js";
 import type { Entry } from "../plan/entries.js";
 
 export type Redact = (text: string) => string;
@@ -31,14 +33,20 @@ export function maskValues(text: string, values: readonly string[]): string {
   return redactor(request as unknown as AdmissionRequest)!(text);
 }
 
-/** Masks an error in place, so that it keeps its class, which decides whether the work is retried. */
-export function maskError(thrown: unknown, redact: Redact): unknown {
+/** Masks an error in place if it can, so that it keeps its class. Whether the work is retried never changes. */
+export function maskError(given: unknown, redact: Redact): unknown {
+  const thrown = readable(given);
   if (!(thrown instanceof Error)) return new Error(redact(String(thrown)));
-  const { message, stack } = pino.stdSerializers.err(thrown);
-  for (const key of [...Object.keys(thrown), "cause", "errors"]) {
-    if (key !== "name") Reflect.deleteProperty(thrown, key);
+  const { message, stack } = serializeError(thrown);
+  const masked = { message: { value: redact(message) }, stack: { value: redact(stack) } };
+  try {
+    for (const key of [...Object.keys(thrown), "cause", "errors"]) {
+      if (key !== "name") delete thrown[key as keyof Error];
+    }
+    return Object.defineProperties(thrown, masked);
+  } catch {
+    return Object.defineProperties(thrown instanceof PermanentError ? new PermanentError() : new Error(), masked);
   }
-  return Object.defineProperties(thrown, { message: { value: redact(message) }, stack: { value: redact(stack) } });
 }
 
 /** A synchronous callback on objects of a kind, whose errors never carry a Secret's values. */
@@ -58,7 +66,7 @@ export function maskingThrows<Rest extends unknown[], Result>(
 
 function maskFields(fields: object, redact: Redact): object {
   const mask = (_key: string, value: unknown): unknown => {
-    if (value instanceof Error) return { ...pino.stdSerializers.err(value) };
+    if (value instanceof Error) return { ...serializeError(value) };
     return typeof value === "string" ? redact(value) : value;
   };
   try {

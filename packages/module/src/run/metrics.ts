@@ -2,6 +2,7 @@ import type { HandlerReport, ReviewReport } from "@keelson/admission";
 import { feedWatchGauges, metricsCollector, MetricsRegistry } from "@keelson/compat";
 import type { Database, DatabaseStats } from "@keelson/store";
 import type { WatchState } from "@keelson/watch";
+import { memoryUse } from "./memory.js";
 import { Counter, Durations, type Line } from "./series.js";
 import type { Worker } from "./worker.js";
 
@@ -56,7 +57,7 @@ export class Metrics {
     );
   }
 
-  worker({ controller, loops, scheduler, election, reporter }: Worker): void {
+  worker({ controller, loops, scheduler, longRuns, election, reporter }: Worker): void {
     const labels = ["binding", "action"];
     const durations = this.#histogram("handler_duration_seconds", "Time in a Watch, Reconcile or Finalize", labels);
     const waits = this.#histogram("queue_wait_seconds", "Time from being due to being started", labels);
@@ -79,6 +80,9 @@ export class Metrics {
 
     this.#sampled("queue_depth", "Events that wait for a handler", [], () => [[[], controller.stats.depth]]);
     this.#sampled("queue_running", "Handlers that are running", [], () => [[[], controller.stats.running]]);
+    this.#sampled("oldest_run_seconds", "How long the oldest run has been under way", labels, () =>
+      longRuns.oldest().map(({ binding, action, durationMs }) => [[binding, action], durationMs / 1000]),
+    );
     this.#sampled("leader", "1 while this replica may run handlers", [], () => [[[], Number(election?.leading ?? 1)]]);
     this.#sampled("policy_violations", "Existing objects that break a rule", ["rule", "namespace"], () =>
       (reporter?.violations() ?? []).map(({ rule, namespace, count }) => [[rule, namespace], count]),
@@ -86,6 +90,16 @@ export class Metrics {
     this.#sampled("reports_pending", "Objects to judge and reports to write", [], () =>
       reporter ? [[[], reporter.pending]] : [],
     );
+  }
+
+  process(): { onRejection(binding: string): void } {
+    const stat = (name: string, help: string, key: "usedBytes" | "limitBytes"): void =>
+      this.#sampled(name, help, ["of"], () => memoryUse().map(use => [[use.of], use[key]]));
+    stat("memory_used_bytes", "Memory in use, of the heap and of the container", "usedBytes");
+    stat("memory_limit_bytes", "The use at which the process is ended", "limitBytes");
+    const rejections = this.#counter("unhandled_rejections_total", "Rejections that nothing awaited", ["binding"]);
+    rejections.inc([""], 0);
+    return { onRejection: binding => rejections.inc([binding]) };
   }
 
   stores(databases: readonly Database[]): void {

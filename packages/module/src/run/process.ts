@@ -8,15 +8,19 @@ import { findingText } from "../plan/findings.js";
 import { findingsAtStart } from "../plan/start.js";
 import { Log } from "../log.js";
 import { planIdentity, type Identity } from "./identity.js";
+import { watchMemory } from "./memory.js";
+import { rejectionListener } from "./rejections.js";
 import { Runtime, type RuntimeOptions } from "./runtime.js";
 import { withBaselineWasm } from "./wasm.js";
 
-/** A module as the job of this process: it takes the default client, answers signals, and exits. */
+/** A module as the job of this process: it takes the default client, answers signals, outlives rejections, and exits. */
 export class ModuleProcess {
   readonly runtime: Runtime;
   readonly #settings: Settings;
   readonly #identity: () => Promise<Identity>;
   readonly #loaded: Promise<void>;
+  readonly #onRejection: (reason: unknown) => void;
+  readonly #stopWatchingMemory: () => void;
   readonly #stopping = new AbortController();
 
   constructor(definition: Definition, settings: Settings & Pick<RuntimeOptions, "role">) {
@@ -41,7 +45,9 @@ export class ModuleProcess {
     const variables = inertVariables(process.env);
     if (variables.length > 0) Log.info({ variables }, "These have no effect: watches recover within seconds anyway");
 
-    process.on("SIGTERM", this.#onSignal).on("SIGINT", this.#onSignal);
+    this.#stopWatchingMemory = watchMemory(Log, () => this.runtime.watchers);
+    this.#onRejection = rejectionListener(Log, this.runtime.metrics.process().onRejection);
+    process.on("SIGTERM", this.#onSignal).on("SIGINT", this.#onSignal).on("unhandledRejection", this.#onRejection);
     this.#loaded = withBaselineWasm(() => this.runtime.start()).catch(fail);
   }
 
@@ -55,7 +61,8 @@ export class ModuleProcess {
   async stop(lingerMs = 0): Promise<void> {
     this.#stopping.abort();
     await this.runtime.stop({ lingerMs });
-    process.off("SIGTERM", this.#onSignal).off("SIGINT", this.#onSignal);
+    this.#stopWatchingMemory();
+    process.off("SIGTERM", this.#onSignal).off("SIGINT", this.#onSignal).off("unhandledRejection", this.#onRejection);
   }
 
   async #listen(wanted: number): Promise<void> {

@@ -7,6 +7,7 @@ import type { EntryOf } from "../plan/entries.js";
 import { phasesOf, whyNot } from "../plan/matcher.js";
 import { scopeOf } from "./data.js";
 import { bindingLog, handlerLog, maskError, maskingThrows, objectRedactor } from "./handler-log.js";
+import { signScope } from "./rejections.js";
 import { tracedRun } from "./spans.js";
 
 type Watching = EntryOf<"watch" | "reconcile">;
@@ -84,6 +85,7 @@ function caller(entry: Watching, log: Logger): (object: KubernetesObject, run: (
   return (object, run) => {
     const redact = objectRedactor(entry, object);
     const child = handlerLog(log, { kind, namespace: object.metadata?.namespace, name: object.metadata?.name }, redact);
+    signScope(entry.name, child);
     if (!redact) return run(child);
     return new Promise(resolve => resolve(run(child))).catch((thrown: unknown) => {
       throw maskError(thrown, redact);

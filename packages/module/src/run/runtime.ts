@@ -73,6 +73,10 @@ export class Runtime {
     this.worker!.loops.ran(handled);
   };
 
+  get watchers(): readonly Watcher<unknown>[] {
+    return this.#data.pool.watchers;
+  }
+
   get kinds(): ModuleKinds {
     return this.#data.kinds;
   }

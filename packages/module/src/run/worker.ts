@@ -7,14 +7,16 @@ import type { Settings } from "../config/settings.js";
 import type { Definition } from "../plan/definition.js";
 import { hindrances, type ModuleData, type Surroundings } from "./data.js";
 import { maskValues } from "./handler-log.js";
+import { LongRuns } from "./long-runs.js";
 import { Loops } from "./loops.js";
+import { signedSchedule } from "./rejections.js";
 import { reporterOf } from "./reports.js";
 import { addRoute } from "./routes.js";
 import { tracedSchedule } from "./spans.js";
 import { UnelectedPods } from "./unelected.js";
 
 export type WorkerOptions = Surroundings &
-  Partial<Pick<Settings, "queueBy" | "concurrency" | "releaseVersion" | "unelectedPods">>;
+  Partial<Pick<Settings, "queueBy" | "concurrency" | "longRunMs" | "releaseVersion" | "unelectedPods">>;
 
 /** Half of the 2 s in which a standby takes over. */
 const handOverMs = 1000;
@@ -24,6 +26,7 @@ export class Worker {
   readonly controller: Controller;
   readonly loops: Loops;
   readonly scheduler: Scheduler;
+  readonly longRuns: LongRuns;
   readonly election: Election | undefined;
   readonly reporter: Reporter | undefined;
   readonly #data: ModuleData;
@@ -66,9 +69,12 @@ export class Worker {
       );
     }
     for (const { schedules, ScheduleStore } of capabilities) {
-      for (const schedule of schedules) this.scheduler.add(tracedSchedule(schedule), ScheduleStore);
+      for (const schedule of schedules)
+        this.scheduler.add(signedSchedule(tracedSchedule(schedule), logger), ScheduleStore);
     }
 
+    this.longRuns = new LongRuns(this, logger, options.longRunMs);
+    this.longRuns.watch(options.signal);
     this.reporter = reporterOf(definition, data.pool, options);
 
     if (config.leaderElection && (scheduled || this.reporter || routes.length > 0 || data.kinds.converters.size > 0)) {

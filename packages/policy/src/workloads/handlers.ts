@@ -1,6 +1,6 @@
 import { inspect } from "node:util";
 import type { AdmissionRequest, HandlerContext, Logger } from "@keelson/admission";
-import { copy } from "@keelson/client";
+import { copy, readable } from "@keelson/client";
 import type { TemplatePlace } from "./kinds.js";
 import { possibleEdits } from "./possible-edits.js";
 import { keepsTemplate } from "./requests.js";
@@ -131,8 +131,8 @@ function attempt(
   try {
     result = run();
   } catch (err) {
-    return failed(err);
+    return failed(readable(err));
   }
   const isThenable = typeof (result as PromiseLike<unknown> | undefined)?.then === "function";
-  return isThenable ? Promise.resolve(result).then(done, failed) : done(result);
+  return isThenable ? Promise.resolve(result).then(done, err => failed(readable(err))) : done(result);
 }

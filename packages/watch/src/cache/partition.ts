@@ -16,6 +16,7 @@ export class Partition<T> implements Sink {
   readonly onMoved = new Set<(changes: readonly EntryChange<T>[]) => void>();
   #heardOf: string | undefined;
   #listedInEpoch = 0;
+  #listedSoFar = 0;
   #resource: Resource | undefined;
 
   constructor(
@@ -26,6 +27,13 @@ export class Partition<T> implements Sink {
 
   get newest(): string | undefined {
     return isBefore(this.position, this.#heardOf) ? this.#heardOf : this.position;
+  }
+
+  get held(): number {
+    if (this.position === undefined) return this.#listedSoFar;
+    let count = 0;
+    for (const { metadata } of this.cache.streamed.values()) if (this.covers(metadata)) count++;
+    return count;
   }
 
   covers({ namespace }: { namespace?: string }): boolean {
@@ -90,6 +98,7 @@ export class Partition<T> implements Sink {
       const entry = twin && trusted && item.metadata.resourceVersion ? twin : this.toEntry(item, this.#resource!);
       // A restored server can give one version to two states, and some kinds have no versions.
       listed.set(entry.key, twin && twin !== entry && isDeepStrictEqual(twin.copy(), entry.copy()) ? twin : entry);
+      this.#listedSoFar = listed.size;
     };
 
     const end = (version: string): number => {
