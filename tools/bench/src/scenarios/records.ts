@@ -23,7 +23,8 @@ export const records: Budget = {
   async measure(stage) {
     const namespace = `recorded-${stage.id()}`;
     await stage.fill(namespace, { count, label: "records", characters });
-    const program = await stage.start("keelson", "records", { role: "watcher", env: { NAMESPACE: namespace } });
+    const env = { NAMESPACE: namespace, KEELSON_NAMESPACE: namespace };
+    const program = await stage.start("keelson", "records", { role: "watcher", env });
     let last = await program.ask<Totals>("after", count);
 
     /** Updates every object, so that each record has two states to compare. Gives µs for each run. */
