@@ -25,7 +25,7 @@ groups:
         annotations:
           summary: "{{ $labels.binding }} in {{ $labels.job }} throws or hangs, which may refuse writes."
       - alert: KeelsonReviewsRefused
-        expr: sum by (job, status) (rate(keelson_admission_refused_total{status=~"5.."}[5m])) > 0
+        expr: sum by (job, status) (rate(keelson_admission_refused_total{status=~"408|413|5.."}[5m])) > 0
         for: 5m
         labels:
           severity: critical

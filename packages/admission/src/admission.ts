@@ -1,4 +1,4 @@
-import { CallerGoneError } from "./caller.js";
+import { CallerGoneError, Refusal } from "./caller.js";
 import { runMutations } from "./mutate.js";
 import { checkChoice, checkDuration } from "./options.js";
 import { parseReview } from "./parse.js";
@@ -6,6 +6,8 @@ import { Review } from "./review.js";
 import type { AdmissionOptions, AdmissionRequest, AdmissionResponse, Phase, ReviewOptions } from "./types.js";
 import type { ExactJson } from "./types.js";
 import { isErrorCode, runValidations } from "./validate.js";
+
+const overloaded = "The webhook is overloaded: the review started too late to finish";
 
 /** A review failed outside its handlers: in a hook, or while they were picked. It has been logged, with its uid. */
 export class ReviewFailedError extends Error {
@@ -63,11 +65,13 @@ export class Admission {
       const response = await (phase === "mutate"
         ? runMutations(review, pick(mutations, request), json)
         : runValidations(review, pick(validations, request)));
+      // A denial would refuse a write that only rules which fail open are about, for the webhook's own overload.
+      if (!response.allowed && review.lackedTime) throw new Refusal(503, overloaded);
       if (phase === "mutate") review.callHook(afterHook, response);
       review.answered(response);
       return response;
     } catch (thrown) {
-      if (thrown instanceof CallerGoneError && caller?.gone) throw thrown;
+      if (thrown instanceof Refusal || (thrown instanceof CallerGoneError && caller?.gone)) throw thrown;
       const err = review.safeError(thrown);
       review.logError(err, "Review failed");
       throw new ReviewFailedError(err.message, { cause: err });

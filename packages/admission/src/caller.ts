@@ -30,6 +30,7 @@ export class Caller implements ReviewCaller, ServedReview {
    */
   readonly waitsUntil: number;
   readonly headers: IncomingHttpHeaders;
+  waitedMs = 0;
   onGone: (() => void) | undefined;
   unfinished: Promise<unknown>[] | undefined;
   request: AdmissionRequest | undefined;

@@ -7,6 +7,9 @@ import { bareError, isReadableError, isTimeout } from "./thrown.js";
 import type { AdmissionOptions, AdmissionRequest, AdmissionResponse, HandlerReport, Mode, Phase } from "./types.js";
 import type { ReviewCaller } from "./types.js";
 
+/** A shorter wait in line is a busy moment, and not what a handler's timeout is owed to. */
+const lateMs = 250;
+
 type Level = "debug" | "info" | "warn" | "error";
 type Why = Pick<HandlerReport, "message" | "warnings" | "mode" | "exception">;
 
@@ -36,6 +39,13 @@ export class Review {
   /** Whether anyone hears how each handler ended. */
   get reportsHandlers(): boolean {
     return (this.options.onHandled ?? this.options.onAnswered) !== undefined || this.logs("debug");
+  }
+
+  /** Whether the review waited in line, and then nothing spoke against it but that its time ran out. */
+  get lackedTime(): boolean {
+    const objects = ({ outcome, mode = "enforce" }: HandlerReport): boolean =>
+      outcome === "denied" || (outcome === "error" && mode === "enforce");
+    return this.deadline.expired && (this.caller?.waitedMs ?? 0) > lateMs && !this.#handlers.some(objects);
   }
 
   /** Readies the handlers' copy of the object. */

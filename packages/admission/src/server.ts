@@ -207,13 +207,13 @@ export class WebhookServer {
     return reply.status;
   }
 
-  async #page({ method }: IncomingMessage, path: string): Promise<Reply> {
+  async #page({ method, headers }: IncomingMessage, path: string): Promise<Reply> {
     const { metrics } = this.#options;
     if (method === "GET" || method === "HEAD") {
       if (path === "/healthz") return { status: 200, body: "OK" };
       if (path === "/readyz") return this.#readiness();
       const page = this.#options.pages?.get(path);
-      if (page) return page(request.headers);
+      if (page) return page(headers);
       if (path === "/metrics" && metrics) {
         return { status: 200, body: await metrics(), type: "text/plain; version=0.0.4; charset=utf-8" };
       }

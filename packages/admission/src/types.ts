@@ -224,6 +224,8 @@ export interface ReviewOptions {
 export interface ReviewCaller {
   /** By `performance.now()`. */
   readonly arrivedAt: number;
+  /** How long it stood in line behind other reviews. */
+  readonly waitedMs: number;
   /** Once it is true, no further handler starts, and the review rejects with an `AbortError`. */
   readonly gone: boolean;
   /** The review sets the members from here on. */

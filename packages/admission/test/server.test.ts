@@ -152,6 +152,24 @@ describe("load", () => {
     expect(reports.slice(1).map(({ durationMs }) => durationMs > waitedMs)).toEqual([true, true, true]);
   });
 
+  test.for([
+    ["is refused aloud, and not denied", [], 503, "overloaded"],
+    ["keeps another rule's denial", [request => request.Deny("no such team")], 200, "no such team"],
+  ])("a review that waits and then runs out of time %s", async ([, others, status, body]) => {
+    let release;
+    const hold = request => new Promise(resolve => (release ??= () => resolve(request.Approve())));
+    const { post, server } = await gated({}, { validations: named(...others, hold) });
+    const first = post(large, patient);
+    await expect.poll(() => release).toBeDefined();
+    const late = post(large, "/validate/s3cret?timeout=4s");
+    await expect.poll(() => server.waiting).toBe(1);
+    const since = performance.now();
+    await expect.poll(() => performance.now() - since).toBeGreaterThan(300);
+    release();
+    expect((await first).status).toBe(200);
+    expect(await late).toMatchObject({ status, body: expect.stringContaining(body) });
+  });
+
   test("small reviews are bounded too, and one that cannot start in time is refused aloud", async () => {
     const { post, server, signals, release, refused, lines } = await gated();
     const answers = Array.from({ length: 20 }, () => post(good, patient));

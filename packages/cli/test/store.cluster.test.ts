@@ -65,6 +65,7 @@ describe.concurrent("store", slow, () => {
       return stderr;
     };
     const good = '{ "web": { "k": "hunter2" } }';
+    expect(await refusal(good, "--yes", "--budget", "1Gi")).toContain("--budget must be a whole number of MiB");
     expect(
       await Promise.all([
         refusal(good),

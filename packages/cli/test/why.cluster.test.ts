@@ -39,6 +39,10 @@ test(
       .WithName("shop")
       .Alias("sync")
       .Reconcile(fail, { backoff: { firstMs: 3_600_000 } });
+    maps()
+      .WithName("shop")
+      .Alias("calm")
+      .Reconcile(() => {}, { when: "generation" });
     const definition = define(rules);
 
     // In the module's namespace, its replicas have only the permissions of its plan. An administrator installs the store.
@@ -123,7 +127,7 @@ test(
     await vi.waitUntil(() => ran("tidy", "finalize", "MODIFIED") && ran("sync", "reconcile", "MODIFIED"), 60_000);
 
     // Two at once, though they share the ticket.
-    const [told, denied] = await Promise.all([why("cm/shop"), why("configmaps/huge", "--json")]);
+    const [told, denied] = await Promise.all([why("cm/shop"), why("configmaps", "huge", "--json")]);
     expect(told).toMatchObject({ code: 0, stderr: "" });
     for (const line of [
       `ConfigMap ${namespace}/shop is terminating`,
@@ -136,6 +140,7 @@ test(
       'gold (validate on CREATE or UPDATE) skips it: annotation tier is not "gold"',
       "reconcile MODIFIED retrying (RangeError)",
       "/metadata/deletionTimestamp",
+      "calm (reconcile on CREATE or UPDATE, but only updates that change its generation)",
       'size allowed\n        gold skipped: annotation tier is not "gold"',
     ]) {
       expect(told.stdout).toContain(line);
@@ -157,6 +162,9 @@ test(
       stderr: expect.stringMatching(/403.*Asking takes create, patch/),
     });
     expect(unknown).toMatchObject({ code: 1, stderr: expect.stringContaining('no kind "nothings"') });
+
+    expect((await why("deployments.v1.apps/none")).stdout).toContain(`Deployment ${namespace}/none could not be read`);
+    expect((await why("cm/none")).stdout).toContain(`ConfigMap ${namespace}/none does not exist`);
 
     const many = Object.fromEntries(Array.from({ length: 400 }, (_, at) => [`example.com/note-${at}`, ""]));
     await api("POST", path, { metadata: { name: "noted", annotations: many } });

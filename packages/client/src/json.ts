@@ -9,6 +9,8 @@ const integers = new Map<number, string>();
 
 // From 22 digits on, both Go and JavaScript write an exponent: such a number is a float to the API server too.
 const longInteger = /^\d{16,21}$/;
+/** Written out, since V8 then skips ahead, and searches about eight times as fast as with a count. */
+const sixteenDigits = new RegExp("\\d".repeat(16));
 
 export function parseJson<T = unknown>(text: string): T {
   return JSON.parse(replaceLarge(text, digits => String(standInFor(digits)))) as T;
@@ -43,7 +45,7 @@ function standInFor(digits: string): number {
 
 /** Replaces the digits of each unsafe integer outside the strings of a JSON text. */
 function replaceLarge(json: string, replace: (digits: string) => string): string {
-  if (!/\d{16}/.test(json)) return json;
+  if (!sixteenDigits.test(json)) return json;
   let inString = false;
   return json.replace(/\\.|"|\d[\d.eE+-]*/g, token => {
     if (token === '"') inString = !inString;

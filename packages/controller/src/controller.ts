@@ -74,7 +74,8 @@ export class Controller extends EventEmitter<ControllerEvents> {
   get running(): Pick<Handled, "name" | "action" | "kind" | "namespace" | "objectName" | "durationMs">[] {
     const { loop, clock } = this.#surroundings;
     const now = clock.monotonic();
-    return Array.from(loop.running, ([{ work, action, object }, startedAt]) => ({
+    const started = [...loop.running].filter(([, { waiting }]) => !waiting);
+    return started.map(([{ work, action, object }, { startedAt }]) => ({
       ...{ name: work.route.options.name, action, kind: work.route.kind },
       ...{ namespace: object.namespace, objectName: object.name, durationMs: now - startedAt },
     }));

@@ -1,4 +1,4 @@
-import type { Call, CallReport, Outcome } from "@keelson/queue";
+import type { CallReport, Outcome, QueuedCall } from "@keelson/queue";
 import type { Entry, Metadata, Phase } from "@keelson/watch";
 import { Facts } from "./context/facts.js";
 import type { Run } from "./context/run.js";
@@ -16,7 +16,7 @@ export interface Work {
   readonly ended: AbortSignal;
   readonly failures: Failures;
   /** It sets `task.current` if it calls the handler. */
-  run(task: RouteTask, call: Call): unknown;
+  run(task: RouteTask, call: QueuedCall): unknown;
   holdMs?(task: RouteTask): number;
   /** Gives the outcome to report, which may differ from the loop's. */
   settled?(task: RouteTask, outcome: Outcome): Outcome;
@@ -84,7 +84,7 @@ export class RouteTask implements Task, Subject {
     return this.work.holdMs?.(this) ?? 0;
   }
 
-  run(call: Call): unknown {
+  run(call: QueuedCall): unknown {
     this.facts = new Facts(call.attempt > 1 ? [...this.wakes, wakes.retry] : this.wakes, this);
     this.wakes = none;
     return this.work.run(this, call);

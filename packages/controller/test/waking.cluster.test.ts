@@ -1,3 +1,4 @@
+import { inspect } from "node:util";
 import { kind } from "@keelson/client";
 import type { ReconcileContext } from "@keelson/controller";
 import type { LinkRequest } from "@keelson/control-plane";
@@ -278,6 +279,26 @@ test.concurrent("a write that is not awaited is part of its call, and so is its 
   await rig.budgets.create("a");
   await until(() => rig.handled.length === 1);
   expect(rig.handled[0]).toMatchObject({ outcome: "retrying", error: { status: 422 } });
+});
+
+test.concurrent.for([
+  ["fails the call if nothing looks at it", () => {}, { outcome: "retrying", error: { status: 422 } }],
+  ["is the handler's own affair once it has caught it", write => write.catch(() => {}), { outcome: "succeeded" }],
+])("a write that fails before the handler returns %s", async ([, look, expected], { rig, expect }) => {
+  const controller = rig.controller();
+  controller.reconcile({
+    ...rig.budgetRoute("x"),
+    owns,
+    async handler(_, __, { apply }) {
+      const write = apply(kind.ConfigMap, child("NOT_A_NAME"));
+      await until(() => inspect(write).includes("rejected"));
+      await look(write);
+    },
+  });
+  await rig.start(controller);
+  await rig.budgets.create("a");
+  await until(() => rig.handled.length > 0);
+  expect(rig.handled[0]).toMatchObject(expected);
 });
 
 test.concurrent.for(["event first", "reply first"] as const)(

@@ -106,6 +106,32 @@ describe.concurrent("a careless handler", () => {
     expect(JSON.stringify(module.lines)).not.toContain("hunter2");
   });
 
+  test("never returns after its timeout, which its object shows", async ({
+    cluster,
+    namespace,
+    api,
+    onTestFinished,
+    expect,
+  }) => {
+    await start(
+      { cluster, namespace, onTestFinished },
+      `When(a.ConfigMap).IsCreated().Reconcile(() => new Promise(() => {}), { timeoutMs: 100 });`,
+    );
+    await api("POST", `/api/v1/namespaces/${namespace}/configmaps`, { metadata: { name: "a" } });
+    const events = async () => (await api("GET", `/api/v1/namespaces/${namespace}/events`)).items;
+    await expect.poll(events).toMatchObject([{ reason: "ReconcileFailed", message: expect.stringContaining("100") }]);
+  });
+
+  test("is a schedule with private members, and runs", async ({ cluster, namespace, onTestFinished, expect }) => {
+    const body = `OnSchedule(new (class {
+      #name = "own"; every = 10; unit = "seconds"; startTime = new Date(Date.now() - 9000);
+      get name() { return this.#name; }
+      run() { Log.info({ own: this.#name }, "ran"); }
+    })());`;
+    const module = await start({ cluster, namespace, onTestFinished }, body);
+    expect(await module.logged("ran")).toMatchObject({ own: "own" });
+  });
+
   test("throws anything, and each is reported", async ({ cluster, namespace, api, onTestFinished, expect }) => {
     const body = `
       const oddities = { ${names.map(name => `"${name}": ${oddities[name]}`)} };

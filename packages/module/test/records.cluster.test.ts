@@ -213,6 +213,36 @@ describe.concurrent("a reconciler", () => {
     expect(loopsIn(lines)[0].msg).toContain("keeps waking itself, since keelson-demo writes /status/expectedPods of");
   });
 
+  test("that changes its child in each run, whose status then wakes it, is named", async ({
+    cluster,
+    namespace,
+    api,
+    onTestFinished,
+    expect,
+  }) => {
+    let runs = 0;
+    const status = `/apis/policy/v1/namespaces/${namespace}/poddisruptionbudgets/child/status?fieldManager=theirs`;
+    const { lines, maps } = await operate({ cluster, namespace, api, onTestFinished }, rules =>
+      rules
+        .When(a.ConfigMap)
+        .IsCreatedOrUpdated()
+        .WithName("parent")
+        .Owns(a.PodDisruptionBudget)
+        .Reconcile(async (_map, _phase, _log, { apply }) => {
+          const { metadata } = await apply(a.PodDisruptionBudget, {
+            metadata: { name: "child" },
+            spec: { minAvailable: ++runs },
+          });
+          await api("PATCH", status, { status: { observedGeneration: metadata.generation } });
+        }),
+    );
+    await api("POST", maps, { metadata: { name: "parent" } });
+    await until(() => loopsIn(lines).length > 0);
+    expect(loopsIn(lines)[0].msg).toContain(
+      `it changes PodDisruptionBudget ${namespace}/child, and so its status, in each run`,
+    );
+  });
+
   test("whose every run wakes it twice still gets others' changes, all and in order", async ({
     cluster,
     namespace,

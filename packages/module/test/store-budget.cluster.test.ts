@@ -110,3 +110,38 @@ test("the budget is set by a variable, and a stop sends the writes that it holds
   await store.fresh();
   expect(store.keys()).toHaveLength(30);
 });
+
+test("runs whose ledger waits for the budget do not time out, and are not taken for stuck", async ({
+  cluster,
+  namespace,
+  api,
+  onTestFinished,
+  expect,
+}) => {
+  const source = `
+    import { a, Capability, Log, Module } from "keelson";
+    const maps = new Capability({ name: "maps", namespaces: [process.env.KEELSON_NAMESPACE] });
+    maps.When(a.ConfigMap).IsCreated().Reconcile(() => Log.info("called"), { resume: true, timeoutMs: 1000 });
+    new Module({ keelson: { uuid: "demo", onError: "reject", leaderElection: false } }, [maps]);`;
+  const env = {
+    KEELSON_NAMESPACE: namespace,
+    PEPR_MODE: "dev",
+    KEELSON_STORE_BUDGET_MIB: "1",
+    KEELSON_LONG_RUN_MS: "1000",
+  };
+  const module = await spawnModule({ cluster, onTestFinished }, source, env);
+  await module.ready();
+  const said = pattern => module.lines.filter(({ msg }) => pattern.test(msg));
+  let created = 0;
+  const create = () =>
+    api("POST", `/api/v1/namespaces/${namespace}/configmaps`, { metadata: { name: `m${created++}` } });
+  while (said(/used up their budget/).length === 0) await create();
+  await Promise.all(Array.from({ length: 20 }, create));
+  const waited = async () =>
+    Number(
+      /^keelson_store_budget_wait_seconds_total{.*progress"} (.*)/m.exec((await module.fetch("/metrics")).text)[1],
+    );
+  await expect.poll(waited, { interval: 500 }).toBeGreaterThan(3);
+  expect(said(/^called/).length).toBeLessThan(created);
+  expect(said(/timed out|has not returned/)).toEqual([]);
+});

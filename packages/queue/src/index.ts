@@ -1,4 +1,14 @@
 export type { Clock } from "./clock.js";
 export { PermanentError, TimeoutError } from "./errors.js";
 export { Queue } from "./queue.js";
-export type { AddOptions, Call, CallReport, Job, JobState, Outcome, QueueOptions, QueueStats } from "./types.js";
+export type {
+  AddOptions,
+  Call,
+  CallReport,
+  Job,
+  JobState,
+  Outcome,
+  QueuedCall,
+  QueueOptions,
+  QueueStats,
+} from "./types.js";

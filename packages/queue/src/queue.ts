@@ -194,8 +194,9 @@ export class Queue<T> {
     const { item, timeoutMs } = entry;
     const holdMs = this.#options.holdMs?.(item) ?? 0;
     if (holdMs > 0) return this.#schedule(entry, holdMs, "retrying");
-    const call = new RunningCall(entry.key, entry.failures + 1, entry.dueAt, this.#clock.monotonic());
-    const stopTimeout = timeoutMs === undefined ? undefined : this.#limit(call, item, timeoutMs);
+    const limit = timeoutMs === undefined ? undefined : (call: RunningCall) => this.#limit(call, item, timeoutMs);
+    const call = new RunningCall(entry.key, entry.failures + 1, entry.dueAt, this.#clock, limit);
+    call.start();
 
     this.#calls.set(call, entry);
     let thrown: { reason: unknown } | undefined;
@@ -204,7 +205,7 @@ export class Queue<T> {
     } catch (reason) {
       thrown = { reason };
     }
-    stopTimeout?.();
+    call.stop();
     this.#calls.delete(call);
 
     // A handler may answer an abort by returning early, so an aborted call never counts as a success.

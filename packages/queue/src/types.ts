@@ -2,7 +2,7 @@ import type { Clock } from "./clock.js";
 
 export interface QueueOptions<T> {
   /** Does the work. A throw or a rejection is retried, unless it is a `PermanentError`. */
-  run(item: T, call: Call): unknown;
+  run(item: T, call: QueuedCall): unknown;
   /** How many calls may run at once, across keys. Default: 64. */
   concurrency?: number;
   /** Aborts a call's signal this long after the call starts, and counts the call as failed. Default: none. */
@@ -48,6 +48,16 @@ export interface Call {
   readonly attempt: number;
   /** Aborted by a timeout, by `interrupt()` and by `close()`. */
   readonly signal: AbortSignal;
+}
+
+/** A call as a queue makes it. */
+export interface QueuedCall extends Call {
+  /** By the monotonic clock. */
+  readonly startedAt: number;
+  /** True during `startAfter`. */
+  readonly waiting: boolean;
+  /** Awaits what must precede the work. That counts as waiting: the call's timeout and duration start anew after it. */
+  startAfter(before: Promise<unknown>): Promise<void>;
 }
 
 /** "failed" is final: the error was permanent, or the job was cancelled or superseded. */

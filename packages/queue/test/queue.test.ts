@@ -298,3 +298,21 @@ test("a job that is held keeps its place, takes no worker and counts no failure"
   expect([items(), last("held").call.attempt]).toEqual([["other", "held", "behind"], 1]);
   expect(outcomes).toEqual(["other succeeded", "held succeeded"]);
 });
+
+test("what a call starts after counts as waiting, and not towards its timeout", async () => {
+  const { queue, last, advance, outcomes } = manualQueue({ timeoutMs: 100 });
+  queue.add("a", "late");
+  await advance(0);
+  const { call } = last("late");
+  let open;
+  const started = call.startAfter(new Promise(resolve => (open = resolve)));
+  await advance(500);
+  expect([call.waiting, call.signal.aborted]).toEqual([true, false]);
+  open();
+  await started;
+  await advance(99);
+  expect([call.waiting, call.signal.aborted]).toEqual([false, false]);
+  await advance(1);
+  await last("late").succeed();
+  expect(outcomes).toEqual(["late retrying"]);
+});

@@ -33,8 +33,8 @@ export class Store {
   readonly #dryRun: ReturnType<typeof dryRunsOf>;
   #attachment: Attachment;
   #outstanding = new Outstanding();
-  /** Writes that merge share a promise, which must not collect a reaction for each. */
-  readonly #followed = new WeakSet<Promise<unknown>>();
+  /** Writes that merge share a promise, which must not collect a reaction for each. True if its failure will be logged. */
+  readonly #followed = new WeakMap<Promise<unknown>, boolean>();
 
   static {
     backendOf = store => store.#attachment.backend;
@@ -152,9 +152,10 @@ export class Store {
       (attachment.backend
         ? attachment.backend.write(change)
         : new Promise<string | null>((resolve, reject) => attachment.held.queue.push({ change, resolve, reject })));
-    if (this.#followed.has(written)) return written;
-    this.#followed.add(written);
-    if (onFailure) written.catch(onFailure);
+    const isReported = this.#followed.get(written);
+    if (onFailure && !isReported) written.catch(onFailure);
+    this.#followed.set(written, isReported || onFailure !== undefined);
+    if (isReported !== undefined) return written;
     const end = this.#outstanding.begin();
     written.then(end, end);
     return written;

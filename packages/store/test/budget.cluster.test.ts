@@ -61,6 +61,19 @@ describe.concurrent("the budget for etcd", () => {
     await successor.database.close();
   });
 
+  test("logs a set that fails after it has merged into an awaited one", async ({ replica, expect }) => {
+    const [key, ...others] = neighbours(5);
+    const { store, database, lines } = await replica({ budgetBytes: 1024 });
+    await Promise.all(others.map(other => store.setItemAndWait(other, "x".repeat(250_000))));
+    store.setItem(others[0], "y".repeat(250_000));
+    await expect.poll(() => waits({ database })).toBe(true);
+    const awaited = store.setItemAndWait(key, "small");
+    store.setItem(key, "x".repeat(250_000));
+    database.drain();
+    await expect(awaited).rejects.toMatchObject({ code: "TooLarge" });
+    await expect.poll(() => lines.filter(line => /^error .*TooLarge/s.test(line))).toHaveLength(1);
+  });
+
   test("lets a larger write through, and then merges more writes than may wait, in order", async ({
     replica,
     expect,

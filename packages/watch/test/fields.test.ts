@@ -50,3 +50,10 @@ test("a field in a keyed list is taken only from the manager of that very field"
     taken: ["/containers/0/image"],
   });
 });
+
+test("a manager that is left with an empty map did not write what is in it now", () => {
+  const managed = (manager, time, keys) => ({ manager, time, fieldsV1: { "f:data": keys } });
+  const before = { metadata: { managedFields: [managed("them", "1", { "f:old": {} })] }, data: { old: "" } };
+  const managedFields = [managed("us", "1", { "f:new": {} }), managed("them", "1", {})];
+  expect(changedFields(before, { metadata: { managedFields }, data: { new: "" } }, "us").manager).toBe("us");
+});

@@ -66,12 +66,12 @@ export const cases: Record<string, Case | Case[]> = {
     summary: "b in shop throws or hangs, which may refuse writes.",
     quiet: { [reviewed(outcome)]: "0x10 1x19", [reviewed("denied")]: "0+60x30" },
   })),
-  KeelsonReviewsRefused: {
-    fires: { 'keelson_admission_refused_total{status="503"}': "0+1x30" },
-    labels: { status: "503" },
-    summary: "shop answers reviews with 503.",
+  KeelsonReviewsRefused: ["408", "413", "503"].map(status => ({
+    fires: { [`keelson_admission_refused_total{status="${status}"}`]: "0+1x30" },
+    labels: { status },
+    summary: `shop answers reviews with ${status}.`,
     quiet: { 'keelson_admission_refused_total{status="401"}': "0+1x30" },
-  },
+  })),
   KeelsonReviewsDropped: {
     fires: { keelson_admission_dropped_total: "0+30x30" },
     summary: "Callers leave before shop answers, so rules that fail open are skipped.",

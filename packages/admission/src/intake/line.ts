@@ -12,7 +12,9 @@ export class Line {
   wait(caller: Caller, onTurn?: () => void): Promise<void> {
     return new Promise((resolve, reject) => {
       if (caller.gone) return reject(new CallerGoneError());
+      const since = performance.now();
       const leave = (error?: Error): void => {
+        caller.waitedMs += performance.now() - since;
         this.#waiting.delete(leave);
         clearTimeout(timer);
         caller.onGone = undefined;

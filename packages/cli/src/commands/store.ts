@@ -38,6 +38,7 @@ export function register(program: Command): void {
     );
   command("import <file>", "Write an export, or - for standard input, to the cluster", "import backup.json --yes")
     .option("--replace", "also remove the keys that the file lacks, from the capabilities that it names")
+    .option("--budget <MiB>", "what it may add to etcd's history in 5 minutes (default: 256)")
     .option("-y, --yes", "do not ask first")
     .action(async (file: string, options: StoreOptions) => (await actions()).importStores(file, options));
 }

@@ -14,6 +14,7 @@ export interface StoreOptions extends ClusterOptions {
   json?: boolean;
   output?: string;
   replace?: boolean;
+  budget?: string;
   yes?: boolean;
 }
 
@@ -52,11 +53,16 @@ export async function exportStores(capability: string | undefined, options: Stor
 }
 
 export async function importStores(file: string, options: StoreOptions): Promise<void> {
+  const { budget } = options;
+  if (budget !== undefined && !/^[1-9]\d*$/.test(budget)) {
+    throw new UserError(`--budget must be a whole number of MiB, from 1; received "${budget}"`);
+  }
+  const budgetBytes = budget === undefined ? undefined : Number(budget) * 1024 * 1024;
   const data = await readExport(file);
   await using(options, async ({ client, context }, place) => {
     const target = `${place.namespace}/${place.name} in ${context}`;
     await confirm(`Write ${keysIn(data)} to ${target}${options.replace ? ", removing the others" : ""}?`, options);
-    await writeStores(client, place, data, options.replace === true);
+    await writeStores(client, { ...place, budgetBytes }, data, options.replace === true);
     print(plain(`Imported ${keysIn(data)} into ${target}`));
   });
 }

@@ -6,6 +6,7 @@ import type { Exported } from "./export-file.js";
 export interface Place {
   namespace: string;
   name: string;
+  budgetBytes?: number;
 }
 
 /** A database retries for ever, which suits a pod and not a command. */

@@ -41,7 +41,8 @@ export async function findModules(client: Client, given: string | undefined, id?
   if (modules.size > 0) return [...modules.values()];
   if (refusal) throw new UserError(`${messageOf(refusal)}. Get that permission, or choose with --module-namespace`);
   const what = id === undefined ? "No module has a" : `The module "${id}" has no`;
-  throw new UserError(`${what} running pod in ${namespaces.join(" or ")}; name its namespace with --module-namespace`);
+  const advice = `${given ? "Check" : "Name its namespace with"} --module-namespace. keelson dev has no pods, and prints each run itself`;
+  throw new UserError(`${what} running pod in ${namespaces.join(" or ")}. ${advice}`);
 }
 
 /** Asks each of the module's pods, through the API server's proxy. */

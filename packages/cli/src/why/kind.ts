@@ -14,14 +14,15 @@ interface Discovery {
 
 const accept = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
-/** The kind that a name, a plural or a short name stands for, with or without `.group`. The core group wins a tie. */
+/** The kind that a name, a plural or a short name stands for, with or without `.group` or `.version.group`. The core group wins a tie. */
 export async function findKind(client: Client, given: string): Promise<Resource> {
   const [, word, wantedGroup] = /^([^.]*)(?:\.(.+))?$/s.exec(given.toLowerCase()) ?? [];
   const lists = ["/api", "/apis"].map(path => client.request<Discovery>({ method: "GET", path, headers: { accept } }));
   const found = (await Promise.all(lists))
     .flatMap(({ items = [] }) => items)
     .flatMap(({ metadata: { name: group = "" } = {}, versions = [] }) => {
-      if (wantedGroup !== undefined && group !== wantedGroup) return [];
+      const names = [group, ...versions.map(({ version }) => `${version}.${group}`)];
+      if (wantedGroup !== undefined && !names.includes(wantedGroup)) return [];
       const served = versions.flatMap(({ version, resources = [] }) =>
         resources.flatMap(({ resource: plural, responseKind: { kind = "" } = {}, scope, shortNames = [] }) => {
           if (![kind.toLowerCase(), plural, ...shortNames].includes(word!)) return [];

@@ -113,9 +113,10 @@ function endOf(last: RunRecord | undefined): string {
   return last.outcome === "succeeded" ? "has cleaned up" : `ended its last clean-up as ${runOutcome(last)}`;
 }
 
-function bindingLine({ binding, action, event, subResource, skipped }: AnsweredBinding): string {
-  const when = event === "CREATEORUPDATE" ? "CREATE or UPDATE" : event;
-  const what = `${binding} (${action} on ${when}${subResource ? ` of ${subResource}` : ""})`;
+function bindingLine({ binding, action, event, subResource, when, skipped }: AnsweredBinding): string {
+  const events = event === "CREATEORUPDATE" ? "CREATE or UPDATE" : event;
+  const only = when ? `, but only updates that ${when}` : "";
+  const what = `${binding} (${action} on ${events}${subResource ? ` of ${subResource}` : ""}${only})`;
   return oneLine(skipped === undefined ? what : `${what} skips it: ${skipped}`);
 }
 

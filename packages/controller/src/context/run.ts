@@ -6,6 +6,7 @@ import type { Stored } from "../objects.js";
 import type { DeclaredRoute } from "../route.js";
 import type { ReconcileContext } from "./contexts.js";
 import type { Facts } from "./facts.js";
+import { Reply } from "./reply.js";
 
 /** How a run signs its writes in the cache, which keeps this for longer than the run lasts. */
 export interface RunAuthor extends Author {
@@ -24,6 +25,8 @@ export class Run implements AuthoredScope {
   readonly #state: RunAuthor["run"];
   /** Writes that the server has yet to answer, and whether each went through the context. */
   #unanswered: Map<Promise<unknown>, boolean> | undefined;
+  /** Of the writes through the context that have failed. */
+  #failures: Reply<unknown>[] | undefined;
   /** The values, in base64, of the Secrets that it has been handed. */
   secrets: Set<string> | undefined;
   origin: AuthoredScope["origin"];
@@ -113,6 +116,7 @@ export class Run implements AuthoredScope {
     try {
       const result = await withWriteScope(this, () => handler(read(), context as ReconcileContext<Stored>));
       for (const [reply, viaContext] of this.#unanswered ?? []) if (viaContext) await reply;
+      for (const reply of this.#failures ?? []) if (!reply.isSeen) await reply;
       this.#returned = true;
       if (!(context instanceof WatchContext)) this.facts.returned(result, this.#state.finalizing);
       return result;
@@ -126,7 +130,7 @@ export class Run implements AuthoredScope {
     const { onEnd = [] } = this.#state;
     this.#succeeded = outcome === "succeeded";
     this.#state.failed = outcome === "retrying" || outcome === "failed";
-    this.#state.onEnd = undefined;
+    this.#state.onEnd = this.#failures = undefined;
     for (const listener of onEnd) listener();
   }
 
@@ -165,7 +169,8 @@ export class Run implements AuthoredScope {
       };
       // The parent may go while this is under way, and then no later deletion would free what it leaves.
       const tidy = (): unknown => route.current({ metadata: parent }) ?? route.contexts.forget(parent.uid);
-      return this.#track(withWriteScope(scope, send).finally(tidy), true);
+      const reply = this.#track(withWriteScope(scope, send).finally(tidy), true);
+      return Reply.to(reply, failed => void (this.#state.onEnd && (this.#failures ??= []).push(failed)));
     };
     return {
       get signal() {

@@ -1,5 +1,5 @@
 import { unlessAborted } from "@keelson/client";
-import type { Call, Outcome } from "@keelson/queue";
+import type { Call, Outcome, QueuedCall } from "@keelson/queue";
 import type { Entry, EntryChange, Ledger, OwnWrite } from "@keelson/watch";
 import type { Facts } from "../context/facts.js";
 import { Run, type RunAuthor } from "../context/run.js";
@@ -108,10 +108,10 @@ export class Dispatcher implements Work {
   }
 
   /** For a clean-up. No earlier reconcile is retried after it, which could undo it. */
-  async beforeCleanUp({ key, metadata: { uid } }: State, call: Call): Promise<void> {
+  async beforeCleanUp({ key, metadata: { uid } }: State, call: QueuedCall): Promise<void> {
     this.#step(key, { type: "superseded", uid });
     this.#requeues.cancel(uid);
-    if (this.#gates.has(key)) await unlessAborted(this.#gates.get(key)!, call.signal);
+    if (this.#gates.has(key)) await call.startAfter(unlessAborted(this.#gates.get(key)!, call.signal));
   }
 
   /** Makes a run, whose writes the cache will hold before the object's next one starts. */
@@ -130,7 +130,7 @@ export class Dispatcher implements Work {
     return this.#mailboxes.get(key)?.every(other => other.id === id || isEcho(other.id)) ? holdMs : 0;
   }
 
-  async run(task: RouteTask, call: Call): Promise<void> {
+  async run(task: RouteTask, call: QueuedCall): Promise<void> {
     const { route, finalizers } = this;
     const { key } = task.entry;
     this.#step(key, { type: "started", id: task.id });
@@ -139,7 +139,7 @@ export class Dispatcher implements Work {
     task.phase = phase;
     this.#backlog.forget(uid);
     this.#backlog.remove(id);
-    if (this.#gates.has(key)) await unlessAborted(this.#gates.get(key)!, call.signal);
+    if (this.#gates.has(key)) await call.startAfter(unlessAborted(this.#gates.get(key)!, call.signal));
 
     let read = this.#stateFor(delivery);
     if (read && finalizers && route.action === "reconcile" && phase !== "DELETED")

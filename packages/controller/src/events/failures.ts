@@ -34,7 +34,7 @@ export class Failures {
     else this.forget(task.object.uid);
   }
 
-  failed(task: RouteTask, run: Run | undefined, { error: thrown, attempt }: CallReport<unknown>): void {
+  failed(task: RouteTask, run: Run | undefined, { error: thrown, attempt, timedOut }: CallReport<unknown>): void {
     const { route } = this.dispatcher;
     const { action, entry } = task;
     const { uid } = entry.metadata;
@@ -45,13 +45,15 @@ export class Failures {
 
     // A run that did not wait for its backoff is not shown again, or two routes could keep waking each other this way.
     const permanent = thrown instanceof PermanentError;
-    if (!permanent && failures !== lastingFrom && !(failures > lastingFrom && attempt > 1)) return;
+    const isLasting = permanent || failures === lastingFrom || (failures > lastingFrom && attempt > 1);
+    // A run that has timed out may never return, and then there is no second failure.
+    if (!isLasting && !(timedOut && failures === 1)) return;
     const error = this.#withoutSecrets(thrown, run?.secrets);
     const read = run?.read ?? ((): Stored => (route.current(entry) ?? entry).copy());
     const doing = action === "finalize" ? "Finalize" : "Reconcile";
     const event = { type: "Warning", reason: `${doing}Failed`, action: doing, message: error.message } as const;
     route.surroundings.recorder.record(entry.copy(true), event);
-    if (!route.options.onError) return;
+    if (!isLasting || !route.options.onError) return;
     this.dispatcher.waitFor(entry.key, this.#writeStatus(task, read, error, { action, failures, permanent }));
   }
 
@@ -90,10 +92,12 @@ export class Failures {
 
   /** Whoever may read Events, or the object, need not be allowed to read the Secrets that the run has read. */
   #withoutSecrets(thrown: unknown, secrets: ReadonlySet<string> | undefined): Error {
+    // Of another value only the message is shown, since it may be a whole object or response.
+    const text = typeof thrown === "string" ? thrown : messageOf(thrown);
     const error =
       thrown instanceof Error
         ? thrown
-        : new Error(typeof thrown === "string" ? thrown : `a ${typeof thrown} was thrown`);
+        : new Error(typeof text === "string" ? text : "Something that is no Error was thrown");
     if (!secrets) return error;
     const { redact = (): string => "The run had read a Secret, so its error is only in the log" } =
       this.dispatcher.route.surroundings;
@@ -102,4 +106,8 @@ export class Failures {
     const masked = new Error(redact(String(error.message), [...secrets]));
     return Object.assign(masked, { name }, typeof status === "number" && { status });
   }
+}
+
+function messageOf(thrown: unknown): unknown {
+  return Object.getOwnPropertyDescriptor(Object(thrown), "message")?.value;
 }

@@ -1,4 +1,4 @@
-import type { Call } from "@keelson/queue";
+import type { Call, QueuedCall } from "@keelson/queue";
 import type { Entry, EntryChange, PooledFeed } from "@keelson/watch";
 import { wakeOf, type Wake } from "../events/causes.js";
 import type { Dispatcher } from "../events/dispatcher.js";
@@ -172,7 +172,7 @@ export class Finalizers {
     }
   }
 
-  #newTask(purpose: string, at: number, state: State, run: (task: RouteTask, call: Call) => unknown): RouteTask {
+  #newTask(purpose: string, at: number, state: State, run: (task: RouteTask, call: QueuedCall) => unknown): RouteTask {
     const route = this.sharers.routes[at]!;
     const lane = `${purpose} ${route.serial} ${state.metadata.uid}`;
     const { failures } = this.dispatcherOf(route);

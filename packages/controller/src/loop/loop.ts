@@ -1,5 +1,5 @@
 import type { Clock, ObjectRef } from "@keelson/client";
-import { Queue, type AddOptions, type Call, type CallReport, type Job, type Outcome } from "@keelson/queue";
+import { Queue, type AddOptions, type QueuedCall, type CallReport, type Job, type Outcome } from "@keelson/queue";
 import type { Ownership } from "../ownership/ownership.js";
 import { Overlap } from "./overlap.js";
 
@@ -16,7 +16,7 @@ export interface Task {
   readonly background: boolean;
   /** How long it must still wait, now that its turn has come. */
   holdMs(): number;
-  run(call: Call): unknown;
+  run(call: QueuedCall): unknown;
   /** Called the moment a run times out, and with the outcome when any run has ended. */
   report(report: CallReport<unknown>, outcome: Outcome | "timeout"): void;
 }
@@ -35,8 +35,7 @@ export class Loop<T extends Task> {
   readonly #options: LoopOptions;
   /** Those that are owed a run, in the order of their waking. One that has no job waits for room or for its object. */
   readonly #tasks = new Map<T, Job | undefined>();
-  /** Each with when it started, by the monotonic clock. */
-  readonly #running = new Map<T, number>();
+  readonly #running = new Map<T, QueuedCall>();
   readonly #queues = new Map<string | undefined, Queue<T>>();
   readonly #overlap: Overlap<T>;
   #onIdle: (() => void)[] = [];
@@ -63,11 +62,11 @@ export class Loop<T extends Task> {
   tasks(): [T, "running" | "retrying" | "waiting"][] {
     return [...new Set([...this.#running.keys(), ...this.#tasks.keys()])].map(task => {
       const idle = this.#tasks.get(task)?.state === "retrying" ? "retrying" : "waiting";
-      return [task, this.#running.has(task) ? "running" : idle];
+      return [task, this.#running.get(task)?.waiting === false ? "running" : idle];
     });
   }
 
-  get running(): ReadonlyMap<T, number> {
+  get running(): ReadonlyMap<T, QueuedCall> {
     return this.#running;
   }
 
@@ -134,7 +133,7 @@ export class Loop<T extends Task> {
       this.#queues.get(workers) ??
       new Queue<T>({
         ...{ concurrency: workers === undefined ? Infinity : concurrency, timeoutMs, clock },
-        run: (task, call) => this.#mayStart(task) && this.#running.set(task, clock.monotonic()) && task.run(call),
+        run: (task, call) => this.#mayStart(task) && this.#running.set(task, call) && task.run(call),
         holdMs: task => task.holdMs(),
         onTimeout: report => report.item.report(report, "timeout"),
         onSettled: report => this.#settled(report),

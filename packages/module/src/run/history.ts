@@ -69,15 +69,16 @@ export class History extends EventEmitter<{ run: [RunRecord] }> {
     };
   }
 
-  ran(handled: Handled): void {
+  ran(handled: Handled, agoMs: number): void {
     const { name: binding, action, phase, group, kind, namespace, objectName: name, attempt, outcome } = handled;
+    const at = Date.now() - Math.round(agoMs);
     const logs = this.log.isLevelEnabled("debug");
     const isHeard = logs || this.listenerCount("run") > 0;
     // Finding the changed paths costs more than most calls of a Watch do.
     const causes = handled.causes({ paths: isHeard || action !== "watch" });
-    const isKept = this.#starts.take(handled, causes);
+    const isKept = this.#starts.take(handled, causes, at);
     if (isKept && !isHeard) return;
-    const [at, waitMs, durationMs] = [Date.now(), Math.round(handled.waitMs), Math.round(handled.durationMs)];
+    const [waitMs, durationMs] = [Math.round(handled.waitMs), Math.round(handled.durationMs)];
     // prettier-ignore
     const record: RunRecord = { at, binding, action, phase, kind, namespace, name, attempt, causes, waitMs, durationMs, outcome };
     if (handled.did) Object.assign(record, handled.did);

@@ -46,7 +46,7 @@ export class LongRuns {
       const key = keyOf(run);
       const known = this.#oldest.get(key);
       const older = known && known.durationMs > run.durationMs ? known : run;
-      this.#oldest.set(key, { ...older, running: (known?.running ?? 0) + 1 });
+      this.#oldest.set(key, { ...older, durationMs: Math.round(older.durationMs), running: (known?.running ?? 0) + 1 });
     }
     return [...this.#oldest.values()];
   }

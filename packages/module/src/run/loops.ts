@@ -55,12 +55,18 @@ export class Loops extends EventEmitter<{ slowed: [binding: string] }> {
     return [...(this.#live(uid)?.slowed?.values() ?? [])].map(({ loop }) => loop);
   }
 
-  ran(handled: Handled): void {
+  /** Whether the object's last runs may be the start of a loop. */
+  follows(uid: string): boolean {
+    return this.#live(uid) !== undefined;
+  }
+
+  ran(handled: Handled, now: number): void {
     const { action, outcome, uid, did, waitMs, durationMs } = handled;
     if (action !== "reconcile" || outcome !== "succeeded") return;
     const causes = handled.causes();
     const fight = causes.find(({ taken }) => taken);
-    const echo = causes.length > 0 && causes.every(({ own }) => own) ? causes.at(-1) : undefined;
+    const isEcho = causes.length > 0 && causes.every(cause => cause.own || answersApply(cause, did?.applied));
+    const echo = isEcho ? causes.at(-1) : undefined;
     let streak = this.#live(uid);
     // Others' changes end an echo. They do not end a fight, in which a child's status changes too, for example.
     if (streak && !echo) {
@@ -70,7 +76,6 @@ export class Loops extends EventEmitter<{ slowed: [binding: string] }> {
     const cause = fight ?? echo;
     if (!cause || !(did?.applied ?? did?.status ?? did?.wrote ?? did?.pruned)) return;
 
-    const now = performance.now();
     const startedAt = now - durationMs;
     streak ??= { at: now, echoingSince: undefined, echo: 0, fight: 0, slowed: undefined };
     streak.at = now;
@@ -101,17 +106,28 @@ export class Loops extends EventEmitter<{ slowed: [binding: string] }> {
   }
 }
 
+/** A child's controller answers each new spec with a new status, which wakes a run that changes the child again. */
+function answersApply({ type, kind, namespace, name, paths = [] }: Cause, applied: string[] = []): boolean {
+  const isStatus = paths.length > 0 && paths.every(path => /^\/status(\/|$)/.test(path));
+  return type === "child" && isStatus && applied.includes(placeOf(kind, namespace, name));
+}
+
+function placeOf(kind = "", namespace = "", name = ""): string {
+  return `${kind} ${namespace && `${namespace}/`}${name}`;
+}
+
 function loopOf(handled: Handled, type: Loop["type"], runs: number, cause: Cause): Loop {
   const { name: binding } = handled;
   const { kind, namespace, name } = cause.type === "object" ? { ...handled, name: handled.objectName } : cause;
-  const object = `${kind} ${namespace ? `${namespace}/` : ""}${name}`;
+  const object = placeOf(kind, namespace, name);
   const { manager } = cause;
   const paths = cause.taken ?? cause.paths ?? [];
   const what = paths.length > 0 ? `${paths.join(", ")} of ${object}` : object;
+  const write = cause.own ? `${manager ?? "the module"} writes ${what}` : `it changes ${object}, and so its status,`;
   const message =
     type === "fight"
       ? `${binding} fights ${manager ?? "another writer"} over ${what}, and is slowed down. Let only one of them set it`
-      : `${binding} keeps waking itself, since ${manager ?? "the module"} writes ${what} in each run, and is slowed ` +
+      : `${binding} keeps waking itself, since ${write} in each run, and is slowed ` +
         "down. Write only what has changed, or return { requeueAfterMs } to run again on purpose";
   return { binding, type, runs, object, paths, manager, message };
 }

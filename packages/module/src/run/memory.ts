@@ -17,7 +17,7 @@ const warnFrom = 0.8;
 const quietMs = 600_000;
 
 const remedies = {
-  heap: "raise the memory limit, or --max-old-space-size if that is set",
+  heap: "raise the memory limit; past 4Gi, or if it is set already, raise --max-old-space-size in NODE_OPTIONS too",
   container: "raise the memory limit",
 };
 

@@ -1,5 +1,4 @@
 import { currentWriteScope, readable } from "@keelson/client";
-import type { Schedule } from "@keelson/controller";
 import type { Logger } from "pino";
 
 let hasRejected = false;
@@ -16,15 +15,6 @@ export function tracesRejections(): boolean {
 export function signScope(binding: string, log: Logger): void {
   const scope = currentWriteScope();
   if (scope) scope.origin = { binding, log };
-}
-
-export function signedSchedule(schedule: Schedule, log: Logger): Schedule {
-  const run: Schedule["run"] = context => {
-    signScope(schedule.name, log);
-    return schedule.run(context);
-  };
-  // A copy would lose what the schedule inherits.
-  return Object.create(schedule, { run: { value: run } }) as Schedule;
 }
 
 /** A listener for `unhandledRejection`, which Node calls in the scope of the promise. */

@@ -1,7 +1,6 @@
 import { setMaxListeners } from "node:events";
 import { WebhookServer, type Admission, type WebhookServerOptions } from "@keelson/admission";
 import { sleep } from "@keelson/client";
-import type { Handled } from "@keelson/controller";
 import type { Watcher } from "@keelson/watch";
 import type { Role, Settings } from "../config/settings.js";
 import type { Definition } from "../plan/definition.js";
@@ -10,6 +9,7 @@ import { hindrances, ModuleData } from "./data.js";
 import { History } from "./history.js";
 import type { ModuleKinds } from "./kinds.js";
 import { Metrics } from "./metrics.js";
+import { Recorder } from "./recorder.js";
 import { tracedReview } from "./spans.js";
 import { whyPage } from "./why.js";
 import { Worker, type WorkerOptions } from "./worker.js";
@@ -33,6 +33,7 @@ export class Runtime {
   readonly history: History;
   /** Undefined in the admission role. */
   readonly worker: Worker | undefined;
+  readonly recorder: Recorder | undefined;
   readonly #admission: Admission | undefined;
   readonly #data: ModuleData;
   readonly #why: ReturnType<typeof whyPage>;
@@ -52,13 +53,14 @@ export class Runtime {
     const history = (this.history = new History(log));
     if (role !== "watcher") this.#admission = admissionOf(definition, { log, history, ...this.metrics.admission() });
     if (role !== "admission") this.worker = new Worker(definition, this.#data, { ...options, signal });
+    const recorder = (this.recorder = this.worker && new Recorder(history, this.worker.loops));
     const admits = role !== "watcher";
     const waitingFor = (): string[] => this.waitingFor();
-    this.#why = whyPage({ ...options, definition, history, worker: this.worker, admits, waitingFor });
+    this.#why = whyPage({ ...options, definition, history, recorder, worker: this.worker, admits, waitingFor });
 
     const { databases, pool } = this.#data;
     if (this.worker) this.metrics.worker(this.worker);
-    this.worker?.controller.on("handled", this.record);
+    this.worker?.controller.on("handled", this.recorder!.add);
     this.metrics.stores(databases);
     const isBound = (watcher: Watcher<unknown>): boolean => this.worker?.controller.watchers.includes(watcher) ?? false;
     this.metrics.watches(() => [
@@ -66,12 +68,6 @@ export class Runtime {
       ...databases.map(({ name, watchState }) => ({ name: `store ${name}`, state: watchState })),
     ]);
   }
-
-  /** The controller's listener that makes each run's record, and looks for loops. */
-  readonly record = (handled: Handled): void => {
-    this.history.ran(handled);
-    this.worker!.loops.ran(handled);
-  };
 
   get watchers(): readonly Watcher<unknown>[] {
     return this.#data.pool.watchers;
@@ -148,6 +144,7 @@ export class Runtime {
       this.#server?.close({ lingerMs, drainMs: workGraceMs }),
       this.worker?.stop(AbortSignal.timeout(workGraceMs)),
     ]);
+    this.recorder?.flush();
     await this.#data.close(AbortSignal.timeout(flushGraceMs));
     await this.worker?.release();
     this.#stopped.abort();

@@ -1,6 +1,5 @@
 import type { ServedReview } from "@keelson/admission";
 import { inSpan, isTracing, type KubernetesObject } from "@keelson/client";
-import type { Schedule } from "@keelson/controller";
 import type { Entry } from "../plan/entries.js";
 
 // Spans say which object, and never what it holds. So they carry no message of a denial or an error either.
@@ -29,11 +28,8 @@ export function tracedRun<T>(action: string, entry: Entry, object: KubernetesObj
   return inSpan(`${action} ${entry.name}`, { kind: "root", attributes }, run);
 }
 
-export function tracedSchedule(schedule: Schedule): Schedule {
-  const run: Schedule["run"] = context =>
-    inSpan(`schedule ${schedule.name}`, { kind: "root" }, () => schedule.run(context));
-  // A copy would lose what the schedule inherits.
-  return Object.create(schedule, { run: { value: run } }) as Schedule;
+export function tracedSchedule<T>(name: string, run: () => T): T {
+  return inSpan(`schedule ${name}`, { kind: "root" }, run);
 }
 
 function identityOf(kind: string, { namespace, name }: { namespace?: string; name?: string }): Identity {

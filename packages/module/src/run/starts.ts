@@ -13,13 +13,13 @@ export class Starts {
   #next = 0;
 
   /** Whether the run is such a one. */
-  take(handled: Handled, causes: readonly Cause[]): boolean {
+  take(handled: Handled, causes: readonly Cause[], at: number): boolean {
     if (handled.did || handled.outcome !== "succeeded" || causes.length !== 1 || causes[0]!.type !== "start")
       return false;
     const record = (this.#records[this.#next] ??= {} as RunRecord);
     this.#groups[this.#next] = handled.group;
     this.#next = (this.#next + 1) % size;
-    record.at = Date.now();
+    record.at = at;
     record.binding = handled.name;
     record.action = handled.action;
     record.phase = handled.phase;

@@ -9,6 +9,7 @@ import { whyNot, whyNotNamespace } from "../plan/matcher.js";
 import type { Surroundings } from "./data.js";
 import type { History, Place, ReviewRecord, RunRecord } from "./history.js";
 import type { Loop } from "./loops.js";
+import type { Recorder } from "./recorder.js";
 import { digestOf, questionHeader, Tickets } from "./tickets.js";
 import type { Worker } from "./worker.js";
 
@@ -43,6 +44,8 @@ export interface AnsweredBinding extends Pick<Entry, "action" | "event"> {
   binding: string;
   subResource?: string;
   finalizer?: string;
+  /** Which updates it runs for, if not for all. */
+  when?: string;
   /** Why its filters skip the object as it is now. */
   skipped?: string;
 }
@@ -50,6 +53,7 @@ export interface AnsweredBinding extends Pick<Entry, "action" | "event"> {
 interface Sources extends Pick<Surroundings, "client" | "namespace" | "log"> {
   definition: Definition;
   history: History;
+  recorder: Recorder | undefined;
   worker: Worker | undefined;
   admits: boolean;
   waitingFor(): string[];
@@ -88,7 +92,8 @@ function parse(text: string): Question | undefined {
   }
 }
 
-function answer(question: Question, { definition, history, worker, admits, waitingFor }: Sources): Answer {
+function answer(question: Question, { definition, history, recorder, worker, admits, waitingFor }: Sources): Answer {
+  recorder?.flush();
   const entries = definition.entries
     .filter(({ kind }) => (kind.group ?? "") === question.group && kind.kind === question.kind)
     .filter(entry => (isAdmission(entry) ? admits : worker));
@@ -98,12 +103,17 @@ function answer(question: Question, { definition, history, worker, admits, waiti
     bindings: entries.map(entry => {
       const { name: binding, action, event, finalizer, filters } = entry;
       const skipped = question.metadata && whySkipped(entry, question);
-      return { binding, action, event, subResource: filters.subResource, finalizer, skipped };
+      return { binding, action, event, subResource: filters.subResource, finalizer, when: whenOf(entry), skipped };
     }),
     pending: worker?.controller.pending(question) ?? [],
     loops: worker?.loops.about(question.uid ?? "") ?? [],
     ...history.about(question),
   };
+}
+
+function whenOf(entry: Entry): string | undefined {
+  const when = entry.action === "reconcile" ? entry.options.when : undefined;
+  return when && (typeof when === "function" ? "its own when accepts" : `change its ${when}`);
 }
 
 function whySkipped(entry: Entry, { name, namespace = "", metadata }: Question): string | undefined {

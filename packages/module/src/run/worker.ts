@@ -1,15 +1,16 @@
 import { randomBytes } from "node:crypto";
 import { hostname } from "node:os";
 import { retry } from "@keelson/client";
-import { Controller, Election, Scheduler } from "@keelson/controller";
+import { Controller, Election, Scheduler, type Schedule } from "@keelson/controller";
 import type { Reporter } from "@keelson/policy";
+import type { Logger } from "pino";
 import type { Settings } from "../config/settings.js";
 import type { Definition } from "../plan/definition.js";
 import { hindrances, type ModuleData, type Surroundings } from "./data.js";
 import { maskValues } from "./handler-log.js";
 import { LongRuns } from "./long-runs.js";
 import { Loops } from "./loops.js";
-import { signedSchedule } from "./rejections.js";
+import { signScope } from "./rejections.js";
 import { reporterOf } from "./reports.js";
 import { addRoute } from "./routes.js";
 import { tracedSchedule } from "./spans.js";
@@ -69,8 +70,7 @@ export class Worker {
       );
     }
     for (const { schedules, ScheduleStore } of capabilities) {
-      for (const schedule of schedules)
-        this.scheduler.add(signedSchedule(tracedSchedule(schedule), logger), ScheduleStore);
+      for (const schedule of schedules) this.scheduler.add(observed(schedule, logger), ScheduleStore);
     }
 
     this.longRuns = new LongRuns(this, logger, options.longRunMs);
@@ -112,6 +112,8 @@ export class Worker {
   async stop(signal: AbortSignal): Promise<void> {
     this.election?.removeAllListeners("leading");
     this.#leading.abort();
+    const runs = this.longRuns.oldest().filter(({ durationMs }) => durationMs > 1000);
+    if (runs.length > 0) this.#options.log.warn({ runs }, "Waiting for long runs to end before stopping");
     await Promise.all([
       this.controller.stop({ signal, handOverMs: this.election && handOverMs }),
       this.scheduler.stop({ signal }),
@@ -150,4 +152,14 @@ export class Worker {
     void this.controller.pause();
     void this.scheduler.pause();
   }
+}
+
+/** Each key is read from the schedule itself, which may inherit it or have a getter for it. */
+function observed(schedule: Schedule, log: Logger): Schedule {
+  const { name, every, unit, cron, timeZone, startTime, completions, timeoutMs } = schedule;
+  const run: Schedule["run"] = context => {
+    signScope(name, log);
+    return tracedSchedule(name, () => schedule.run(context));
+  };
+  return { name, every, unit, cron, timeZone, startTime, completions, timeoutMs, run };
 }

@@ -26,7 +26,11 @@ export function changedFields(before: KubernetesObject, after: KubernetesObject,
   const fields: ChangedFields = { paths: found.map(pointer) };
 
   const [had, has] = [before.metadata?.managedFields ?? [], after.metadata?.managedFields ?? []];
-  let suspects = has.filter(each => found.some(path => manages(each, after, path)));
+  const managing = (exactly: boolean): Manager[] =>
+    has.filter(each => found.some(path => manages(each, after, path, exactly)));
+  // A map that has lost its manager's last key looks like a value that the server treats as one.
+  let suspects = managing(true);
+  if (suspects.length === 0) suspects = managing(false);
   // Nobody manages a field that is gone. Times have whole seconds, so they are only the second choice.
   if (suspects.length === 0) suspects = has.filter(each => !had.some(old => stampOf(old) === stampOf(each)));
   const manager = suspects.sort((a, b) => (String(a.time) < String(b.time) ? -1 : 1)).at(-1)?.manager;
@@ -56,14 +60,14 @@ function compare(a: unknown, b: unknown, path: Path, found: Path[]): void {
   } else found.push([...path]);
 }
 
-/** Whether the manager has set the field, something in it, or a value that the server treats as one and that holds it. */
-function manages({ fieldsV1 }: Manager, object: unknown, path: Path): boolean {
+/** Whether the manager has set the field, something in it, or unless `exactly`, a value that holds it and is treated as one. */
+function manages({ fieldsV1 }: Manager, object: unknown, path: Path, exactly = false): boolean {
   let node: unknown = fieldsV1;
   let value = object;
   for (const step of path) {
     if (!isNode(node)) return false;
     const keys = Object.keys(node);
-    if (keys.length === 0) return node !== fieldsV1;
+    if (keys.length === 0) return !exactly && node !== fieldsV1;
     const item = (value = (value as Node | undefined)?.[step]);
     node = node[typeof step === "string" ? `f:${step}` : (keys.find(key => identifies(key, item)) ?? "")];
   }

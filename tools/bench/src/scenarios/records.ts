@@ -8,7 +8,7 @@ const characters = 2000;
 const warmUps = 8;
 const pairs = 20;
 
-type Totals = Record<"runs" | "withPaths" | "recordingMs" | "cpuMs", number>;
+type Totals = Record<"runs" | "withPaths" | "cpuMs", number>;
 
 export const records: Budget = {
   kind: "budget",
@@ -18,7 +18,6 @@ export const records: Budget = {
     { label: "CPU for a reconcile of an update, without its record", figure: "without", unit: "µs" },
     { label: "CPU for a reconcile of an update, with it", figure: "with", unit: "µs" },
     { label: "With a record over without", figure: "ratio", unit: "", most: 1.05 },
-    { label: "Time in making one record", figure: "recording", unit: "µs" },
   ],
   async measure(stage) {
     const namespace = `recorded-${stage.id()}`;
@@ -28,7 +27,7 @@ export const records: Budget = {
     let last = await program.ask<Totals>("after", count);
 
     /** Updates every object, so that each record has two states to compare. Gives µs for each run. */
-    async function turn(recording: boolean): Promise<{ cpu: number; recording: number }> {
+    async function turn(recording: boolean): Promise<number> {
       await program.ask("record", recording);
       const before = last;
       const data = { ...configMapData(0, characters), index: String(before.runs) };
@@ -44,8 +43,7 @@ export const records: Budget = {
       last = await program.ask<Totals>("after", before.runs + count);
       assert.equal(last.runs - before.runs, count);
       assert.equal(last.withPaths - before.withPaths, recording ? count : 0, "records with their paths");
-      const each = (figure: keyof Totals): number => ((last[figure] - before[figure]) * 1000) / count;
-      return { cpu: each("cpuMs"), recording: each("recordingMs") };
+      return ((last.cpuMs - before.cpuMs) * 1000) / count;
     }
 
     for (let at = 0; at < warmUps; at++) await turn(true);
@@ -56,10 +54,9 @@ export const records: Budget = {
       measured.push(at % 2 === 0 ? { on: first, off: second } : { on: second, off: first });
     }
     return {
-      without: median(measured.map(({ off }) => off.cpu)),
-      with: median(measured.map(({ on }) => on.cpu)),
-      ratio: median(measured.map(({ on, off }) => on.cpu / off.cpu)),
-      recording: median(measured.map(({ on }) => on.recording)),
+      without: median(measured.map(({ off }) => off)),
+      with: median(measured.map(({ on }) => on)),
+      ratio: median(measured.map(({ on, off }) => on / off)),
     };
   },
 };
