@@ -1,141 +1,222 @@
 import { setMaxListeners } from "node:events";
-import { kindOf } from "@keelson/client";
+import { kindOf, type ObjectRef } from "@keelson/client";
 import { Ledger, type Checkpoints, type EntryChange, type PooledFeed } from "@keelson/watch";
-import { Dispatcher } from "./events/dispatcher.js";
-import { Finalizers, type Sharers } from "./finalizers/finalizers.js";
+import { Backlog } from "./events/backlog.js";
+import { wakes } from "./events/causes.js";
+import type { Relative } from "./events/relations.js";
+import type { Sharers } from "./finalizers/finalizers.js";
 import type { Stored } from "./objects.js";
 import type { DeclaredRoute, Surroundings } from "./route.js";
+import { Shard, type Books } from "./shard.js";
 
 export interface ActivationOptions {
   routes: readonly DeclaredRoute[];
   sharers: readonly Sharers[];
   surroundings: Surroundings;
   checkpoints: ((id: string) => Checkpoints) | undefined;
-  /** Another replica may have worked until now, so a cache may lack its last writes. */
-  takingOver: boolean;
 }
 
 /** Connects the routes to their feeds, from one start of work until that is dropped. A new process would have no more. */
 export class Activation {
   readonly #ended = new AbortController();
-  readonly #dispatchers = new Map<DeclaredRoute, Dispatcher>();
-  readonly #begun = new Set<DeclaredRoute | Finalizers>();
-  readonly #ledgers = new Map<DeclaredRoute, Ledger>();
+  readonly #books = new Map<DeclaredRoute, Books>();
+  readonly #ledgers: Ledger[] = [];
+  readonly #shards = new Map<number, Shard>();
+  /** In any shard. */
+  readonly #begun = new Set<DeclaredRoute>();
   #saving = true;
 
   constructor(private readonly options: ActivationOptions) {
-    const {
-      routes,
-      sharers,
-      takingOver,
-      surroundings: { logger, clock },
-    } = options;
-    const ended = this.#ended.signal;
-    setMaxListeners(0, ended);
-    const groups = sharers.map(each => new Finalizers(each, ended, route => this.#dispatchers.get(route)!));
-    // A deletion found at start must come before any route's run for a namesake, so such a kind's routes start as one.
-    const together = routes
-      .filter(route => route.options.resume && route.handles("DELETED"))
-      .map(route => route.groupKind);
-    const cohorts = new Map<string | DeclaredRoute, DeclaredRoute[]>();
-
+    const { routes, sharers, surroundings } = options;
+    const { logger, clock, reports } = surroundings;
+    setMaxListeners(0, this.ended);
     for (const route of routes) {
       const { id, resume } = route.options;
-      if (resume) this.#ledgers.set(route, new Ledger({ checkpoints: options.checkpoints!(id), logger, clock }));
-      const finalizers = groups.find(group => group.sharers.routes.includes(route));
-      const dispatcher = new Dispatcher(route, ended, this.#ledgers.get(route), finalizers);
-      this.#dispatchers.set(route, dispatcher);
-      const cohort = together.includes(route.groupKind) ? route.groupKind : route;
-      const waits = cohort !== route || resume || route.hasRelations || route.feed.namespaces || takingOver;
-      if (waits) cohorts.set(cohort, [...(cohorts.get(cohort) ?? []), route]);
-      else this.#begin([route]);
+      const ledger = resume ? new Ledger({ checkpoints: options.checkpoints!(id), logger, clock }) : undefined;
+      if (ledger) this.#ledgers.push(ledger);
+      this.#books.set(route, { ledger, backlog: new Backlog(surroundings.backlog, () => reports.overflowed(route)) });
       // Following now keeps the routes in their declared order, however long each takes to load.
-      this.#follow(route.feed, change => this.#begun.has(route) && dispatcher.changed(change));
-    }
-
-    const beginnings = new Map<DeclaredRoute, Promise<void>>();
-    for (const cohort of cohorts.values()) {
-      const beginning = this.#after(
-        cohort.map(route => this.#load(route)),
-        () => this.#begin(cohort),
-      );
-      for (const route of cohort) beginnings.set(route, beginning);
+      this.#keep(route.feed.follow(change => this.#shardOf(route, change.object.metadata)?.changed(route, change)));
     }
     // After the routes, so that a change is queued for their handlers before it is queued for their finalizers.
-    for (const group of groups) {
-      const { feed, routes } = group.sharers;
-      this.#follow(feed, change => this.#begun.has(group) && group.changed(change));
-      for (const route of routes) {
-        const moved = (change: EntryChange<Stored>): unknown => this.#begun.has(group) && group.moved(route, change);
-        ended.addEventListener("abort", route.feed.followNamespaces(moved));
+    for (const group of sharers) {
+      const shardOf = ({ object }: EntryChange): Shard | undefined => this.#shardOf(group.routes[0]!, object.metadata);
+      this.#keep(group.feed.follow(change => shardOf(change)?.finalizersOf(group)?.changed(change)));
+      for (const route of group.routes) {
+        this.#keep(route.feed.followNamespaces(change => shardOf(change)?.finalizersOf(group)?.moved(route, change)));
       }
-      void this.#after([feed.synced(ended), ...routes.map(route => beginnings.get(route))], () => {
-        this.#begun.add(group);
-        feed.replay(change => group.changed(change));
-      });
     }
+    for (const route of routes) for (const relative of route.relatives) this.#followRelative(route, relative);
+  }
+
+  get ended(): AbortSignal {
+    return this.#ended.signal;
   }
 
   /** Off while another replica may be leading, whose progress this one would overwrite. */
   set saving(saving: boolean) {
     this.#saving = saving;
-    for (const ledger of this.#ledgers.values()) ledger.paused = !saving;
+    for (const ledger of this.#ledgers) ledger.paused = !saving;
   }
 
-  /** Resolves once the progress made so far is saved, or at once if it may not be. */
+  open(numbers: readonly number[]): void {
+    for (const number of numbers) this.#shards.set(number, new Shard(this.#books, this.options.sharers));
+  }
+
+  /** Starts work on open shards. With `takingOver`, another replica may have worked until now, so a cache may lack its last writes. */
+  async begin(numbers: readonly number[], takingOver: boolean): Promise<void> {
+    const { routes, sharers } = this.options;
+    const shards = new Set(numbers.map(number => this.#shards.get(number)!));
+    // A deletion found at start must come before any route's run for a namesake, so such a kind's routes start as one.
+    const together = routes
+      .filter(route => (route.options.resume || route.takesNotes) && route.handles("DELETED"))
+      .map(route => route.groupKind);
+    const cohorts = new Map<string | DeclaredRoute, DeclaredRoute[]>();
+    for (const route of routes) {
+      const cohort = together.includes(route.groupKind) ? route.groupKind : route;
+      const waits =
+        cohort !== route || route.options.resume || route.hasRelations || route.feed.namespaces || takingOver;
+      if (waits) cohorts.set(cohort, [...(cohorts.get(cohort) ?? []), route]);
+      else this.#begin([route], shards);
+    }
+
+    const beginnings = new Map<DeclaredRoute, Promise<void>>();
+    for (const cohort of cohorts.values()) {
+      const loading = cohort.map(route => this.#load(route, shards, takingOver));
+      const beginning = this.#after(loading, () => this.#begin(cohort, shards));
+      for (const route of cohort) beginnings.set(route, beginning);
+    }
+    const finalizing = sharers.map(group => {
+      const { feed, routes } = group;
+      const loading = [feed.synced(this.ended), ...routes.map(route => beginnings.get(route))];
+      return this.#after(loading, () => {
+        for (const shard of shards) shard.begin(group);
+        feed.replay(change =>
+          this.#among(shards, routes[0]!, change.object.metadata)?.finalizersOf(group)!.changed(change),
+        );
+      });
+    });
+    await Promise.all([...beginnings.values(), ...finalizing]);
+  }
+
+  /** Drops a shard's work. Runs under way are aborted, and hold their keys until they return. */
+  close(number: number): void {
+    this.#shards.get(number)?.end();
+    this.#shards.delete(number);
+    this.options.surroundings.loop.clear(task => task.shard === number);
+  }
+
+  /** Loads the content of the objects that the replica has come to keep. */
+  async refill(signal: AbortSignal): Promise<void> {
+    await this.options.surroundings.pool.refill(this.#sharded, AbortSignal.any([signal, this.ended]));
+  }
+
+  /** Frees what is known of the objects that the replica no longer keeps. */
+  shed(): void {
+    const { ownership, pool } = this.options.surroundings;
+    for (const [route, { ledger }] of this.#books) {
+      ledger?.forget(entry => !ownership.keeps(route.groupKind, entry));
+      route.shed();
+    }
+    pool.shed(this.#sharded);
+  }
+
+  /** Afterwards the routes whose work no successor would repeat have heard of every change so far. */
+  async catchUp(signal: AbortSignal): Promise<void> {
+    await Promise.all(this.options.routes.filter(route => route.takesNotes).map(route => route.feed.fresh(signal)));
+  }
+
+  /** Resolves once the progress made so far is saved. */
+  saved(): Promise<unknown> {
+    return Promise.all(this.#ledgers.map(ledger => ledger.flush()));
+  }
+
+  /** The same, or at once if it may not be saved. */
   async flush(): Promise<void> {
-    if (this.#saving) await Promise.all([...this.#ledgers.values()].map(ledger => ledger.flush()));
+    if (this.#saving) await this.saved();
   }
 
   /** Drops all work. Runs under way are aborted, and hold their keys until they return. */
   end(): void {
+    for (const ledger of this.#ledgers) ledger.close();
+    for (const shard of this.#shards.values()) shard.end();
     this.#ended.abort();
-    for (const ledger of this.#ledgers.values()) ledger.close();
     this.options.surroundings.loop.clear();
   }
 
-  async #load(route: DeclaredRoute): Promise<void> {
-    const { signal } = this.#ended;
-    const { feed } = route;
-    const ledger = this.#ledgers.get(route);
-    const warm = feed.pooled.isSynced;
-    await Promise.all([route.loaded(signal), ledger?.load(signal)]);
-    // A standby's cache can lag behind the last leader's writes and its ledger: an object that it lacks would pass for
-    // deleted, and an older version for a change.
-    const vanished = ledger?.vanished((name, namespace) => feed.streamed(name, namespace)).length;
-    if (this.options.takingOver) await Promise.all(route.feeds.map(each => each.fresh(signal)));
-    else if (vanished || (warm && ledger)) await feed.fresh(signal);
+  /** The feeds whose content goes by shard. */
+  get #sharded(): PooledFeed<Stored>[] {
+    return this.options.routes.flatMap(({ feed, relatives }) => [
+      feed.pooled,
+      ...relatives.filter(({ role }) => role === "child").map(child => child.feed),
+    ]);
   }
 
-  #begin(cohort: readonly DeclaredRoute[]): void {
-    for (const route of cohort) this.#dispatchers.get(route)!.replayDeletions();
+  #shardOf(route: DeclaredRoute, object: ObjectRef): Shard | undefined {
+    return this.#shards.get(route.shardOf(object));
+  }
+
+  #among(shards: ReadonlySet<Shard>, route: DeclaredRoute, object: ObjectRef): Shard | undefined {
+    const shard = this.#shardOf(route, object);
+    return shard && shards.has(shard) ? shard : undefined;
+  }
+
+  async #load(route: DeclaredRoute, shards: ReadonlySet<Shard>, takingOver: boolean): Promise<void> {
+    const { ended } = this;
+    const { feed } = route;
+    const { ledger } = this.#books.get(route)!;
+    const warm = feed.pooled.isSynced;
+    await Promise.all([route.loaded(ended), ledger?.load(ended, entry => Boolean(this.#among(shards, route, entry)))]);
+    // A standby's cache can lag behind the last leader's writes and its ledger: an object that it lacks would pass for
+    // deleted, and an older version for a change.
+    const { sharers } = this.options;
+    const feeds = [...route.feeds, ...sharers.filter(({ routes }) => routes[0] === route).map(group => group.feed)];
+    if (takingOver) await Promise.all(feeds.map(each => each.fresh(ended)));
+    else if (ledger && (warm || ledger.vanished((name, namespace) => feed.streamed(name, namespace)).length > 0))
+      await feed.fresh(ended);
+  }
+
+  #begin(cohort: readonly DeclaredRoute[], shards: ReadonlySet<Shard>): void {
     for (const route of cohort) {
-      const dispatcher = this.#dispatchers.get(route)!;
+      const { feed } = route;
       this.#begun.add(route);
-      route.feed.replay(({ object }) => dispatcher.replay(object));
-      for (const { feed, parentsOf, role, kind: related } of route.relatives) {
-        const { kind } = kindOf(related);
-        this.#follow(feed, change => {
-          const parents = [...parentsOf(change)];
-          const elsewhere = parents.length > 0 ? feed.elsewhere(change.object.metadata) : undefined;
-          for (const parent of parents) dispatcher.relativeChanged(parent, { type: role, kind, change }, elsewhere);
-        });
-        const unfollow = feed.followInstallation(() => dispatcher.wakeAll());
-        this.#ended.signal.addEventListener("abort", unfollow);
+      for (const shard of shards) shard.begin(route);
+      for (const entry of this.#books.get(route)!.ledger?.vanished((name, at) => feed.streamed(name, at)) ?? []) {
+        this.#among(shards, route, entry)?.dispatcherOf(route)!.replayDeletion(feed.pooled.identityOf(entry));
       }
+    }
+    for (const route of cohort) {
+      route.feed.replay(({ object }) => this.#among(shards, route, object.metadata)?.replay(route, object));
     }
   }
 
-  #follow(feed: Pick<PooledFeed<Stored>, "follow">, listener: (change: EntryChange<Stored>) => unknown): void {
-    this.#ended.signal.addEventListener("abort", feed.follow(listener));
+  #followRelative(route: DeclaredRoute, { feed, parentsOf, role, kind: related }: Relative): void {
+    const { kind } = kindOf(related);
+    const changed = (change: EntryChange<Stored>): void => {
+      const parents = this.#begun.has(route) ? [...parentsOf(change)] : [];
+      const elsewhere = parents.length > 0 ? feed.elsewhere(change.object.metadata) : undefined;
+      for (const parent of parents) {
+        const dispatcher = this.#shardOf(route, parent.metadata)?.dispatcherOf(route);
+        dispatcher?.relativeChanged(parent, { type: role, kind, change }, elsewhere);
+      }
+    };
+    // An optional kind has come or gone, which may matter to any parent.
+    const wake = ({ object }: EntryChange<Stored>): void =>
+      this.#shardOf(route, object.metadata)?.dispatcherOf(route)?.wake(object, wakes.installation, true);
+    this.#keep(feed.follow(changed));
+    this.#keep(feed.followInstallation(() => route.feed.replay(wake)));
+  }
+
+  #keep(unfollow: () => void): void {
+    this.ended.addEventListener("abort", unfollow);
   }
 
   async #after(loading: readonly (Promise<unknown> | undefined)[], begin: () => void): Promise<void> {
     try {
       await Promise.all(loading);
-      if (!this.#ended.signal.aborted) begin();
+      if (!this.ended.aborted) begin();
     } catch (err) {
-      if (!this.#ended.signal.aborted) this.options.surroundings.logger.error({ err }, "A route could not start");
+      if (!this.ended.aborted) this.options.surroundings.logger.error({ err }, "A route could not start");
     }
   }
 }

@@ -8,7 +8,7 @@ import { EventRecorder } from "./context/events.js";
 import { declareSharers, type Sharers } from "./finalizers/finalizers.js";
 import { Loop } from "./loop/loop.js";
 import type { Stored } from "./objects.js";
-import { Leadership } from "./ownership/ownership.js";
+import { Ownership } from "./ownership/ownership.js";
 import { Reports } from "./reports.js";
 import { DeclaredRoute, type Surroundings } from "./route.js";
 import type { ControllerEvents, ControllerOptions, Handled, Pending, ReconcileRoute, WatchRoute } from "./types.js";
@@ -18,11 +18,13 @@ const overlapLimit = 1000;
 /** How long a stop waits for progress and Events to be saved, once the handlers are dealt with. */
 const savingMs = 5000;
 
+/** The key under which this package's `Sharding` reaches the inside of a controller. */
+export const inside = Symbol("inside");
+
 /** Turns changes in a cluster into calls of its routes' handlers. */
 export class Controller extends EventEmitter<ControllerEvents> {
   readonly #options: ControllerOptions;
   readonly #surroundings: Surroundings;
-  readonly #leadership = new Leadership();
   readonly #routes: DeclaredRoute[] = [];
   /** Undefined before `start()`. */
   #sharers: Sharers[] | undefined;
@@ -35,7 +37,7 @@ export class Controller extends EventEmitter<ControllerEvents> {
     const logger = shielded(options.logger ?? silentLogger);
     const { client, clock = systemClock, queueBy = "kindNsName", backlog = 10_000 } = options;
     const { concurrency, timeoutMs, reporter = { controller: client.fieldManager, instance: hostname() } } = options;
-    const ownership = this.#leadership;
+    const ownership = new Ownership(queueBy);
     this.#options = options;
     this.#surroundings = {
       ...{ client, logger, clock, queueBy, backlog, ownership, redact: options.redact, holdMs: options.holdMs },
@@ -44,6 +46,11 @@ export class Controller extends EventEmitter<ControllerEvents> {
       recorder: new EventRecorder({ client, reporter, logger, clock }),
       reports: new Reports(this, logger),
     };
+  }
+
+  get [inside](): { surroundings: Surroundings; activation?: Activation; hasStarted: boolean; isStopping: boolean } {
+    const [hasStarted, isStopping] = [this.#sharers !== undefined, this.#stopping !== undefined];
+    return { surroundings: this.#surroundings, activation: this.#activation, hasStarted, isStopping };
   }
 
   get watchers(): readonly Watcher<unknown>[] {
@@ -94,6 +101,8 @@ export class Controller extends EventEmitter<ControllerEvents> {
   /** Starts the caches, unless the pool was given. On standby, no handler runs until `activate()`. */
   start({ standby = false }: { standby?: boolean } = {}): void {
     if (this.#sharers || this.#stopping) throw new Error("a controller starts only once");
+    if (!standby && this.#surroundings.ownership.stages)
+      throw new Error("a controller with shards must start on standby, since its Sharding activates it");
     this.#sharers = declareSharers(this.#routes);
     if (!this.#options.pool) this.#surroundings.pool.start();
     // A standby, too, has to find out whether its children's feeds are wide enough.
@@ -118,22 +127,24 @@ export class Controller extends EventEmitter<ControllerEvents> {
     if (this.#stopping) return;
     if (!this.#sharers) throw new Error("start() must come before activate()");
     const { checkpoints } = this.#options;
+    const surroundings = this.#surroundings;
     if (!continued) this.standBy();
-    this.#leadership.leading = true;
-    this.#activation ??= new Activation({
-      routes: this.#routes,
-      sharers: this.#sharers,
-      surroundings: this.#surroundings,
-      checkpoints,
-      takingOver,
-    });
+    surroundings.ownership.leading = true;
+    if (!this.#activation) {
+      this.#activation = new Activation({ routes: this.#routes, sharers: this.#sharers, surroundings, checkpoints });
+      // With shards, `Sharding` says which to work on.
+      if (!surroundings.ownership.stages) {
+        this.#activation.open([0]);
+        void this.#activation.begin([0], takingOver);
+      }
+    }
     this.#activation.saving = true;
   }
 
   /** Starts no call, saves no progress, and aborts the running calls. Resolves once they have returned. */
   pause(): Promise<void> {
     if (this.#activation) this.#activation.saving = false;
-    this.#leadership.leading = false;
+    this.#surroundings.ownership.leading = false;
     return this.#surroundings.loop.idle();
   }
 

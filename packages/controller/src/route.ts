@@ -1,4 +1,4 @@
-import { kindOf, type Client, type Clock, type Logger } from "@keelson/client";
+import { kindOf, type Client, type Clock, type Logger, type ObjectRef } from "@keelson/client";
 import { matcherFor, type Author, type Entry, type EntryChange, type Metadata } from "@keelson/watch";
 import type { Phase, PooledFeed, WatchPool } from "@keelson/watch";
 import { Contexts } from "./context/contexts.js";
@@ -61,7 +61,7 @@ export class DeclaredRoute {
     this.kind = kind;
     this.groupKind = `${kind}.${group}`;
     this.covers = matcherFor({ ...scope, labels: {} });
-    this.feed = new RouteFeed(pool, options, metadata => this.#filter(metadata) !== false);
+    this.feed = new RouteFeed(pool, options, metadata => this.keeps(metadata) && this.#filter(metadata) !== false);
     this.relatives = relativesOf(this);
     const { timeoutMs, backoff: { firstMs, maxMs = Math.max(firstMs ?? 0, 60_000) } = {}, concurrency } = options;
     const workers = concurrency === undefined ? undefined : { name: this.serial, concurrency };
@@ -70,6 +70,15 @@ export class DeclaredRoute {
 
   get hasRelations(): boolean {
     return this.relatives.length > 0;
+  }
+
+  /**
+   * Whether it notes changes while a shard is on its way here. Otherwise a ledger or the objects' states show all that it
+   * would miss.
+   */
+  get takesNotes(): boolean {
+    const { stages } = this.surroundings.ownership;
+    return Boolean(stages) && !this.options.resume && (this.handles("DELETED") || !this.handles("ADDED"));
   }
 
   get feeds(): PooledFeed<Stored>[] {
@@ -104,6 +113,22 @@ export class DeclaredRoute {
     const { namespaced } = this.feed.pooled.resource!;
     for (const { feed, nearParent } of this.relatives) if (nearParent && !namespaced) feed.widen();
     await Promise.all(this.feeds.map(feed => feed.synced(signal)));
+  }
+
+  shardOf(object: ObjectRef): number {
+    return this.surroundings.ownership.shardOf(this.groupKind, object);
+  }
+
+  /** Whether the cache should have the content of this object of its kind, and of the object's children. */
+  keeps(object: ObjectRef): boolean {
+    return this.surroundings.ownership.keeps(this.groupKind, object);
+  }
+
+  /** Frees what its contexts remember of parents that are no longer kept. */
+  shed(): void {
+    if (!this.#contexts) return;
+    for (const { metadata } of this.feed.pooled.entries())
+      if (!this.keeps(metadata)) this.#contexts.forget(metadata.uid);
   }
 
   /** The newest state of this very object: a namesake does not count. */

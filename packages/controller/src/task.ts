@@ -12,7 +12,7 @@ import type { Handled } from "./types.js";
 /** What a route's task does when its turn comes. */
 export interface Work {
   readonly route: DeclaredRoute;
-  /** Aborts when all work is dropped, by a change of leader or a stop. */
+  /** Aborts when the shard's work is dropped, by a move, a change of leader or a stop. */
   readonly ended: AbortSignal;
   readonly failures: Failures;
   /** It sets `task.current` if it calls the handler. */
@@ -27,6 +27,7 @@ const none: readonly Wake[] = [];
 /** A route's work on one object, as the loop sees it. It ends the handler's run, and reports it. */
 export class RouteTask implements Task, Subject {
   readonly turn: Task["turn"];
+  readonly shard: number;
   background = false;
   phase: Phase = "MODIFIED";
   /** From the handler's call until the loop has reported its end. */
@@ -46,6 +47,7 @@ export class RouteTask implements Task, Subject {
     readonly lane: string,
   ) {
     this.turn = action === "watch" ? undefined : work.route.turnOf(entry);
+    this.shard = work.route.shardOf(entry.metadata);
   }
 
   get object(): Metadata {

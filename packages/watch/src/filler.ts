@@ -80,6 +80,24 @@ export class Filler<T> {
     return this.freshOne({ name, namespace }, timeoutMs, signal);
   }
 
+  /**
+   * For readers that have come to want more. It lists beside the watch, which therefore misses no change. Once the stream
+   * has caught up with the call, every object has the content that is wanted. It waits out outages.
+   */
+  async refill(signal: AbortSignal, onRetry: (error: unknown) => void): Promise<void> {
+    const { client, clock, selection } = this.#options;
+    const { partition, stream } = this;
+    stream.restartList();
+    const source = new Source(client, clock, selection);
+    const attempt = async (): Promise<void> => {
+      const isWhole = [...partition.streamed()].every(({ detail }) => detail === "whole");
+      if (isWhole || stream.absences > 0) return;
+      await source.list(stream.resource!, { signal }, item => partition.refill(item));
+    };
+    const pace = { firstMs: 250, maxMs: 5000, when: () => !this.stopped, onRetry, signal, clock };
+    await retry(attempt, pace).finally(() => source.close());
+  }
+
   async freshOne(at: ObjectRef, timeoutMs: number, signal?: AbortSignal): Promise<void> {
     const deadline = new AbortController();
     let lastError: Error | undefined;

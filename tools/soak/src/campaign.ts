@@ -9,6 +9,7 @@ import { unusedSorts } from "./faults.js";
 import { campaignName, factsOf, now, recorder, type Fact } from "./history.js";
 import { replicaLane, serverLane } from "./lanes.js";
 import { LeakScanner } from "./leaks.js";
+import type { Sharding } from "./options.js";
 import { Random } from "./random.js";
 import { Replica, type Role } from "./replica.js";
 import type { Rig } from "./rig.js";
@@ -22,6 +23,7 @@ import { Sites } from "./workload/sites.js";
 export interface CampaignOptions {
   minutes: number;
   seed: number;
+  sharding: Sharding;
   /** Filled as the run goes, so that an interrupted one leaves what it has. */
   history: Fact[];
   /** Given each line of the replicas' output. */
@@ -38,7 +40,7 @@ const settleMs = 120_000;
 
 /** Runs the campaign. However it ends, its processes have gone by then. */
 export async function runCampaign(options: CampaignOptions): Promise<void> {
-  const { seed, history, log } = options;
+  const { seed, sharding, history, log } = options;
   const ended = new AbortController();
   const signal = AbortSignal.any([options.signal, ended.signal]);
   setMaxListeners(0, signal);
@@ -52,7 +54,18 @@ export async function runCampaign(options: CampaignOptions): Promise<void> {
     const tlsFiles = { cert: join(directory, "webhook.crt"), key: join(directory, "webhook.key") };
     await Promise.all([writeFile(tlsFiles.cert, plane.tls.cert), writeFile(tlsFiles.key, plane.tls.key)]);
     const cluster = new Cluster(plane.access, signal);
-    const rig: Rig = { seed, plane, cluster, tlsFiles, history, record, leaks: new LeakScanner(record), log, signal };
+    const rig: Rig = {
+      seed,
+      sharding,
+      plane,
+      cluster,
+      tlsFiles,
+      history,
+      record,
+      leaks: new LeakScanner(record),
+      log,
+      signal,
+    };
     for (const [index, role] of roles.entries()) {
       replicas.push(new Replica(`${role}-${index}`, role, await createLink(plane), rig));
     }

@@ -17,8 +17,9 @@ export interface Call {
 interface ReplicaFacts {
   /** A timer of this process has just fired this late. The campaign reports its own too. */
   stall: { ms: number };
-  leading: { continued: boolean };
-  paused: object;
+  /** With `shards`, these two are about those alone. `gave` marks a handing over. */
+  leading: { continued: boolean; shards?: readonly number[] };
+  paused: { shards?: readonly number[]; gave?: boolean };
   call: Call;
   return: Call & { outcome: Outcome };
   /** The tally's versions: as a run was given it and found it in the view, and as the server answered its write. */

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { byShard } from "./checks/by-shard.js";
 import { converges, netted } from "./checks/converges.js";
 import { replicaFaults, serverFaults } from "./faults.js";
 import { factsOf, now, type History } from "./history.js";
@@ -73,7 +74,7 @@ export async function serverLane(rig: Rig, replicas: Replica[], over: Over): Pro
   for (let round = 0; !over(round); round++) {
     for (const sort of random.shuffled(["restart", "compaction"] as const)) {
       // A leader that meets a net difference must outlive the loss, which the replicas' own faults can prevent.
-      const soon = round === 0 || converges(history).evidence[netted] === 0;
+      const soon = round === 0 || byShard(converges)(history).evidence[netted] === 0;
       const upMs = soon ? random.between(10_000, 20_000) : random.between(30_000, 60_000);
       // On a slow machine the server would otherwise be away too often for the module to do anything.
       const halfway = (): Promise<boolean> =>

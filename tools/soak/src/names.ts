@@ -8,6 +8,9 @@ export const namespaces = { home: "home", notes: "notes", sites: "sites", grants
 /** A grant and a store key that exist before any replica starts. Data without them is partial. */
 export const anchor = "anchor";
 
+/** Stands for the work that runs once, among the shards. */
+export const leaderShard = -1;
+
 /** The Secret whose review is slow. */
 export const ballast = "ballast";
 

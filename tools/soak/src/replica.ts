@@ -9,6 +9,7 @@ import { paths } from "./cluster.js";
 import type { Fact } from "./history.js";
 import { send, type Answer } from "./http.js";
 import { apiPath, factsFd, group, namespaces } from "./names.js";
+import { Random } from "./random.js";
 import type { Rig } from "./rig.js";
 import { until } from "./wait.js";
 
@@ -136,7 +137,7 @@ export class Replica {
   }
 
   #spawn(): void {
-    const { history, record, leaks, log, tlsFiles } = this.rig;
+    const { history, record, leaks, log, tlsFiles, seed, sharding } = this.rig;
     const name = (this.process = `${this.name}.${++this.#starts}`);
     this.#port = undefined;
     this.link.clearRequests();
@@ -146,6 +147,7 @@ export class Replica {
       detached: true,
       env: {
         SOAK_PROCESS: name,
+        SOAK_SHARDING: String(sharding === "mixed" ? new Random(seed, name).oneIn(2) : sharding === "on"),
         KUBECONFIG: this.link.kubeconfig,
         KEELSON_NAMESPACE: namespaces.home,
         KEELSON_WATCH_MODE: String(this.role === "watcher"),

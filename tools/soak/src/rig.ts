@@ -2,10 +2,12 @@ import type { ControlPlane } from "@keelson/control-plane";
 import type { Cluster } from "./cluster.js";
 import type { Fact, Recorder } from "./history.js";
 import type { LeakScanner } from "./leaks.js";
+import type { Sharding } from "./options.js";
 
 /** What the parts of one run share. */
 export interface Rig {
   seed: number;
+  sharding: Sharding;
   plane: ControlPlane;
   cluster: Cluster;
   tlsFiles: { cert: string; key: string };

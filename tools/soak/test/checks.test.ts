@@ -181,3 +181,28 @@ describe("13. load cannot sink it", () => {
     expect(verdictOn(13, ["overload", { ...sound, ...fields }]).violations).toEqual(matching(...expected));
   });
 });
+
+describe("with shards", () => {
+  const [x, y] = [29, 139];
+  const start = [leading({ shards: [x] }), leading({ shards: [y], by: "b" }), ...delivered(1, "ADDED")];
+  const move = [["paused", { shards: [x], gave: true }], leading({ shards: [x], by: "b" })];
+
+  test("two replicas may work at once, but each only on its own", () => {
+    const own = [note(2, "ADDED", "y"), call(2, "ADDED", { name: "y", uid: "y", by: "b" })];
+    expect(verdictOn(8, ...start, ...own, ...delivered(3, "MODIFIED")).violations).toEqual([]);
+    expect(verdictOn(8, ...start, ...move, ...delivered(2, "MODIFIED")).violations).toEqual(["a worked while b led"]);
+  });
+
+  test("a deletion must outlive a move", () => {
+    const namesake = [
+      ["note", { seq: 3, phase: "ADDED", name: "x", uid: "x2" }],
+      call(3, "ADDED", { uid: "x2", by: "b" }),
+    ];
+    const later = [ending({ at: 60_000 })];
+    const noted = call(1, "DELETED", { by: "b" });
+    expect(verdictOn(1, ...start, note(2, "DELETED"), ...move, noted, ...namesake, ...later).violations).toEqual([]);
+    expect(verdictOn(1, ...start, note(2, "DELETED"), ...move, ...namesake, ...later).violations).toEqual(
+      matching(/change 2 .* was lost when a handed it over/),
+    );
+  });
+});

@@ -76,24 +76,33 @@ function aboutModule(answers: Answered[], isWhole: boolean, now: number): string
 function presentOf(answers: Answered[], hasRuns: boolean, isWhole: boolean): string[] {
   const unready = answers.flatMap(({ pod, waitingFor }) => waitingFor.map(what => `${pod} waits for ${what}`));
   if (!hasRuns) return unready;
-  const leader = answers.find(({ leading }) => leading);
   const work = answers.flatMap(({ pod, pending }) => {
     const lines = pending.map(({ name, action, state }) => `${name}: ${action} is ${state} on ${pod}`);
     const counts = new Map<string, number>();
     for (const line of lines) counts.set(line, (counts.get(line) ?? 0) + 1);
     return [...counts].map(([line, times]) => (times > 1 ? `${line}, ${times} times` : line));
   });
-  const leaderless = isWhole ? "No replica leads, so nothing runs" : "No replica that answered leads";
   return [
-    ...(leader
-      ? work.length > 0
-        ? []
-        : [`Nothing is running or waiting on ${leader.pod}, which leads`]
-      : [leaderless]),
+    ...holderOf(answers, work.length === 0, isWhole),
     ...work,
     ...answers.flatMap(({ loops }) => loops.map(({ message }) => message)),
     ...unready,
   ];
+}
+
+/** Which replica has the object. While sharding is turned on or off, some replicas have shards and others none. */
+function holderOf(answers: Answered[], isIdle: boolean, isWhole: boolean): string[] {
+  const sharded = answers.flatMap(({ pod, whereabouts }) => (whereabouts?.holder ? { pod, ...whereabouts } : []));
+  const working = sharded.find(({ stage }) => stage === "working" || stage === "leaving");
+  const [{ shard, holder, next } = {}] = working ? [working] : sharded;
+  if (holder) {
+    const held = `Shard ${shard} is held by ${working?.pod ?? holder}${next ? `, and is moving to ${next}` : ""}`;
+    if (!working) return [`${held}, but no replica that answered is at work on it`];
+    return isIdle ? [held, `Nothing is running or waiting on ${working.pod}`] : [held];
+  }
+  const leader = answers.find(({ leading }) => leading);
+  if (!leader) return [isWhole ? "No replica leads, so nothing runs" : "No replica that answered leads"];
+  return isIdle ? [`Nothing is running or waiting on ${leader.pod}, which leads`] : [];
 }
 
 function holding(finalizer: string, module: string, answers: Answered[], terminating: boolean): string[] {

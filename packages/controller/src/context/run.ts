@@ -53,7 +53,7 @@ export class Run implements AuthoredScope {
   /** What a handler leaves running is never aborted after a success. After a failure it is, once the object is not this replica's. */
   get signal(): AbortSignal | undefined {
     if (this.#succeeded) return undefined;
-    const isLost = this.#state.failed && !this.route.surroundings.ownership.owns(this.parent);
+    const isLost = this.#state.failed && !this.route.surroundings.ownership.owns(this.route.shardOf(this.parent));
     return isLost ? AbortSignal.abort() : this.takeSignal();
   }
 

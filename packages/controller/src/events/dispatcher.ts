@@ -7,7 +7,7 @@ import type { Finalizers } from "../finalizers/finalizers.js";
 import { isTerminating, type Stored } from "../objects.js";
 import type { DeclaredRoute } from "../route.js";
 import { RouteTask, type Work } from "../task.js";
-import { Backlog } from "./backlog.js";
+import type { Backlog } from "./backlog.js";
 import { ownWrite, wakeOf, wakes, type Wake } from "./causes.js";
 import { Echoes } from "./echoes.js";
 import { Failures } from "./failures.js";
@@ -18,7 +18,10 @@ import { isTurnedDown } from "./when.js";
 
 type State = Entry<Stored>;
 
-/** One route while its replica works: it puts changes and wakes in mailboxes, and does what those decide. */
+/** Unique in the process, since the shards of a route share its backlog. */
+let nextId = 0;
+
+/** One route in one shard, while its replica works: it puts changes and wakes in mailboxes, and does what those decide. */
 export class Dispatcher implements Work {
   readonly failures: Failures = new Failures(this);
   /** By key, and never empty. */
@@ -36,40 +39,38 @@ export class Dispatcher implements Work {
   readonly #echoes = new Echoes();
   readonly #backlog: Backlog;
   readonly #requeues: Requeues;
-  #nextId = 0;
 
   constructor(
     readonly route: DeclaredRoute,
-    /** Aborts when all work is dropped. */
+    /** Aborts when the shard's work is dropped. */
     readonly ended: AbortSignal,
+    backlog: Backlog,
     private readonly ledger: Ledger | undefined,
     private readonly finalizers: Finalizers | undefined,
   ) {
-    const { backlog, clock, reports } = route.surroundings;
-    this.#backlog = new Backlog(backlog, () => reports.overflowed(route));
-    this.#requeues = new Requeues(clock);
-    ended.addEventListener("abort", () => this.#requeues.clear());
+    this.#backlog = backlog;
+    this.#requeues = new Requeues(route.surroundings.clock);
+    ended.addEventListener("abort", () => {
+      this.#requeues.clear();
+      for (const id of this.#tasks.keys()) backlog.remove(id);
+    });
   }
 
-  /** Delivers the deletions that the ledger has missed. The feed must have synced. */
-  replayDeletions(): void {
-    const { feed } = this.route;
-    // The filter passed when the entry was made, and has nothing to look at now.
-    for (const entry of this.ledger?.vanished((name, namespace) => feed.streamed(name, namespace)) ?? []) {
-      this.#accept({ type: "DELETED", object: feed.pooled.identityOf(entry), initial: true }, true);
-    }
+  /** Delivers a deletion from before the start. The filter passed then, and may have nothing to look at now. */
+  replayDeletion(object: State): void {
+    this.#accept({ type: "DELETED", object, initial: true }, true);
   }
 
-  /** Delivers an object that was there at start: as new, or with a ledger, as what was missed of it. */
-  replay(object: State): void {
+  /** Delivers an object that was there at start. With a ledger, that says what was missed of it, in place of `phase`. */
+  replay(object: State, phase: "ADDED" | "MODIFIED"): void {
     const { route, ledger } = this;
-    const missed = ledger ? ledger.missed(object) : "ADDED";
+    const missed = ledger ? ledger.missed(object) : phase;
     const passes = route.passes(object);
     // The ledger knows nothing of what became of children, or of timers.
     const due = ledger && passes && (route.hasRelations || ledger.get(object.metadata.uid)?.again);
     if (missed) this.#accept({ type: missed, object, initial: true }, passes);
     else if (passes === false) ledger?.remove(object.metadata.uid);
-    if (due && missed !== "ADDED") this.#wake(object, wakes.start, true);
+    if (due && missed !== "ADDED") this.wake(object, wakes.start, true);
   }
 
   changed(change: EntryChange<Stored>): void {
@@ -97,14 +98,9 @@ export class Dispatcher implements Work {
     const { change } = wake;
     const { uid } = parent.metadata;
     this.waitFor(parent.key, elsewhere);
-    const judge = (): unknown => this.#isSpared(change, parent) || this.#wake(parent, wake);
+    const judge = (): unknown => this.#isSpared(change, parent) || this.wake(parent, wake);
     const waitsFor = (author: RunAuthor): boolean => this.route.wrote(author, uid) || this.#failsWith(author, parent);
     this.#echoes.after(`${uid} ${change.object.metadata.uid}`, change, waitsFor, judge);
-  }
-
-  /** An optional kind has come or gone, which may matter to any parent. */
-  wakeAll(): void {
-    this.route.feed.replay(({ object }) => this.#wake(object, wakes.installation, true));
   }
 
   /** For a clean-up. No earlier reconcile is retried after it, which could undo it. */
@@ -149,7 +145,7 @@ export class Dispatcher implements Work {
     task.current = this.newRun(state, call, false, task.facts!);
     const result = await task.current.call(read, (object, context) => route.options.handler(object, phase, context));
     if (route.action === "reconcile" && phase !== "DELETED" && !this.ended.aborted && route.current(state)) {
-      this.#requeues.follow(result, uid, () => this.#wake(state, wakes.requeue));
+      this.#requeues.follow(result, uid, () => this.wake(state, wakes.requeue));
     }
   }
 
@@ -225,13 +221,13 @@ export class Dispatcher implements Work {
     this.waitFor(key, entered);
     this.waitFor(key, route.feed.pooled.elsewhere(metadata));
     const readsLatest = Boolean(route.options.coalesce) && route.action === "reconcile" && phase !== "DELETED";
-    const letter: Letter<State> = { id: this.#nextId++, uid, phase, state, version, readsLatest, initial };
+    const letter: Letter<State> = { id: nextId++, uid, phase, state, version, readsLatest, initial };
     this.#step(key, { type: "changed", letter, full }, wakeOf(change));
     if (!initial && this.#tasks.has(letter.id)) this.#backlog.add(letter.id);
   }
 
   /** Makes sure that a run for the object starts after now, and soon. */
-  #wake(parent: State, wake: Wake, initial = false): void {
+  wake(parent: State, wake: Wake, initial = false): void {
     const { route, finalizers } = this;
     const state = route.feed.streamed(parent.metadata.name, parent.metadata.namespace);
     const { uid, resourceVersion: version } = state?.metadata ?? {};
@@ -240,7 +236,7 @@ export class Dispatcher implements Work {
     if (!(route.handles("ADDED") || route.handles("MODIFIED")) || !route.passes(state)) return;
     this.waitFor(state.key, this.ledger?.enter(state));
     const letter: Letter<State> = {
-      id: this.#nextId++,
+      id: nextId++,
       uid,
       phase: "MODIFIED",
       state,
@@ -274,9 +270,10 @@ export class Dispatcher implements Work {
     const { loop } = route.surroundings;
     switch (effect.type) {
       case "wake": {
-        const { id, state, initial } = effect.delivery;
+        const { id, state, phase, initial } = effect.delivery;
         const task = this.#tasks.get(id) ?? new RouteTask(this, id, state, route.action, route.laneOf(state));
         task.background = initial;
+        if (!task.facts) task.phase = phase;
         this.#tasks.set(id, task);
         return loop.wake(task.woken(wake!));
       }

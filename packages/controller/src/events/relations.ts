@@ -1,6 +1,6 @@
 import { inspect } from "node:util";
 import type { KindRef, ObjectRef } from "@keelson/client";
-import type { Entry, EntryChange, FeedOptions, PooledFeed, Scope } from "@keelson/watch";
+import type { Entry, EntryChange, FeedOptions, Metadata, PooledFeed, Scope } from "@keelson/watch";
 import { parentOf } from "../context/objects.js";
 import type { Stored } from "../objects.js";
 import type { DeclaredRoute } from "../route.js";
@@ -37,7 +37,7 @@ export function relativesOf(route: DeclaredRoute): Relative[] {
     ...owns.map((owned): Relative => {
       const isRelation = typeof owned === "object" && typeof owned.kind !== "string";
       const relation = (isRelation ? owned : { kind: owned }) as Relation;
-      const base = declare(relation, undefined, true, metadata => parentOf({ metadata })?.kind === route.kind);
+      const base = declare(relation, undefined, true, child => isKept(route, child));
       return { ...base, role: "child", parentsOf: change => controllersOf(route, change) };
     }),
     ...references.map((source): Relative => {
@@ -49,6 +49,12 @@ export function relativesOf(route: DeclaredRoute): Relative[] {
       return { ...base, role: "watched", parentsOf: change => parentsOf(route, source, base.feed, change) };
     }),
   ];
+}
+
+function isKept(route: DeclaredRoute, metadata: Metadata): boolean {
+  const parent = parentOf({ metadata });
+  const namespace = route.feed.pooled.resource?.namespaced === false ? undefined : metadata.namespace;
+  return parent?.kind === route.kind && route.keeps({ name: parent.name, namespace });
 }
 
 /** The parents that control the child now, or did until this change. */
@@ -68,7 +74,8 @@ function parentsOf(
   feed: PooledFeed<Stored>,
   { object, previous }: EntryChange<Stored>,
 ): Set<Entry<Stored>> {
-  const list = (): Stored[] => [...route.feed.entries()].filter(each => route.passes(each)).map(each => each.copy());
+  const list = (): Stored[] =>
+    [...route.feed.entries()].filter(each => route.keeps(each.metadata) && route.passes(each)).map(each => each.copy());
   const parents = new Set<Entry<Stored>>();
   for (const related of previous && previous !== object ? [object, previous] : [object]) {
     try {

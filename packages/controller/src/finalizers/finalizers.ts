@@ -37,7 +37,8 @@ export function declareSharers(all: readonly DeclaredRoute[]): Sharers[] {
     const everywhere = scopes.some(scope => !scope.namespaces?.length);
     const namespaces = everywhere ? undefined : [...new Set(scopes.flatMap(scope => scope.namespaces!))];
     const name = scopes.every(scope => scope.name === scopes[0]!.name) ? scopes[0]!.name : undefined;
-    const wants = ({ finalizers = [] }: Stored["metadata"]): boolean => finalizers.includes(options.finalizer!.name);
+    const wants = (metadata: Stored["metadata"]): boolean =>
+      Boolean(metadata.finalizers?.includes(options.finalizer!.name)) && routes[0]!.keeps(metadata);
     return { routes, feed: surroundings.pool.feed(options.kind, { namespaces, name }, { wants }) };
   });
 }

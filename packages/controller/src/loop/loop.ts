@@ -1,11 +1,11 @@
-import type { Clock, ObjectRef } from "@keelson/client";
+import type { Clock } from "@keelson/client";
 import { Queue, type AddOptions, type QueuedCall, type CallReport, type Job, type Outcome } from "@keelson/queue";
 import type { Ownership } from "../ownership/ownership.js";
 import { Overlap } from "./overlap.js";
 
 /** Work on one object. It carries no state of the object: `run` looks that up when its turn comes. */
 export interface Task {
-  readonly object: ObjectRef;
+  readonly shard: number;
   /** Tasks of one lane run in order, and a waiting retry holds up only its own lane. */
   readonly lane: string;
   /** Tasks of one key run one at a time, on the named workers. Without it, a task overlaps any other. */
@@ -38,7 +38,8 @@ export class Loop<T extends Task> {
   readonly #running = new Map<T, QueuedCall>();
   readonly #queues = new Map<string | undefined, Queue<T>>();
   readonly #overlap: Overlap<T>;
-  #onIdle: (() => void)[] = [];
+  /** Each is called when a task has ended or been dropped, and removes itself once it has what it waits for. */
+  readonly #waits = new Set<() => void>();
   #closed = false;
 
   constructor(options: LoopOptions) {
@@ -89,12 +90,13 @@ export class Loop<T extends Task> {
     this.#tasks.get(task)?.cancel();
     this.#tasks.delete(task);
     this.#overlap.remove(task);
+    for (const check of this.#waits) check();
   }
 
-  /** Drops every task. Running ones are aborted, and hold their keys until they return. */
-  clear(): void {
-    for (const task of this.#tasks.keys()) this.drop(task);
-    this.interrupt();
+  /** Drops the tasks that `only` picks, or all. Running ones are aborted, and hold their keys until they return. */
+  clear(only?: (task: T) => boolean): void {
+    for (const task of this.#tasks.keys()) if (!only || only(task)) this.drop(task);
+    this.interrupt(undefined, only);
   }
 
   /** Aborts the runs that `only` picks, or all. Their tasks run again, with no failure counted. */
@@ -107,17 +109,36 @@ export class Loop<T extends Task> {
     this.#closed = true;
   }
 
-  idle(): Promise<void> {
-    return this.#running.size === 0 ? Promise.resolve() : new Promise(resolve => this.#onIdle.push(resolve));
+  /** Resolves once the runs under way that `only` picks, or all, have returned. */
+  idle(only: (task: T) => boolean = () => true): Promise<void> {
+    const runs = [...this.#running].filter(([task]) => only(task));
+    return this.#untilNone(runs, ([task, call]) => this.#running.get(task) === call);
+  }
+
+  /** Resolves once the present tasks that `only` picks are owed no run, and have none under way. */
+  finished(only: (task: T) => boolean): Promise<void> {
+    const tasks = this.tasks().flatMap(([task]) => (only(task) ? task : []));
+    return this.#untilNone(tasks, task => this.#tasks.has(task) || this.#running.has(task));
+  }
+
+  #untilNone<I>(items: I[], isLeft: (item: I) => boolean): Promise<void> {
+    return new Promise(resolve => {
+      const check = (): void => {
+        while (items.length > 0 && !isLeft(items.at(-1)!)) items.pop();
+        if (items.length === 0 && this.#waits.delete(check)) resolve();
+      };
+      this.#waits.add(check);
+      check();
+    });
   }
 
   #mayStart(task: T): boolean {
-    return !this.#closed && this.#options.ownership.owns(task.object);
+    return !this.#closed && this.#options.ownership.mayStart(task.shard);
   }
 
   /** Everything that waits lines up anew, since only that keeps it in the order of its waking. */
   #review(): void {
-    this.interrupt(undefined, task => !this.#options.ownership.owns(task.object));
+    this.interrupt(undefined, task => !this.#options.ownership.owns(task.shard));
     const waiting = [...this.#tasks].filter(([, job]) => !job || job.state === "ready");
     for (const [task, job] of waiting) {
       job?.cancel();
@@ -150,6 +171,6 @@ export class Loop<T extends Task> {
     if (done && ran) this.#tasks.delete(task);
     else if (done) this.wake(task);
     if (ran) task.report(report, report.outcome);
-    if (this.#running.size === 0) for (const resolve of this.#onIdle.splice(0)) resolve();
+    for (const check of this.#waits) check();
   }
 }

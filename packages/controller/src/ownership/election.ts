@@ -21,6 +21,7 @@ export class Election extends EventEmitter<{ leading: [{ continued: boolean }]; 
   readonly #leases: LeaseClient;
   readonly #seen: Observer;
   readonly #watcher: Watcher<Lease>;
+  readonly #onNews: ((lease: Lease | undefined) => void) | undefined;
   readonly #stopping = new AbortController();
   /** The term under which this process last led, until the Lease is seen to have left it. */
   #term: Term | undefined;
@@ -37,11 +38,13 @@ export class Election extends EventEmitter<{ leading: [{ continued: boolean }]; 
   #running: Promise<void> | undefined;
   #stopped: Promise<void> | undefined;
 
-  constructor(options: ElectionOptions) {
+  /** @param group Only for this package's `Sharding`, to which leading means being a member. */
+  constructor(options: ElectionOptions, group?: { leases: LeaseClient; onNews(lease: Lease | undefined): void }) {
     super();
+    this.#onNews = group?.onNews;
     this.#options = withDefaults(options);
     const { client, namespace, name, leaseMs, logger, clock } = this.#options;
-    this.#leases = new LeaseClient(this.#options);
+    this.#leases = group?.leases ?? new LeaseClient(this.#options);
     this.#seen = new Observer(leaseMs, clock);
     const fieldSelector = `metadata.name=${name}`;
     this.#watcher = new Watcher<Lease>({ client, kind: LEASE, namespace, fieldSelector, logger, clock });
@@ -113,6 +116,7 @@ export class Election extends EventEmitter<{ leading: [{ continued: boolean }]; 
     if (this.#term || this.#leases.isHeld(lease, this.#bid)) {
       return { action: "renew", at: (this.#lead?.sentAt ?? -Infinity) + retryMs };
     }
+    if (this.#leases.isOpen(lease)) return { action: "take", at: -Infinity };
     // A renewal is overdue. Either the leader or this watch is dead, and the watch would take too long to tell.
     const overdueAt = heardAt + 1.5 * retryMs;
     return freeAt <= overdueAt ? { action: "take", at: freeAt } : { action: "read", at: overdueAt };
@@ -168,7 +172,7 @@ export class Election extends EventEmitter<{ leading: [{ continued: boolean }]; 
     this.#lead = { sentAt, cancelDeadline };
     if (wasLeading) return;
     const continued = held !== undefined;
-    logger.info({ lease: this.#path, identity, continued }, "Leading");
+    logger.info({ lease: this.#path, identity, continued }, this.#leases.isShared ? "Sharing the work" : "Leading");
     this.#tell(() => this.emit("leading", { continued }));
   }
 
@@ -179,7 +183,7 @@ export class Election extends EventEmitter<{ leading: [{ continued: boolean }]; 
     if (!this.leading) this.#pause("it was not renewed in time");
     if (this.#term && !this.#leases.isHeld(lease, this.#term)) {
       // Within the deadline, no standby can have taken it before it was deleted.
-      if (!lease && this.leading) this.#seen.freeAt = -Infinity;
+      if (!lease && this.leading && !this.#leases.isShared) this.#seen.freeAt = -Infinity;
       this.#term = undefined;
       this.#pause(lease ? "it has changed hands" : "it was deleted");
       this.#tell(() => this.emit("deposed"));
@@ -187,7 +191,8 @@ export class Election extends EventEmitter<{ leading: [{ continued: boolean }]; 
     const overtaken = this.#bid?.basis !== lease?.metadata?.resourceVersion;
     if (overtaken && !this.#leases.isHeld(lease, this.#bid)) this.#bid = undefined;
     const standingBy = !this.#term && !this.#bid && this.#seen.freeAt > this.#options.clock.monotonic();
-    if (standingBy && this.#obstacle?.action !== "read") this.#obstacle = undefined;
+    if (standingBy && !this.#leases.isOpen(lease) && this.#obstacle?.action !== "read") this.#obstacle = undefined;
+    this.#tell(() => this.#onNews?.(lease));
   }
 
   #failed(error: unknown, action: Action, verb: string, sentAt: number): void {

@@ -30,7 +30,7 @@ export interface Term {
   uid?: string;
 }
 
-interface LeaseOptions {
+export interface LeaseOptions {
   client: Client;
   namespace: string;
   name: string;
@@ -41,13 +41,13 @@ interface LeaseOptions {
 
 /** The requests about one Lease. They have a connection to themselves, so they never queue behind other work. */
 export class LeaseClient {
-  readonly #options: LeaseOptions;
+  /** Whether others may hold it at the same time. */
+  readonly isShared: boolean = false;
   readonly #client: Client;
   readonly #at: { name: string; namespace: string };
   #microseconds = randomInt(1_000);
 
-  constructor(options: LeaseOptions) {
-    this.#options = options;
+  constructor(protected readonly options: LeaseOptions) {
     this.#client = options.client.fork({ connections: 1 });
     this.#at = { name: options.name, namespace: options.namespace };
   }
@@ -55,11 +55,16 @@ export class LeaseClient {
   /** Differs from the last one even if the wall clock stands still: a renewal that changed nothing would go unseen. */
   timestamp(): string {
     this.#microseconds = (this.#microseconds + 1) % 1_000;
-    return microTime(this.#options.clock.now(), this.#microseconds);
+    return microTime(this.options.clock.now(), this.#microseconds);
+  }
+
+  /** Whether it may be taken although it is held. */
+  isOpen(_lease: Lease | undefined): boolean {
+    return false;
   }
 
   isHeld(lease: Lease | undefined, term: Term | undefined): boolean {
-    if (!term || lease?.spec?.holderIdentity !== this.#options.identity) return false;
+    if (!term || lease?.spec?.holderIdentity !== this.options.identity) return false;
     return lease.spec.acquireTime === term.acquireTime && (term.uid === undefined || term.uid === lease.metadata?.uid);
   }
 
@@ -68,17 +73,8 @@ export class LeaseClient {
   }
 
   /** Succeeds only if the Lease is still exactly as `seen`, or still absent. */
-  take(seen: Lease | undefined, { acquireTime }: Term, options: CallOptions): Promise<Lease> {
-    const spec = {
-      holderIdentity: this.#options.identity,
-      leaseDurationSeconds: Math.ceil(this.#options.leaseMs / 1_000),
-      acquireTime,
-      renewTime: this.timestamp(),
-      leaseTransitions: seen ? (seen.spec?.leaseTransitions ?? 0) + 1 : 0,
-    };
-    if (!seen) return this.#client.create<Lease>(LEASE, { metadata: this.#at, spec }, options);
-    const metadata = { resourceVersion: seen.metadata?.resourceVersion };
-    return this.#client.patch<Lease>(LEASE, this.#at, { metadata, spec }, options);
+  take(seen: Lease | undefined, term: Term, options: CallOptions): Promise<Lease> {
+    return this.change(seen, this.specFor(seen, term), undefined, options);
   }
 
   renew(term: Term, options: CallOptions): Promise<Lease> {
@@ -106,13 +102,39 @@ export class LeaseClient {
     return this.#client.close();
   }
 
+  protected specFor(seen: Lease | undefined, { acquireTime }: Term): Lease["spec"] {
+    return {
+      holderIdentity: this.options.identity,
+      leaseDurationSeconds: Math.ceil(this.options.leaseMs / 1_000),
+      acquireTime,
+      renewTime: this.timestamp(),
+      leaseTransitions: seen ? (seen.spec?.leaseTransitions ?? 0) + 1 : 0,
+    };
+  }
+
+  /** Merges these into the Lease if it is still as `seen`, or creates it. A null annotation is removed. */
+  protected change(
+    seen: Lease | undefined,
+    spec: Lease["spec"],
+    given: Record<string, string | null> | undefined,
+    options: CallOptions,
+  ): Promise<Lease> {
+    const annotations = given as Record<string, string> | undefined;
+    if (!seen) return this.#client.create<Lease>(LEASE, { metadata: { ...this.#at, annotations }, spec }, options);
+    return this.patch({ metadata: { resourceVersion: seen.metadata?.resourceVersion, annotations }, spec }, options);
+  }
+
+  protected patch(patch: Lease | Operation[], options: CallOptions): Promise<Lease> {
+    return this.#client.patch<Lease>(LEASE, this.#at, patch, options);
+  }
+
   /** Guarded by the term rather than the version, so that it can be repeated at once after a lost reply. */
   #during({ acquireTime, uid }: Term, changes: Operation[], options: CallOptions): Promise<Lease> {
     const guards: Operation[] = [
-      { op: "test", path: "/spec/holderIdentity", value: this.#options.identity },
+      { op: "test", path: "/spec/holderIdentity", value: this.options.identity },
       { op: "test", path: "/spec/acquireTime", value: acquireTime },
     ];
     if (uid) guards.push({ op: "test", path: "/metadata/uid", value: uid });
-    return this.#client.patch<Lease>(LEASE, this.#at, [...guards, ...changes], options);
+    return this.patch([...guards, ...changes], options);
   }
 }

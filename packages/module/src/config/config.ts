@@ -55,6 +55,8 @@ export interface Config {
   /** Whether the leading watcher keeps a PolicyReport on each object. */
   reports?: boolean;
   leaderElection: boolean;
+  /** Whether every watcher replica works, each on its share of the objects. */
+  sharding?: boolean;
   logLevel: (typeof logLevels)[number];
   env: Record<string, string>;
   namespaceLabels: Record<string, string>;
@@ -114,6 +116,7 @@ const blockSchema = section({
   reports: v.nullish(flag),
   restoreWebhooks: v.nullish(flag, false),
   leaderElection: v.nullish(flag, true),
+  sharding: v.nullish(flag),
   logLevel,
   env: mapOf(scalarText),
   customLabels: section({ namespace: mapOf(scalarText) }),
@@ -135,7 +138,7 @@ export function readConfig(manifest: Manifest): Config {
     throw new ConfigurationError(`package.json must hold either ${blocks}; it has ${second ? "both" : "neither"}`);
   }
   const { name } = profile;
-  const { validationModes, exceptions, reports, ...block } = checked(name, blockSchema, root[name]);
+  const { validationModes, exceptions, reports, sharding, ...block } = checked(name, blockSchema, root[name]);
   const { uuid, webhookTimeout, alwaysIgnore, admission, watch, customLabels, rbacMode, crds, ...rest } = block;
   const ignored = (side: typeof watch): string[] => [
     ...(alwaysIgnore.namespaces.length > 0 ? alwaysIgnore : side.alwaysIgnore).namespaces,
@@ -145,6 +148,7 @@ export function readConfig(manifest: Manifest): Config {
     ...readModes(`${name}.validationModes`, validationModes),
     ...(exceptions && { exceptions }),
     ...(reports && { reports }),
+    ...(sharding && { sharding }),
     ...(crds && { crds }),
     flavor: name,
     id: uuid,
@@ -158,6 +162,9 @@ export function readConfig(manifest: Manifest): Config {
     unknownKeys: unknownKeysIn(blockSchema, root[name]).filter(({ path }) => !profile.inertKeys.includes(path)),
   };
   refuseUnusable(config);
+  if (sharding && !config.leaderElection) {
+    throw new ConfigurationError(`${name}.sharding needs the Lease that ${name}.leaderElection turns off; remove one`);
+  }
   return config;
 }
 

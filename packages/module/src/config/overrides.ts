@@ -9,6 +9,8 @@ export function withOverrides(config: Config, env: NodeJS.ProcessEnv): Config {
     variable(env, "PEPR_ADDITIONAL_IGNORED_NAMESPACES", (key, value) =>
       commaList(value).map(namespace => dnsLabel(`Each namespace in ${key}`, namespace)),
     ) ?? [];
+  const leaderElection = variable(env, "KEELSON_LEADER_ELECTION", trueOrFalse) ?? config.leaderElection;
+  if (config.sharding && !leaderElection) refuse("KEELSON_LEADER_ELECTION", "true in a module with sharding", "false");
   return {
     ...config,
     ignoredNamespaces: {
@@ -16,7 +18,7 @@ export function withOverrides(config: Config, env: NodeJS.ProcessEnv): Config {
       watch: [...config.ignoredNamespaces.watch, ...ignored],
     },
     validationModes: { ...config.validationModes, ...variable(env, "KEELSON_VALIDATION_MODES", modesByAlias) },
-    leaderElection: variable(env, "KEELSON_LEADER_ELECTION", trueOrFalse) ?? config.leaderElection,
+    leaderElection,
   };
 }
 

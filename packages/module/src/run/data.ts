@@ -120,6 +120,11 @@ export class ModuleData {
     await Promise.all(this.#definition.capabilities.map(({ Store }) => Store.fresh()));
   }
 
+  /** Resolves once every store write so far is durable, or has failed. */
+  async flush(): Promise<void> {
+    await Promise.all(this.databases.map(database => database.flush()));
+  }
+
   waitingFor(): string[] {
     return [...this.#waits.flatMap(wait => wait() ?? []), ...hindrances("the view of", this.viewed)];
   }

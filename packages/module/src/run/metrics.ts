@@ -57,7 +57,8 @@ export class Metrics {
     );
   }
 
-  worker({ controller, loops, scheduler, longRuns, election, reporter }: Worker): void {
+  worker(worker: Worker): void {
+    const { controller, loops, scheduler, longRuns, sharding, reporter } = worker;
     const labels = ["binding", "action"];
     const durations = this.#histogram("handler_duration_seconds", "Time in a Watch, Reconcile or Finalize", labels);
     const waits = this.#histogram("queue_wait_seconds", "Time from being due to being started", labels);
@@ -83,7 +84,13 @@ export class Metrics {
     this.#sampled("oldest_run_seconds", "How long the oldest run has been under way", labels, () =>
       longRuns.oldest().map(({ binding, action, durationMs }) => [[binding, action], durationMs / 1000]),
     );
-    this.#sampled("leader", "1 while this replica may run handlers", [], () => [[[], Number(election?.leading ?? 1)]]);
+    this.#sampled("leader", "1 while this replica leads", [], () => [[[], Number(worker.leading)]]);
+    this.#sampled("shards", "How many of the 256 shards are on this replica", ["state"], () =>
+      sharding ? (["working", "moving"] as const).map(state => [[state], sharding.stats[state]]) : [],
+    );
+    this.#sampled("shard_members", "Replicas that share the work", [], () =>
+      sharding ? [[[], sharding.stats.members]] : [],
+    );
     this.#sampled("policy_violations", "Existing objects that break a rule", ["rule", "namespace"], () =>
       (reporter?.violations() ?? []).map(({ rule, namespace, count }) => [[rule, namespace], count]),
     );

@@ -1,6 +1,6 @@
 import type { IncomingHttpHeaders } from "node:http";
 import { ApiError } from "@keelson/client";
-import type { Pending } from "@keelson/controller";
+import type { Pending, Whereabouts } from "@keelson/controller";
 import { ticketNameOf } from "../config/names.js";
 import { isNamespace } from "../plan/built-in.js";
 import type { Definition } from "../plan/definition.js";
@@ -30,6 +30,8 @@ export interface Question extends Place {
 export interface Answer {
   /** Undefined in the admission role. */
   leading: boolean | undefined;
+  /** Only with `sharding`. */
+  whereabouts?: Whereabouts;
   /** What keeps the replica from being ready. */
   waitingFor: string[];
   /** Those that are about the object's kind, and that this role runs. */
@@ -98,7 +100,8 @@ function answer(question: Question, { definition, history, recorder, worker, adm
     .filter(({ kind }) => (kind.group ?? "") === question.group && kind.kind === question.kind)
     .filter(entry => (isAdmission(entry) ? admits : worker));
   return {
-    leading: worker && (worker.election?.leading ?? true),
+    leading: worker?.leading,
+    whereabouts: worker?.sharding?.find(question),
     waitingFor: waitingFor(),
     bindings: entries.map(entry => {
       const { name: binding, action, event, finalizer, filters } = entry;

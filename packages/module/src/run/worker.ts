@@ -1,7 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { hostname } from "node:os";
 import { retry } from "@keelson/client";
-import { Controller, Election, Scheduler, type Schedule } from "@keelson/controller";
+import { Controller, Election, Scheduler, Sharding, type Schedule } from "@keelson/controller";
 import type { Reporter } from "@keelson/policy";
 import type { Logger } from "pino";
 import type { Settings } from "../config/settings.js";
@@ -21,14 +21,18 @@ export type WorkerOptions = Surroundings &
 
 /** Half of the 2 s in which a standby takes over. */
 const handOverMs = 1000;
+/** How long a replica that stops works on while the others load its shards. It comes out of the time for handlers to finish. */
+const leavingMs = 8000;
 
-/** The watcher role: a module's `Watch`, `Reconcile` and `Finalize` bindings, schedules and reports, run by one replica. */
+/** The watcher role: a module's `Watch`, `Reconcile` and `Finalize` bindings, schedules and reports. With shards every replica runs the bindings, and otherwise the leader does. */
 export class Worker {
   readonly controller: Controller;
   readonly loops: Loops;
   readonly scheduler: Scheduler;
   readonly longRuns: LongRuns;
+  /** At most one of the two is set. */
   readonly election: Election | undefined;
+  readonly sharding: Sharding | undefined;
   readonly reporter: Reporter | undefined;
   readonly #data: ModuleData;
   readonly #options: WorkerOptions;
@@ -59,6 +63,12 @@ export class Worker {
       reporter: { controller: names.module, instance: identity },
     });
     for (const route of routes) addRoute(this.controller, route, config, logger);
+    const lease = { client, namespace, name: names.lease, identity, logger };
+    if (config.sharding && routes.length > 0) {
+      const hooks = { beforeTaking: (signal: AbortSignal) => this.#refresh(signal), beforeGiving: () => data.flush() };
+      this.sharding = new Sharding({ ...lease, ...hooks, controller: this.controller });
+      this.sharding.on("leading", () => void this.#lead(false)).on("paused", () => this.#pause());
+    }
     this.controller.start({ standby: true });
 
     this.scheduler = new Scheduler({ logger });
@@ -77,21 +87,28 @@ export class Worker {
     this.longRuns.watch(options.signal);
     this.reporter = reporterOf(definition, data.pool, options);
 
-    if (config.leaderElection && (scheduled || this.reporter || routes.length > 0 || data.kinds.converters.size > 0)) {
-      this.election = new Election({ client, namespace, name: names.lease, identity, logger });
+    const hasWork = scheduled || this.reporter || routes.length > 0 || data.kinds.converters.size > 0;
+    if (config.leaderElection && hasWork && !this.sharding) {
+      this.election = new Election(lease);
       this.election.on("leading", ({ continued }) => void this.#lead(continued));
       this.election.on("paused", () => this.#pause());
+      this.election.on("paused", () => void this.controller.pause());
       this.election.on("deposed", () => this.controller.standBy());
-      if (options.unelectedPods) this.#unelected = new UnelectedPods(options.unelectedPods, options);
     }
+    if (this.#lease && options.unelectedPods) this.#unelected = new UnelectedPods(options.unelectedPods, options);
     if (options.unelectedPods && !config.leaderElection) {
       logger.warn("Leader election is off, but the manifests expect it, so an update will run two watchers at once");
     }
   }
 
+  /** Whether this replica runs schedules, migrations and reports, and without shards everything else. */
+  get leading(): boolean {
+    return this.#lease?.leading ?? true;
+  }
+
   /** Call it once the data has loaded, so that a replica which cannot work never holds the Lease. */
   start(): void {
-    const { election } = this;
+    const election = this.#lease;
     if (!election) return this.#activate();
     const { signal } = this.#leading;
     const stand = (): void => {
@@ -104,42 +121,48 @@ export class Worker {
 
   /** A standby with warm caches waits for nothing. */
   waitingFor(): string[] {
-    const election = this.#unelected && !this.#isCandidate ? this.#unelected.waitingFor : this.election?.waitingFor;
+    const election = this.#unelected && !this.#isCandidate ? this.#unelected.waitingFor : this.#lease?.waitingFor;
     return [...hindrances("the watch of", this.#data.pool.watchers), ...(election ? [election] : [])];
   }
 
   /** Lets running handlers finish until `signal` aborts. The Lease is kept: see `release`. */
   async stop(signal: AbortSignal): Promise<void> {
     this.election?.removeAllListeners("leading");
+    this.sharding?.removeAllListeners("leading");
     this.#leading.abort();
     const runs = this.longRuns.oldest().filter(({ durationMs }) => durationMs > 1000);
     if (runs.length > 0) this.#options.log.warn({ runs }, "Waiting for long runs to end before stopping");
-    await Promise.all([
-      this.controller.stop({ signal, handOverMs: this.election && handOverMs }),
-      this.scheduler.stop({ signal }),
-    ]);
+    const stop = (): Promise<void> => this.controller.stop({ signal, handOverMs: this.#lease && handOverMs });
+    const left = this.sharding?.leave(AbortSignal.timeout(leavingMs));
+    await Promise.all([left ? left.then(stop) : stop(), this.scheduler.stop({ signal })]);
   }
 
   /** Call it once the stores are flushed, so that the next leader finds all that this one wrote. */
   async release(): Promise<void> {
-    await this.election?.stop();
+    await this.#lease?.stop();
+  }
+
+  get #lease(): Election | Sharding | undefined {
+    return this.election ?? this.sharding;
   }
 
   async #lead(continued: boolean): Promise<void> {
     const { signal } = (this.#leading = new AbortController());
     this.#mayContinue &&= continued;
-    // A new process would load the previous leader's last writes, which this one's watch may not have brought yet.
-    const onRetry = (err: unknown): void =>
-      this.#options.log.warn({ err }, "Could not refresh the store before leading; retrying");
-    if (!this.#mayContinue) {
-      await retry(() => this.#data.fresh(), { firstMs: 100, maxMs: 5000, onRetry, signal }).catch(() => undefined);
-    }
+    if (!this.#mayContinue) await this.#refresh(signal).catch(() => undefined);
     if (!signal.aborted) this.#activate();
+  }
+
+  /** A new process would load its predecessor's last writes, which this one's watch may not have brought yet. */
+  #refresh(signal: AbortSignal): Promise<void> {
+    const onRetry = (err: unknown): void =>
+      this.#options.log.warn({ err }, "Could not refresh the store before taking over; retrying");
+    return retry(() => this.#data.fresh(), { firstMs: 100, maxMs: 5000, onRetry, signal });
   }
 
   #activate(): void {
     const takingOver = this.election?.metRival || this.#unelected?.found;
-    this.controller.activate({ continued: this.#mayContinue, takingOver });
+    if (!this.sharding) this.controller.activate({ continued: this.#mayContinue, takingOver });
     this.#mayContinue = true;
     this.scheduler.activate();
     this.#data.kinds.migrate(this.#leading.signal);
@@ -149,7 +172,6 @@ export class Worker {
 
   #pause(): void {
     this.#leading.abort();
-    void this.controller.pause();
     void this.scheduler.pause();
   }
 }

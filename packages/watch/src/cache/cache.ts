@@ -94,6 +94,14 @@ export class KindCache<T> {
     }
   }
 
+  /** Keeps more or less of the version that was streamed. That is no change, so no listener is told. */
+  refit(entry: Entry<T>): void {
+    const { key } = entry;
+    this.streamed.set(key, entry);
+    if (entry.detail === "identity") this.writes.keep(key, write => !write.result);
+    for (const index of this.#indexes) index.update(key, this.get(key));
+  }
+
   /** Drops what replies have said about an object, which leaves what its stream has said. */
   unlearn(key: string): void {
     const before = this.get(key);

@@ -4,30 +4,40 @@ import type { Item } from "../stream/item.js";
 import { Packed } from "./packed.js";
 
 /** How much of an object is kept. "identity" is enough to select it, count it and find its owner. */
-export type Detail = "whole" | "metadata" | "identity";
+export type Detail = (typeof details)[number];
+const details = ["identity", "metadata", "whole"] as const;
 
-/** One version of one object, as the cache keeps it. It never changes. */
+/** One version of one object, as the cache keeps it. It may gain detail, and never changes otherwise. */
 export class Entry<T = unknown> {
   readonly key: string;
   #shared: WeakRef<object> | undefined;
 
   constructor(
     /** Without `managedFields`. It costs nothing to read, and must not be edited. */
-    readonly metadata: Metadata,
+    public metadata: Metadata,
     private readonly resource: Resource,
-    private readonly content?: Packed | { transformed: T },
-    readonly detail: Detail = "identity",
+    private content?: Packed | { transformed: T },
+    public detail: Detail = "identity",
   ) {
     this.key = keyOf(metadata);
   }
 
   static of<T>(item: Item, resource: Resource, detail: Detail): Entry<T> {
     const { metadata } = item;
-    if (detail === "identity") {
-      const { name, namespace, uid, resourceVersion, labels, ownerReferences, deletionTimestamp } = metadata;
-      return new Entry({ name, namespace, uid, resourceVersion, labels, ownerReferences, deletionTimestamp }, resource);
-    }
+    if (detail === "identity") return new Entry(identityOf(metadata), resource);
     return new Entry(metadata, resource, new Packed(item, detail === "metadata"), detail);
+  }
+
+  /** Takes the content of its twin, if that has more. Whoever holds this entry then has it too. */
+  fill(twin: Entry<T>): boolean {
+    if (details.indexOf(twin.detail) <= details.indexOf(this.detail)) return false;
+    [this.metadata, this.content, this.detail, this.#shared] = [twin.metadata, twin.content, twin.detail, undefined];
+    return true;
+  }
+
+  /** The same version without its content. */
+  bare(): Entry<T> {
+    return new Entry(identityOf(this.metadata), this.resource);
   }
 
   /** The object, for the caller to keep or edit. */
@@ -58,4 +68,9 @@ export class Entry<T = unknown> {
   at(resourceVersion: string): Entry<T> {
     return new Entry({ ...this.metadata, resourceVersion }, this.resource, this.content, this.detail);
   }
+}
+
+function identityOf(metadata: Metadata): Metadata {
+  const { name, namespace, uid, resourceVersion, labels, ownerReferences, deletionTimestamp } = metadata;
+  return { name, namespace, uid, resourceVersion, labels, ownerReferences, deletionTimestamp };
 }

@@ -80,6 +80,13 @@ export class Partition<T> implements Sink {
     this.#move(changes, resourceVersion);
   }
 
+  /** Keeps as much of a listed object as is wanted now. Any other version of it is the stream's to bring. */
+  refill(item: Item): void {
+    const cached = this.cache.streamed.get(keyOf(item.metadata));
+    if (!cached || cached.detail === "whole" || !sameVersion(cached.metadata, item.metadata)) return;
+    if (cached.fill(this.toEntry(item, this.#resource!))) this.cache.refit(cached);
+  }
+
   resolved(resource: Resource): void {
     this.#resource = resource;
     this.cache.namespaced = resource.namespaced;

@@ -50,15 +50,23 @@ export class Ledger {
     this.#clock = clock;
   }
 
-  /** Reads the saved progress, retrying until it can. Call it before anything else. */
-  async load(signal?: AbortSignal): Promise<void> {
+  /** Reads the saved progress, retrying until it can. Call it before anything else about the objects that `only` picks. */
+  async load(signal?: AbortSignal, only: (entry: LedgerEntry) => boolean = () => true): Promise<void> {
     const onRetry = (err: unknown): void => this.#logger.warn({ err }, "Could not read saved progress; retrying");
     await retry(() => this.#checkpoints.fresh(), { firstMs: 250, maxMs: 5000, onRetry, signal, clock: this.#clock });
     signal?.throwIfAborted();
+    this.forget(only);
     for (const uid of this.#checkpoints.keys()) {
       const entry = parse(uid, this.#checkpoints.getItem(uid));
-      if (entry) this.#entries.set(uid, entry);
-      else this.#logger.warn({ uid }, "Saved progress is unreadable; the object counts as new");
+      if (!entry) this.#logger.warn({ uid }, "Saved progress is unreadable; the object counts as new");
+      else if (only(entry)) this.#entries.set(uid, entry);
+    }
+  }
+
+  /** Leaves these objects to another process. What is saved of them stays, so flush first. */
+  forget(only: (entry: LedgerEntry) => boolean): void {
+    for (const entry of this.#entries.values()) {
+      if (only(entry) && this.#entries.delete(entry.uid)) this.#dirty.delete(entry.uid);
     }
   }
 

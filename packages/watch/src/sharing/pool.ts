@@ -67,6 +67,16 @@ export class WatchPool {
     return this.#recorded.get(write) ?? this.#record(write, false);
   }
 
+  /** Call it when these feeds' `wants` has widened. After it and `fresh()`, they have that content. No listener is told. */
+  async refill<T>(feeds: readonly PooledFeed<T>[], signal: AbortSignal): Promise<void> {
+    await Promise.all(this.#kindsOf(feeds).map(kind => kind.refill(signal)));
+  }
+
+  /** Call it when these feeds' `wants` has narrowed. It drops the content that no feed of their kinds wants. */
+  shed<T>(feeds: readonly PooledFeed<T>[]): void {
+    for (const kind of this.#kindsOf(feeds)) kind.shed();
+  }
+
   async stop(): Promise<void> {
     this.#stage = "stopped";
     this.#options.signal?.removeEventListener("abort", this.#onAbort);
@@ -78,6 +88,10 @@ export class WatchPool {
 
   #all(): SharedKind<unknown>[] {
     return [...this.#kinds.values()].flatMap(versions => [...versions.values()]);
+  }
+
+  #kindsOf<T>(feeds: readonly PooledFeed<T>[]): SharedKind<unknown>[] {
+    return this.#all().filter(kind => feeds.some(feed => kind.feeds.includes(feed as PooledFeed<unknown>)));
   }
 
   #record(write: Write, trusted: boolean): Promise<unknown> | undefined {

@@ -2,7 +2,7 @@ import { kindOf, retry, silentLogger, type KindRef, type ObjectRef, type Resourc
 import { KindCache } from "../cache/cache.js";
 import { Entry, type Detail } from "../cache/entry.js";
 import { isRefusal } from "../cache/freshness.js";
-import { isBefore } from "../objects.js";
+import { isBefore, type Metadata } from "../objects.js";
 import { patienceMs } from "../stream/hedge.js";
 import { Latch } from "../latch.js";
 import type { Item } from "../stream/item.js";
@@ -93,13 +93,29 @@ export class SharedKind<T> {
     return retry(attempt, { firstMs: 250, maxMs: 5000, when, clock: this.options.clock }).catch(() => {});
   }
 
-  readonly #toEntry = (item: Item, resource: Resource): Entry<T> => {
+  async refill(signal: AbortSignal): Promise<void> {
+    const { logger = silentLogger } = this.options;
+    const onRetry = (err: unknown): void =>
+      logger.warn({ err, watch: this.name }, "Could not load more objects; retrying");
+    await Promise.all(this.watchers.map(watcher => watcher[fillerOf].refill(signal, onRetry)));
+  }
+
+  shed(): void {
+    for (const entry of this.cache.streamed.values()) {
+      if (entry.detail !== "identity" && this.#detailOf(entry.metadata) === "identity") this.cache.refit(entry.bare());
+    }
+  }
+
+  #detailOf(metadata: Metadata): Detail {
     let most: Detail = "identity";
     for (const feed of this.feeds) {
-      const detail = feed.detailOf(item.metadata);
+      const detail = feed.detailOf(metadata);
       if (detail !== "identity") most = detail;
       if (most === "whole") break;
     }
-    return Entry.of(item, resource, most);
-  };
+    return most;
+  }
+
+  readonly #toEntry = (item: Item, resource: Resource): Entry<T> =>
+    Entry.of(item, resource, this.#detailOf(item.metadata));
 }

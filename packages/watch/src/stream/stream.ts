@@ -115,6 +115,11 @@ export class Stream {
     this.#step.abort();
   }
 
+  /** Starts a list that is under way again, since what it has read so far no longer serves. */
+  restartList(): void {
+    if (this.#mustList) this.#step.abort();
+  }
+
   /** The server is at an older version than the sink, so watching on would stay silent or skip changes. */
   rewind(): void {
     this.#options.sink.distrust();

@@ -13,6 +13,11 @@ const batchMs = 2000;
 /** No call waits for the ledger of the route for deletions. It is taken to hold a note after this much more leading. */
 const ledgerMs = 45_000;
 
+/** A shard that takes longer than this to find its next holder may have lost the one that was ready for it. */
+const moveMs = 3000;
+/** After lost history, a watch under other faults can take this long to list again. */
+const relistMs = 20_000;
+
 export const netted = "changes netted after lost history";
 
 export function converges(history: History): Findings {
@@ -50,6 +55,8 @@ export function converges(history: History): Findings {
     pending.push(...gaps(term, seen, objects, losses, Infinity).missed.filter(gap => !missed.includes(gap)));
   }
 
+  violations.push(...lostInMoves(history, terms));
+
   const staleSites = factsOf(history, "ending").at(-1)?.staleSites ?? [];
   pending.push(
     ...staleSites.map(name => `the child or status of ${name} is out of date`),
@@ -67,13 +74,14 @@ function describe({ seq, phase, name }: Note): string {
 }
 
 /** Each name's changes come once and in order, and each uid is ADDED first and only then. */
-function disorder({ process }: Term, seen: Seen[]): string[] {
+function disorder({ process, isSharded }: Term, seen: Seen[]): string[] {
   const last = new Map<string, Note>();
   return seen.flatMap(({ call, note }) => {
     const before = last.get(note.name);
     last.set(note.name, note);
     if (before && before.seq >= note.seq) return `${process} got ${describe(note)} after change ${before.seq}`;
     const isNew = before?.uid !== note.uid;
+    if (isSharded && call.phase === "DELETED" && (!before || before.phase === "DELETED")) return [];
     return isNew === (call.phase === "ADDED") ? [] : `${process} got ${describe(note)} as ${call.phase}`;
   });
 }
@@ -108,6 +116,26 @@ function gaps(
     }
   }
   return { missed, folded };
+}
+
+/** A shard that is handed over, and not lost, passes on every deletion. */
+function lostInMoves(history: History, terms: Term[]): string[] {
+  const losses = factsOf(history, "historyLost");
+  const changeOf = changeFinder(history);
+  const got = new Set(factsOf(history, "call").flatMap(call => (call.route === "watch" && changeOf(call)) || []));
+  const deletions = factsOf(history, "note").filter(note => note.phase === "DELETED" && !got.has(note));
+  const takings = factsOf(history, "leading").filter(({ continued }) => !continued);
+  return terms.flatMap(({ process, facts, ledAt }) => {
+    const gaveAt = factsOf(facts, "paused").find(({ gave }) => gave)?.at ?? Infinity;
+    const takenAt = takings.find(({ at }) => at > gaveAt && at < gaveAt + moveMs)?.at ?? -Infinity;
+    // A call shows that the next holder has begun, and so has delivered what it had noted.
+    const next = terms.find(term => term.ledAt === takenAt)?.facts.find(({ type }) => type === "call");
+    const from = facts.find(({ type }) => type === "call")?.at ?? Infinity;
+    if (!next || losses.some(({ at, until }) => at < next.at && until > Math.min(from, ledAt) - relistMs)) return [];
+    return deletions
+      .filter(({ at }) => at > from && at < takenAt && next.at < history.at(-1)!.at - batchMs)
+      .map(note => `${describe(note)} was lost when ${process} handed it over`);
+  });
 }
 
 /** Across all processes, the routes with `resume` get each note's last change at least once. */

@@ -1,6 +1,7 @@
 import type { History } from "../history.js";
 import { exactPatches, wholeData } from "./admission.js";
 import { bounded } from "./bounded.js";
+import { byShard } from "./by-shard.js";
 import type { Check, Findings } from "./check.js";
 import { confidential } from "./confidential.js";
 import { converges } from "./converges.js";
@@ -19,16 +20,16 @@ export interface Verdict extends Findings {
 }
 
 const checks: [number, string, Check][] = [
-  [1, "A watch converges", converges],
+  [1, "A watch converges", byShard(converges)],
   [2, "Silence is noticed", noticesSilence],
-  [3, "One object, one handler at a time", oneAtATime],
+  [3, "One object, one handler at a time", byShard(oneAtATime)],
   [4, "An acknowledged write is durable", durable],
   [5, "No verdict from partial data", wholeData],
   [6, "A patch changes only what a handler changed", exactPatches],
   [7, "A finalizer stays until its clean-up succeeds", finalizersHold],
-  [8, "Replicas do not duplicate work", oneLeader],
+  [8, "Replicas do not duplicate work", byShard(oneLeader)],
   [9, "Secret and store values never reach logs, metrics or errors", confidential],
-  [10, "A handler never sees the past", neverThePast],
+  [10, "A handler never sees the past", byShard(neverThePast)],
   [13, "Load cannot sink it, nor it the cluster", bounded],
 ];
 

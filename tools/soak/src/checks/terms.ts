@@ -5,6 +5,8 @@ export interface Term {
   process: string;
   /** When it last began or continued to lead. */
   ledAt: number;
+  /** It is about one shard, so it may begin with deletions from the time of the move. */
+  isSharded?: boolean;
   facts: Fact<"call" | "return" | "paused">[];
 }
 
@@ -19,7 +21,7 @@ export function termsOf(history: History): Term[] {
       current.set(fact.by, term);
       terms.push(term);
     }
-    if (fact.type === "leading") term.ledAt = fact.at;
+    if (fact.type === "leading") [term.ledAt, term.isSharded] = [fact.at, fact.shards !== undefined];
     else term.facts.push(fact);
   }
   return terms.sort((a, b) => a.ledAt - b.ledAt);

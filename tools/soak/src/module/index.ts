@@ -1,8 +1,8 @@
-// The module under test. It uses only what users have, apart from listening to the election.
+// The module under test. It uses only what users have, apart from listening for who has the work.
 import { writeSync } from "node:fs";
 import { Capability, Module } from "keelson";
 import { recorder } from "../history.js";
-import { factsFd, moduleId } from "../names.js";
+import { factsFd, leaderShard, moduleId } from "../names.js";
 import { recordStalls } from "../stalls.js";
 import { addOperator } from "./operator.js";
 import { addPolicies } from "./policies.js";
@@ -20,7 +20,14 @@ addOperator(capability, record);
 addPolicies(capability, record);
 keepWriting(capability.Store, self, record);
 
-const { runtime } = new Module({ keelson: { uuid: moduleId, onError: "reject" } }, [capability]);
+const sharding = process.env.SOAK_SHARDING === "true";
+const { runtime } = new Module({ keelson: { uuid: moduleId, onError: "reject", sharding } }, [capability]);
 runtime?.worker?.election
   ?.prependListener("leading", ({ continued }) => record("leading", { continued }))
   .on("paused", () => record("paused", {}));
+runtime?.worker?.sharding
+  ?.prependListener("leading", () => record("leading", { continued: false, shards: [leaderShard] }))
+  .on("shards", ({ change, shards }) => {
+    if (change === "taken" || change === "continued") record("leading", { continued: change === "continued", shards });
+    else record("paused", { shards, gave: change === "given" });
+  });

@@ -1,0 +1,375 @@
+import { a, Client } from "@keelson/client";
+import { createLink } from "@keelson/control-plane";
+import { Controller, Election, Sharding } from "@keelson/controller";
+import { WatchPool } from "@keelson/watch";
+import { describe, expect } from "vitest";
+import { gate, memoryCheckpoints, test as base, until } from "./rig.js";
+
+const names = (count: number) => Array.from({ length: count }, (_, at) => `map-${at}`);
+/** Long enough that no Lease runs out, however busy the machine is. */
+const patient = { leaseMs: 600_000, renewDeadlineMs: 500_000, retryMs: 2000 };
+const hasty = { leaseMs: 6000, renewDeadlineMs: 4000, retryMs: 500 };
+
+const test = base.extend<{ fleet }>({
+  async fleet({ rig, cluster, namespace }, use) {
+    const replicas = [];
+    const calls = [];
+    const hands = new Map<string, string[]>();
+    const clashes = [];
+    const leasePath = `/apis/coordination.k8s.io/v1/namespaces/${namespace}/leases/lead`;
+
+    /** `declare` gets `tracked`, which makes a handler that records its calls, and notes any two that share an object. */
+    async function add(
+      identity,
+      declare,
+      { timings = patient, sharded = true, joins = true, hooks = {}, ...options } = {},
+    ) {
+      const link = await createLink(cluster);
+      const client = new Client({ kubeconfig: link.kubeconfig });
+      const pool = new WatchPool({ client });
+      const controller = new Controller({ client, pool, ...options });
+      const lease = { client, namespace, name: "lead", identity, ...timings };
+      const sharding = sharded ? new Sharding({ ...lease, ...hooks, controller }) : new Election(lease);
+      if (sharding instanceof Election) sharding.on("leading", () => controller.activate({ takingOver: true }));
+      const tracked =
+        (route, work?) =>
+        async (object, ...rest) => {
+          const { name } = object.metadata;
+          const others = hands.get(name) ?? [];
+          if (others.some(other => other !== identity)) clashes.push(`${identity} and ${others} on ${name}`);
+          hands.set(name, [...others, identity]);
+          calls.push({ by: identity, route, name, phase: rest[0], v: object.data?.v });
+          try {
+            return await work?.(object, ...rest);
+          } finally {
+            hands.get(name).splice(hands.get(name).indexOf(identity), 1);
+          }
+        };
+      declare(controller, tracked, pool);
+      // It wants no content of its own, so it shows what the routes have the cache keep.
+      const spies = [a.ConfigMap, a.Secret].map(kind => pool.feed(kind, rig.scope, { wants: () => false }));
+      const kept = () =>
+        spies.map(feed =>
+          [...feed.entries()].flatMap(each => (each.detail === "whole" ? each.metadata.name : [])).sort(),
+        );
+      controller.start({ standby: true });
+      pool.start();
+      if (joins) sharding.start();
+      const stop = async (signal?) => {
+        await sharding.leave?.(signal);
+        await controller.stop({ signal, handOverMs: 1000 });
+        await Promise.all([sharding.stop(), pool.stop()]);
+      };
+      const holds = name => sharding.find({ group: "", kind: "ConfigMap", namespace, name }).stage === "working";
+      const replica = { identity, link, client, controller, sharding, kept, stop, holds };
+      replicas.push(replica);
+      return replica;
+    }
+
+    await use({
+      add,
+      calls,
+      leasePath,
+      create: (count, metadata?) => Promise.all(names(count).map(name => rig.create(name, metadata))),
+      /** Resolves once these replicas have equal shares of all shards, and nothing moves. */
+      balanced: (...members) =>
+        until(
+          () =>
+            members.every(
+              ({ sharding: { stats } }) => stats.moving === 0 && Math.abs(stats.working - 256 / members.length) < 1,
+            ) && members.reduce((sum, { sharding }) => sum + sharding.stats.working, 0) === 256,
+        ),
+      seen: match => [
+        ...new Set(
+          calls
+            .filter(call => Object.entries(match).every(([key, value]) => call[key] === value))
+            .map(({ name }) => name),
+        ),
+      ],
+    });
+    for (const { link } of replicas) link.heal();
+    await Promise.all(
+      replicas.map(async ({ stop, client, link }) => {
+        await stop(AbortSignal.abort());
+        await client.close();
+        await link.close();
+      }),
+    );
+    expect(clashes).toEqual([]);
+  },
+});
+
+const isList = ({ method, watch, path }) => method === "GET" && !watch && path.endsWith("/configmaps");
+
+describe.concurrent("shards", () => {
+  const plain = (rig, work?) => (controller, tracked) =>
+    controller.reconcile({ ...rig.route("plain"), handler: tracked("plain", work) });
+
+  test("each replica keeps only its own parents and children, and a join moves only the newcomer's", async ({
+    rig,
+    fleet,
+    expect,
+  }) => {
+    await fleet.create(40);
+    const declare = (controller, tracked) =>
+      controller.reconcile({
+        ...rig.route("copier"),
+        owns: [a.Secret],
+        handler: tracked("copier", async ({ metadata: { name }, data }, phase, { apply, prune }) => {
+          await apply(a.Secret, { metadata: { name: data.v === "1" ? name : `${name}.new` } });
+          await prune();
+        }),
+      });
+    const secrets = `/api/v1/namespaces/${rig.namespace}/secrets`;
+    const children = async () => (await rig.api("GET", secrets)).items.map(({ metadata }) => metadata.name).sort();
+    const [one, two] = await Promise.all([fleet.add("one", declare), fleet.add("two", declare)]);
+    await fleet.balanced(one, two);
+    await expect.poll(children).toEqual(names(40).sort());
+    for (const { controller } of [one, two]) await rig.quiet(controller);
+
+    fleet.calls.length = 0;
+    const three = await fleet.add("three", declare);
+    await fleet.balanced(one, two, three);
+    const shares = [one, two, three].map(({ holds }) => names(40).filter(holds).sort());
+    expect(shares.flat().sort()).toEqual(names(40).sort());
+    await expect.poll(() => [one, two, three].map(({ kept }) => kept())).toEqual(shares.map(own => [own, own]));
+    await expect.poll(() => fleet.seen({ by: "three" }).sort()).toEqual(shares[2]);
+    expect(fleet.calls.filter(({ by }) => by !== "three")).toEqual([]);
+    expect([one, two, three].filter(({ sharding }) => sharding.leading)).toHaveLength(1);
+
+    // The newcomer is woken by children that another replica made, and prunes them.
+    const [first, second] = shares[2];
+    await rig.api("DELETE", `${secrets}/${first}`);
+    await rig.set(second, 2);
+    await expect.poll(children).toEqual(
+      names(40)
+        .map(name => (name === second ? `${name}.new` : name))
+        .sort(),
+    );
+  });
+
+  test("a holder works on while the next one loads, and no change falls between them", async ({
+    rig,
+    fleet,
+    expect,
+  }) => {
+    await fleet.create(30);
+    const declare = (controller, tracked) => {
+      controller.watch({ ...rig.route("updates"), phases: ["MODIFIED"], handler: tracked("updates") });
+      controller.reconcile({ ...rig.route("all"), handler: tracked("all") });
+    };
+    const [given, taken] = [gate(), gate()];
+    let isGiving = false;
+    const beforeGiving = () => ((isGiving = true), given);
+    const one = await fleet.add("one", declare, { hooks: { beforeGiving } });
+    await fleet.balanced(one);
+    const two = await fleet.add("two", declare, { joins: false, hooks: { beforeTaking: () => taken } });
+    await two.controller.synced();
+    two.link.respondWith(503, { match: isList });
+    two.sharding.start();
+    await until(() => two.link.requests.some(({ status }) => status === 503));
+    await Promise.all(names(30).map(name => rig.set(name, 2)));
+    await expect.poll(() => fleet.seen({ by: "one", route: "all", v: "2" })).toHaveLength(30);
+    two.link.heal();
+
+    await until(() => isGiving && one.sharding.stats.working === 128);
+    const moving = names(30).filter(name => !one.holds(name));
+    const [updated, deleted, replaced, late] = moving;
+    await Promise.all([
+      rig.set(updated, 3),
+      rig.remove(deleted),
+      rig.remove(replaced).then(() => rig.create(replaced)),
+    ]);
+    given.open();
+    await until(
+      () => two.sharding.find({ group: "", kind: "ConfigMap", namespace: rig.namespace, name: late }).holder === "two",
+    );
+    await rig.remove(late);
+    taken.open();
+    await fleet.balanced(one, two);
+    await rig.quiet(two.controller);
+
+    const lines = name => fleet.calls.filter(call => call.by === "two" && call.route === "all" && call.name === name);
+    expect(fleet.seen({ by: "two", route: "updates", v: "3" })).toEqual([updated]);
+    expect(lines(updated)).toMatchObject([{ phase: "ADDED", v: "3" }]);
+    for (const name of [deleted, late])
+      expect(lines(name)).toMatchObject([{ phase: "DELETED", v: expect.any(String) }]);
+    expect(lines(replaced)).toMatchObject([{ phase: "DELETED" }, { phase: "ADDED", v: "1" }]);
+  });
+
+  test("deletions that wait on the old holder are handled before it lets go", async ({ rig, fleet, expect }) => {
+    await fleet.create(20);
+    const opened = gate();
+    const declare = (controller, tracked) =>
+      controller.reconcile({
+        ...rig.route("gone"),
+        phases: ["DELETED"],
+        concurrency: 1,
+        handler: tracked("gone", () => opened),
+      });
+    const one = await fleet.add("one", declare);
+    await fleet.balanced(one);
+    await Promise.all(names(20).map(rig.remove));
+    const two = await fleet.add("two", declare);
+    const stageOf = name => one.sharding.find({ group: "", kind: "ConfigMap", namespace: rig.namespace, name }).stage;
+    await until(() => names(20).some(name => stageOf(name) === "leaving"));
+    opened.open();
+    await fleet.balanced(one, two);
+    await expect.poll(() => fleet.seen({ by: "one" })).toHaveLength(20);
+  });
+
+  test("a run that ignores its signal keeps its own shard, and no other", async ({ rig, fleet, expect }) => {
+    await fleet.create(20);
+    const opened = gate();
+    const hangs = ({ metadata, data }) => metadata.name === "map-0" && data.v === "1" && opened;
+    const one = await fleet.add("one", plain(rig, hangs));
+    await until(() => fleet.seen({}).length === 20);
+    const two = await fleet.add("two", plain(rig));
+    await until(() => one.sharding.stats.members === 2);
+    const leaving = one.sharding.leave();
+    await until(() => two.sharding.stats.working === 255);
+    expect(two.holds("map-0")).toBe(false);
+    opened.open();
+    await leaving;
+    await expect.poll(() => fleet.seen({ by: "two" })).toHaveLength(20);
+    // The lead passes only once the replica has stopped.
+    expect([one.sharding.leading, two.sharding.leading]).toEqual([true, false]);
+    await one.stop();
+    await until(() => two.sharding.leading);
+  });
+
+  test("progress and finalizers follow a shard, there and back", async ({ rig, fleet, expect }) => {
+    await fleet.create(20);
+    const saved = new Map();
+    const declare = (controller, tracked) =>
+      controller.reconcile({
+        ...rig.route("resumes"),
+        resume: true,
+        handler: tracked("resumes"),
+        finalizer: { name: "example.com/tidy", run: tracked("tidy") },
+      });
+    const options = { checkpoints: () => memoryCheckpoints(saved) };
+    const one = await fleet.add("one", declare, options);
+    await until(() => fleet.seen({}).length === 20);
+    await rig.quiet(one.controller);
+    fleet.calls.length = 0;
+
+    const two = await fleet.add("two", declare, options);
+    await fleet.balanced(one, two);
+    await rig.quiet(two.controller);
+    expect(fleet.calls).toEqual([]);
+    const [changed, deleted] = names(20).filter(two.holds);
+    await Promise.all([rig.set(changed, 2), rig.remove(deleted)]);
+    await until(() => fleet.seen({ phase: "DELETED" }).length > 0);
+    await rig.quiet(two.controller);
+    expect([fleet.seen({ by: "two", v: "2" }), fleet.seen({ by: "two", route: "tidy" })]).toEqual([
+      [changed],
+      [deleted],
+    ]);
+
+    await two.stop();
+    await fleet.balanced(one);
+    await rig.quiet(one.controller);
+    expect(fleet.seen({ by: "one" })).toEqual([]);
+    expect(saved.size).toBe(19);
+  });
+
+  test("a replica that is cut off stops before its share resumes elsewhere, and rejoins", async ({
+    rig,
+    fleet,
+    expect,
+  }) => {
+    await fleet.create(20);
+    const untilAborted = (_object, _phase, { signal }) =>
+      new Promise(resolve => signal.addEventListener("abort", resolve));
+    const [one, two] = await Promise.all(
+      ["one", "two"].map(name => fleet.add(name, plain(rig, untilAborted), { timings: hasty })),
+    );
+    await fleet.balanced(one, two);
+    two.link.cut({ newConnections: true });
+    await fleet.balanced(one);
+    await expect.poll(() => one.controller.stats.running).toBe(20);
+    expect([two.controller.stats.running, two.sharding.stats.working, two.sharding.leading]).toEqual([0, 0, false]);
+    two.link.heal();
+    await fleet.balanced(one, two);
+    await expect.poll(() => two.controller.stats.running).toBe(names(20).filter(two.holds).length);
+
+    await rig.api("DELETE", fleet.leasePath);
+    await until(() => one.controller.stats.running + two.controller.stats.running === 0);
+    await fleet.balanced(one, two);
+  });
+
+  test("replicas without shards, or with other queues, stand by for the group, and it for them", async ({
+    rig,
+    fleet,
+    expect,
+  }) => {
+    await fleet.create(10);
+    const standsBy = ({ sharding, link }) =>
+      until(() => link.requests.some(({ watch, path }) => watch && path.endsWith("/leases")) && !sharding.waitingFor);
+    const workers = () => [...new Set(fleet.calls.splice(0).map(({ by }) => by))].sort();
+    async function touch(v) {
+      fleet.calls.length = 0;
+      await Promise.all(names(10).map(name => rig.set(name, v)));
+      await until(() => fleet.seen({ v: String(v) }).length === 10);
+      return workers();
+    }
+    const old = await fleet.add("old", plain(rig), { sharded: false });
+    await until(() => old.sharding.leading);
+    const [one, two] = await Promise.all([fleet.add("one", plain(rig)), fleet.add("two", plain(rig))]);
+    await Promise.all([one, two].map(standsBy));
+    expect(await touch(2)).toEqual(["old"]);
+
+    await old.stop();
+    await fleet.balanced(one, two);
+    const wide = await Promise.all(["wide", "wider"].map(name => fleet.add(name, plain(rig), { queueBy: "kindNs" })));
+    await Promise.all(wide.map(standsBy));
+    expect(await touch(3)).toEqual(["one", "two"]);
+
+    await Promise.all([one.stop(), two.stop()]);
+    await fleet.balanced(...wide);
+    const last = await fleet.add("last", plain(rig), { sharded: false });
+    await standsBy(last);
+    expect(await touch(4)).toEqual([expect.stringMatching(/^wide/)]);
+
+    await Promise.all(wide.map(({ stop }) => stop()));
+    expect(await touch(5)).toEqual(["last"]);
+    expect(Object.keys((await rig.api("GET", fleet.leasePath)).metadata.annotations ?? {})).toEqual([]);
+  });
+
+  test("an idle replica writes only its own renewals, and a view beside it stays whole", async ({
+    rig,
+    fleet,
+    expect,
+  }) => {
+    await fleet.create(20);
+    const views = [];
+    const declare = (controller, tracked, pool) => {
+      plain(rig)(controller, tracked);
+      views.push(pool.feed(a.ConfigMap, rig.scope).view());
+    };
+    const pair = await Promise.all([fleet.add("one", declare), fleet.add("two", declare)]);
+    await fleet.balanced(...pair);
+    for (const { cache } of views) expect(cache.list().map(({ data }) => data.v)).toEqual(Array(20).fill("1"));
+
+    const table = async () => (await rig.api("GET", fleet.leasePath)).metadata.annotations["keelson.dev/shards"];
+    const before = await table();
+    const writes = ({ link }) => link.requests.filter(({ method }) => method !== "GET");
+    for (const { link } of pair) link.clearRequests();
+    const startedAt = performance.now();
+    await until(() => pair.every(replica => writes(replica).length >= 2));
+    const renewals = (performance.now() - startedAt) / patient.retryMs + 2;
+    for (const replica of pair) expect(writes(replica).length).toBeLessThanOrEqual(renewals);
+    expect(await table()).toBe(before);
+  });
+
+  test("every release puts an object in the same shard", async ({ rig, expect }) => {
+    const shardOf = queueBy => {
+      const controller = rig.controller({ queueBy });
+      const sharding = new Sharding({ client: rig.client, namespace: "a", name: "b", identity: "c", controller });
+      expect(() => controller.start()).toThrow("must start on standby");
+      return sharding.find({ group: "apps", kind: "Deployment", namespace: "shop", name: "web" }).shard;
+    };
+    expect(["kindNsName", "kindNs", "kind", "global"].map(shardOf)).toEqual([243, 162, 124, 0]);
+  });
+});
