@@ -10,7 +10,7 @@ export class Edits {
   readonly #root: { draft: object };
   /**
    * One part after another: a container, where the next part begins, and then the items, or the keys and values in turn.
-   * One list for all leaves no garbage for each. A part that has been replaced has no container.
+   * One list for all leaves no garbage for each. In a part that has been replaced, the second number is negative.
    */
   readonly #held: unknown[] = [];
   /** What `made` last found touched: where each container's part began before, and where it does now. */
@@ -30,12 +30,12 @@ export class Edits {
     const held = this.#held;
     let changed = false;
     try {
-      for (let part = 0, known = held.length; part < known; part = held[part + 1] as number) {
-        const container = held[part] as object | undefined;
-        if (!container || isUntouched(container, held, part + 2, held[part + 1] as number)) continue;
+      for (let part = 0, known = held.length; part < known; part = this.#end(part)) {
+        const [container, end] = [held[part] as object, held[part + 1] as number];
+        if (end < 0 || isUntouched(container, held, part + 2, end)) continue;
         const now = this.#record(container);
         this.#replaced.push([part, now]);
-        held[part] = undefined;
+        held[part + 1] = -end;
         const [before, after] = [this.#content(part), this.#content(now)];
         changed ||= diff(this.#rebuilt(container, before, after), this.#rebuilt(container, after, before)).length > 0;
         for (let at = 0; at < after.length; at++) if (after[at] !== before[at]) this.#follow(after[at]);
@@ -51,18 +51,43 @@ export class Edits {
   undo(): object {
     const held = this.#held;
     for (const [part, now] of this.#replaced.splice(0)) {
-      const container = (held[part] = held[now]) as JsonObject;
+      const container = held[part] as JsonObject;
       const content = this.#content(part);
-      held[now] = undefined;
+      [held[part + 1], held[now + 1]] = [this.#end(part), -this.#end(now)];
       if (Array.isArray(container)) {
         container.length = 0;
         for (const item of content) container.push(item);
       } else {
         for (const key in container) delete container[key];
-        for (let at = 0; at < content.length; at += 2) put(container, content[at] as string, content[at + 1]);
+        objectOf(content, container);
       }
     }
     return this.#root.draft;
+  }
+
+  /**
+   * The draft as it was first given. It shares with the present one all that is untouched, which a patch then passes
+   * over. It does not rely on `made`, so it holds whatever has happened since.
+   */
+  original(): unknown {
+    const held = this.#held;
+    // The first parts are in the order of a walk, so each container's children come right after it.
+    let next = 0;
+    const restore = (): unknown => {
+      const [container, start, end] = [held[next] as object, next + 2, this.#end(next)];
+      let content = isUntouched(container, held, start, end) ? undefined : held.slice(start, end);
+      next = end;
+      for (let at = start; at < end; at++) {
+        const child = typeof held[at] === "object" && held[at] !== null ? restore() : held[at];
+        if (child !== held[at]) (content ??= held.slice(start, end))[at - start] = child;
+      }
+      return content ? (Array.isArray(container) ? content : objectOf(content)) : container;
+    };
+    return (restore() as { draft: unknown }).draft;
+  }
+
+  #end(part: number): number {
+    return Math.abs(this.#held[part + 1] as number);
   }
 
   #follow(value: unknown): void {
@@ -88,7 +113,7 @@ export class Edits {
   }
 
   #content(part: number): unknown[] {
-    return this.#held.slice(part + 2, this.#held[part + 1] as number);
+    return this.#held.slice(part + 2, this.#end(part));
   }
 
   /** What counts of a content. Of an object, that is only what `other` does not have in the same place. */
@@ -105,6 +130,11 @@ export class Edits {
     }
     return object;
   }
+}
+
+function objectOf(content: unknown[], object: object = {}): object {
+  for (let at = 0; at < content.length; at += 2) put(object, content[at] as string, content[at + 1]);
+  return object;
 }
 
 function isUntouched(container: object, held: unknown[], at: number, end: number): boolean {

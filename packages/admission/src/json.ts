@@ -14,11 +14,11 @@ export function copy<T>(value: T): T {
   if (typeof value !== "object" || value === null) return value;
   if (Array.isArray(value)) return value.map(copy) as T;
   if (hasJsonForm(value)) return value;
-  // Spreading makes "__proto__" an own key, so the assignment below cannot reach the prototype.
-  const result = { ...value } as JsonObject;
-  for (const key in result) {
-    const child = result[key];
-    if (typeof child === "object" && child !== null) result[key] = copy(child);
+  const result = {};
+  for (const key in value) {
+    const child = value[key];
+    if (Object.prototype.hasOwnProperty.call(value, key))
+      put(result, key, typeof child === "object" ? copy(child) : child);
   }
   return result as T;
 }

@@ -78,7 +78,9 @@ export async function runMutations(
   }
 
   try {
-    if (patchable) addPatch(review, response, kept() as JsonObject, json);
+    // A Secret's draft began decoded.
+    const original = edits && !review.secret && !unedited ? edits.original() : request.object;
+    if (patchable) addPatch(review, response, original as JsonObject, kept() as JsonObject, json);
     return response;
   } catch (cause) {
     return unusable(review, response, cause);
@@ -122,9 +124,14 @@ function detach(review: Review, draft: MutateRequest): MutateRequest {
   return detached;
 }
 
-function addPatch(review: Review, response: AdmissionResponse, edited: JsonObject, json: ExactJson): void {
+function addPatch(
+  review: Review,
+  response: AdmissionResponse,
+  original: JsonObject,
+  edited: JsonObject,
+  json: ExactJson,
+): void {
   if (!isObject(edited)) throw new TypeError("Raw is no object");
-  const original = review.request.object as JsonObject;
   const operations = diff(original, review.secret ? encodeSecret(edited, original) : edited);
   if (operations.length === 0) return;
   const patch = Buffer.from(json.stringify(operations)).toString("base64");

@@ -25,7 +25,7 @@ type Trail = (string | number)[];
 function pointer(trail: Trail): string {
   let path = "";
   for (const key of trail) {
-    const escapes = typeof key === "string" && /[~/]/.test(key);
+    const escapes = typeof key === "string" && (key.includes("/") || key.includes("~"));
     path += `/${escapes ? key.replaceAll("~", "~0").replaceAll("/", "~1") : key}`;
   }
   return path;

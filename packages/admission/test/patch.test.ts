@@ -38,6 +38,41 @@ describe("applying the patch gives the handler's object", () => {
     await fc.assert(property, { seed: 5, numRuns: 1000 });
   });
 
+  test("when handlers edit, move and share parts of it in place, and each one's outcome is reported", async () => {
+    const containersOf = (value, found = new Set()) => {
+      if (typeof value === "object" && value !== null && !found.has(value)) {
+        found.add(value);
+        for (const child of Object.values(value)) containersOf(child, found);
+      }
+      return [...found];
+    };
+    const edit = fc.tuple(
+      fc.constantFrom("set", "remove", "share", "reverse"),
+      fc.nat(),
+      fc.nat(),
+      fc.constantFrom(...keys),
+    );
+    const editing = (edits, root) => {
+      for (const [what, at, from, key] of edits) {
+        const all = containersOf(root);
+        const [target, source] = [all[at % all.length], all[from % all.length]];
+        const value = what === "share" && !containersOf(source).includes(target) ? source : from;
+        if (!Array.isArray(target) && what === "remove") delete target[key];
+        else if (!Array.isArray(target)) target[key] = value;
+        else if (what === "reverse") target.reverse();
+        else target.splice(from % 3, Number(what === "remove"), ...(what === "remove" ? [] : [value]));
+      }
+    };
+    const handlers = fc.array(fc.array(edit, { maxLength: 3 }), { minLength: 1, maxLength: 3 });
+    const property = fc.asyncProperty(objects(keys), handlers, async (before, all) => {
+      let edited;
+      const runs = all.map(edits => request => editing(edits, (edited = request.Raw)));
+      const { patch } = await mutate(before, runs, { onHandled() {} });
+      expect(jsonPatch.applyPatch(asJson(before), patch, true).newDocument).toEqual(asJson(edited));
+    });
+    await fc.assert(property, { seed: 5, numRuns: 1000 });
+  });
+
   test("by applyPatch, with keys that JavaScript treats specially", async () => {
     const special = objects(["a", "", "__proto__", "constructor", "toJSON", "length"]);
     const property = fc.asyncProperty(special, special, async (before, after) => {

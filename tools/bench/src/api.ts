@@ -36,6 +36,15 @@ export async function ensureNamespace(cluster: Access, name: string): Promise<vo
   });
 }
 
+/** Calls `work` with each index below `count`, 32 at a time. */
+export async function inParallel(count: number, work: (index: number) => Promise<unknown>): Promise<void> {
+  let next = 0;
+  const worker = async (): Promise<void> => {
+    while (next < count) await work(next++);
+  };
+  await Promise.all(Array.from({ length: 32 }, worker));
+}
+
 /** Polls until `check` gives true, for at most three minutes. */
 export async function until(what: string, check: () => Promise<boolean>, intervalMs = 10): Promise<void> {
   const deadline = Date.now() + 180_000;

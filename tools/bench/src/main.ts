@@ -6,23 +6,34 @@ import { benchDirectory } from "./program.js";
 import { describeMachine, type Results } from "./report/results.js";
 import { missedTargets, sections } from "./report/tables.js";
 import { writeResults } from "./report/write.js";
-import type { Samples, Scenario, Size } from "./scenario.js";
+import { rivals, type Samples, type Scenario } from "./scenario.js";
 import { Stage } from "./stage.js";
 
 async function run(scenario: Scenario, stage: Stage, options: Options): Promise<Samples> {
   if (scenario.kind === "endurance") return { keelson: await scenario.measure(stage, options.minutes) };
-  const sides =
-    scenario.kind === "growth" ? ["small", "large"] : scenario.kind === "budget" ? ["keelson"] : scenario.sides;
+  const usual = { growth: ["small", "large"], budget: ["keelson"], rivalry: rivals };
+  const sides = scenario.kind === "comparison" ? scenario.sides : usual[scenario.kind];
   const rounds = options.rounds ?? (scenario.kind === "comparison" ? 5 : 2);
   const samples: Samples = {};
   for (let round = 0; round < rounds; round++) {
     // Reversing every other round spreads the machine's drift over all sides.
     for (const side of round % 2 === 0 ? sides : sides.toReversed()) {
-      (samples[side] ??= []).push(await scenario.measure(stage, side as Size));
+      (samples[side] ??= []).push(await scenario.measure(stage, side as never));
       await stage.clear();
     }
   }
   return samples;
+}
+
+async function runApart(scenario: Scenario, options: Options): Promise<Samples> {
+  const cluster = await startControlPlane();
+  const stage = new Stage(cluster, options.profiles);
+  try {
+    return await run(scenario, stage, options);
+  } finally {
+    await stage.clear();
+    await cluster.stop();
+  }
 }
 
 /** Gives the exit code: 1 if a scenario failed or a target was missed. */
@@ -39,7 +50,8 @@ async function main(options: Options): Promise<number> {
       const startedAt = performance.now();
       process.stderr.write(`Measuring ${scenario.name}: `);
       try {
-        results[scenario.name] = { machine, samples: await run(scenario, stage, options) };
+        const measuring = scenario.kind === "rivalry" ? runApart(scenario, options) : run(scenario, stage, options);
+        results[scenario.name] = { machine, samples: await measuring };
         console.error(`${Math.round((performance.now() - startedAt) / 1000)} s`);
       } catch (error) {
         failed.push(scenario.name);
@@ -55,7 +67,7 @@ async function main(options: Options): Promise<number> {
   const missed = missedTargets(results);
   if (missed.length > 0) console.log(`\nMissed: ${missed.join("; ")}`);
   if (failed.length > 0) console.log(`\nFailed: ${failed.join(", ")}`);
-  if (options.write) await writeResults(join(benchDirectory, "../.."), results);
+  if (options.write) await writeResults(join(benchDirectory, "../.."), results, process.versions.node);
   return missed.length + failed.length > 0 ? 1 : 0;
 }
 

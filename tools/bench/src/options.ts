@@ -18,7 +18,7 @@ export const usage = `Usage: npm run bench -- [options]
 
   --only NAME     Run only this, and any other --only. Default: all but churn.
                   ${names.join(", ")}
-  --rounds N      Measurements of each side. Default: 5 beside Pepr, and 2 for Keelson alone
+  --rounds N      Measurements of each side. Default: 5 beside Pepr, and otherwise 2
   --minutes N     The length of churn. Default: 10
   --profile DIR   Save a CPU profile of each Keelson process, which slows it
   --write         Record the results in docs/performance.md, its chart and README.md`;

@@ -16,6 +16,8 @@ export interface Row {
 export interface ComparisonRow extends Row {
   /** How many times better than Pepr Keelson must be: higher for a rate, otherwise lower. */
   target?: number;
+  /** The least that Keelson's rate may be, as a share of the bare one. */
+  ofBare?: number;
   /** Whose figure stands in Keelson's column. */
   of?: "shipped";
 }
@@ -60,6 +62,7 @@ export interface Endurance {
 
 export interface BudgetRow extends Row {
   most?: number;
+  least?: number;
 }
 
 /** Keelson alone, at one size, against a fixed limit. */
@@ -71,7 +74,22 @@ export interface Budget {
   measure(stage: Stage): Promise<Figures>;
 }
 
-export type Scenario = Comparison<string> | Growth | Budget | Endurance;
+export const rivals = ["go", "keelson", "bare"] as const;
+
+export interface RivalryRow extends Row {
+  /** How many times Go's figure Keelson's may be. */
+  most: number;
+}
+
+/** The same job for a Go controller, for Keelson and for a bare program. It has a cluster to itself, since Go caches all of it. */
+export interface Rivalry {
+  kind: "rivalry";
+  name: string;
+  rows: readonly RivalryRow[];
+  measure(stage: Stage, side: (typeof rivals)[number]): Promise<Figures>;
+}
+
+export type Scenario = Comparison<string> | Rivalry | Growth | Budget | Endurance;
 
 export function median(values: readonly number[]): number {
   const sorted = values.toSorted((a, b) => a - b);

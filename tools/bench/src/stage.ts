@@ -1,7 +1,7 @@
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { Access } from "@keelson/control-plane";
-import { api, ensureNamespace } from "./api.js";
+import { api, ensureNamespace, inParallel } from "./api.js";
 import { startModule, type Contender, type ModuleOptions } from "./contenders.js";
 import { benchDirectory, type Program } from "./program.js";
 
@@ -14,7 +14,7 @@ export function fixture(name: string): Promise<string> {
 
 /** What scenarios play on: the cluster, the objects in it, and the processes of the current measurement. */
 export class Stage {
-  readonly #running: Program[] = [];
+  readonly #running: Pick<Program, "discard">[] = [];
   readonly #filled = new Set<string>();
   #ids = 0;
 
@@ -31,7 +31,11 @@ export class Stage {
 
   async start(side: Side, name: string, options: Omit<ModuleOptions, "files"> = {}): Promise<Program> {
     const { cluster, profiles } = this;
-    const files = { "module.js": await fixture(name), "stopwatch.js": await fixture("stopwatch") };
+    const files = {
+      "module.js": await fixture(name),
+      "stopwatch.js": await fixture("stopwatch"),
+      "bare-api.js": await fixture("bare-api"),
+    };
     const access = side === "bare" ? { SERVER: cluster.url, TOKEN: cluster.token, CA: cluster.tls.ca } : {};
     const id = this.id();
     const profiled = side === "keelson" && profiles;
@@ -48,7 +52,7 @@ export class Stage {
     );
   }
 
-  adopt(program: Program): Program {
+  adopt<P extends Pick<Program, "discard">>(program: P): P {
     this.#running.push(program);
     return program;
   }
@@ -76,11 +80,9 @@ export class Stage {
     if (this.#filled.has(namespace)) return false;
     this.#filled.add(namespace);
     await ensureNamespace(this.cluster, namespace);
-    let next = 0;
-    const create = async (): Promise<void> => {
-      while (next < count) await api(this.cluster, "POST", `/api/v1/namespaces/${namespace}/${resource}`, make(next++));
-    };
-    await Promise.all(Array.from({ length: 32 }, create));
+    await inParallel(count, index =>
+      api(this.cluster, "POST", `/api/v1/namespaces/${namespace}/${resource}`, make(index)),
+    );
     return true;
   }
 }

@@ -35,6 +35,15 @@ test("a cost above its fixed limit is a miss", () => {
   expect([270, 271].map(peak => missedTargets({ pods: pods(peak) }))).toEqual([[], ["Peak memory"]]);
 });
 
+test("beside Go a cost is a factor of its, and a rate of reviews is also a share of the bare one", () => {
+  const go = [{ cpu: 2, peak: 100 }];
+  const pods = cpu => ({ "go-pods": result({ go, bare: go, keelson: [{ cpu, peak: 55 }] }) });
+  expect([3.4, 3.5].map(cpu => missedTargets(pods(cpu)).length)).toEqual([0, 1]);
+  const side = rate => [{ mutateRate: rate, validateRate: rate, mutateP99: 1, validateP99: 1 }];
+  const reviews = bare => ({ reviews: result({ pepr: side(10), keelson: side(130), bare: side(bare) }) });
+  expect([200, 201].map(bare => missedTargets(reviews(bare)).length)).toEqual([0, 2]);
+});
+
 test("churn allows warming up, and fails on a steady rise", () => {
   const rising = step => ({ heapMb: 13 + step / 10, sockets: 20 + step, listeners: 500 + 8 * step });
   expect(missedTargets({ churn: churn(minute => rising(Math.min(minute, 6))) })).toEqual([]);
@@ -55,13 +64,14 @@ test("--write keeps the prose, and the figures of what did not run", async ({ on
   onTestFinished(() => rm(root, { recursive: true }));
   await cp(new URL("../../../docs/performance.md", import.meta.url), join(root, "docs/performance.md"));
   await mkdir(join(root, "tools/bench"), { recursive: true });
-  await writeFile(join(root, "tools/bench/results.json"), "{}");
+  for (const file of ["results", "results-24"]) await writeFile(join(root, `tools/bench/${file}.json`), "{}");
 
-  await writeResults(root, { reconcile: reconcile([{ rate: 321, cpu: 1 }]) });
-  await writeResults(root, { churn: churn(() => ({ heapMb: 12.5, sockets: 7, listeners: 99 })) });
+  await writeResults(root, { reconcile: reconcile([{ rate: 321, cpu: 1 }]) }, "20.19.0");
+  await writeResults(root, { churn: churn(() => ({ heapMb: 12.5, sockets: 7, listeners: 99 })) }, "20.19.0");
+  await writeResults(root, { reconcile: reconcile([{ rate: 654, cpu: 1 }]) }, "24.1.0");
 
   const page = await readFile(join(root, "docs/performance.md"), "utf8");
-  expect(page).toMatch(/321\/s .* 3\.21× .* 4×: \*\*missed\*\*.*12\.5 MB.*## Sizing/s);
+  expect(page).toMatch(/321\/s .* 3\.21× .* 4×: \*\*missed\*\*.*12\.5 MB.*## On Node 24.*654\/s.*## Sizing/s);
   expect(await readFile(join(root, "docs/performance.svg"), "utf8")).toContain("321/s");
 });
 

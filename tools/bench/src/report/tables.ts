@@ -1,10 +1,12 @@
-import { median, type Row } from "../scenario.js";
+import { median, rivals, type Row } from "../scenario.js";
 import { measured, type Results } from "./results.js";
-import { compare, drift, growth, valuesOf, withinBudget } from "./verdicts.js";
+import { besideBare, besideGo, compare, drift, growth, valuesOf, withinBudget } from "./verdicts.js";
 
 const threeDigits = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 
 export const times = (ratio: number): string => `${threeDigits.format(ratio)}×`;
+
+const percent = (share: number): string => `${Math.floor(share * 100)}%`;
 
 export function amount(value: number, unit: Row["unit"]): string {
   return `${threeDigits.format(value)}${unit === "/s" || unit === "" ? "" : " "}${unit}`;
@@ -32,10 +34,28 @@ function comparisons(results: Results): string {
     rows.map(row => {
       const { ratio, met } = compare(row, samples);
       const figures = ["pepr", row.of ?? "keelson", "bare"].map(side => summary(valuesOf(samples[side], row), row));
-      return [row.label, ...figures, times(ratio), met === undefined ? "" : verdict(times(row.target!), met)];
+      const bare = besideBare(row, samples);
+      const targets = [
+        ...(met === undefined ? [] : [verdict(times(row.target!), met)]),
+        ...(bare.met === undefined
+          ? []
+          : [`${verdict(`${percent(row.ofBare!)} of bare`, bare.met)}, at ${percent(bare.share)}`]),
+      ];
+      return [row.label, ...figures, times(ratio), targets.join(". ")];
     }),
   );
   return table(["Work", "Pepr", "Keelson", "Bare", "Better by", "Target"], rows);
+}
+
+function rivalries(results: Results): string {
+  const rows = measured("rivalry", results).flatMap(({ rows, samples }) =>
+    rows.map(row => {
+      const { factor, met } = besideGo(row, samples);
+      const figures = rivals.map(side => summary(valuesOf(samples[side], row), row));
+      return [row.label, ...figures, times(factor), verdict(times(row.most), met)];
+    }),
+  );
+  return table(["Work", "Go", "Keelson", "Bare", "Keelson over Go", "Limit"], rows);
 }
 
 function growths(results: Results): string {
@@ -52,7 +72,9 @@ function growths(results: Results): string {
 function budgets(results: Results): string {
   const rows = measured("budget", results).flatMap(({ title, rows, samples }) =>
     rows.map((row, index) => {
-      const limit = row.most === undefined ? "" : verdict(amount(row.most, row.unit), withinBudget(row, samples));
+      const bound = row.most ?? row.least;
+      const words = `${row.least === undefined ? "" : "at least "}${amount(bound ?? 0, row.unit)}`;
+      const limit = bound === undefined ? "" : verdict(words, withinBudget(row, samples));
       return [index === 0 ? title : "", row.label, summary(valuesOf(samples.keelson, row), row), limit];
     }),
   );
@@ -77,7 +99,7 @@ function endurances(results: Results): string {
 
 function hardware(results: Results): string {
   const names = new Map<string, string[]>();
-  for (const { name, samples } of (["comparison", "growth", "budget"] as const).flatMap(kind =>
+  for (const { name, samples } of (["comparison", "rivalry", "growth", "budget"] as const).flatMap(kind =>
     measured(kind, results),
   )) {
     const key = `${results[name]!.machine}; rounds: ${Object.values(samples)[0]?.length}`;
@@ -89,15 +111,16 @@ function hardware(results: Results): string {
 
 /** Markdown by the name of its markers in docs/performance.md. A section of which nothing ran is left out. */
 export function sections(results: Results): [name: string, text: string][] {
-  const all = Object.entries({ comparisons, growths, budgets, endurances, hardware });
+  const all = Object.entries({ comparisons, rivalries, growths, budgets, endurances, hardware });
   return all.map(([name, render]): [string, string] => [name, render(results)]).filter(([, text]) => text !== "");
 }
 
 export function missedTargets(results: Results): string[] {
   return [
     ...measured("comparison", results).flatMap(each =>
-      each.rows.filter(row => compare(row, each.samples).met === false),
+      each.rows.filter(row => [compare(row, each.samples).met, besideBare(row, each.samples).met].includes(false)),
     ),
+    ...measured("rivalry", results).flatMap(each => each.rows.filter(row => !besideGo(row, each.samples).met)),
     ...measured("growth", results).flatMap(each => each.rows.filter(row => !growth(row, each.samples).met)),
     ...measured("budget", results).flatMap(each => each.rows.filter(row => !withinBudget(row, each.samples))),
     ...measured("endurance", results).flatMap(each => each.rows.filter(row => !drift(row, each.samples).met)),

@@ -5,6 +5,7 @@ import {
   type EnduranceRow,
   type Figures,
   type GrowthRow,
+  type RivalryRow,
   type Row,
   type Samples,
 } from "../scenario.js";
@@ -21,6 +22,21 @@ export function compare(row: ComparisonRow, samples: Samples): { ratio: number; 
   return { ratio, met: row.target === undefined ? undefined : ratio >= row.target };
 }
 
+/** Keelson's median over another side's. */
+function over(side: string, row: Row, samples: Samples): number {
+  return median(valuesOf(samples.keelson, row)) / median(valuesOf(samples[side], row));
+}
+
+export function besideBare(row: ComparisonRow, samples: Samples): { share: number; met: boolean | undefined } {
+  const share = over("bare", row, samples);
+  return { share, met: row.ofBare === undefined ? undefined : share >= row.ofBare };
+}
+
+export function besideGo(row: RivalryRow, samples: Samples): { factor: number; met: boolean } {
+  const factor = over("go", row, samples);
+  return { factor, met: factor <= row.most };
+}
+
 export function growth(row: GrowthRow, samples: Samples): { factor: number; met: boolean } {
   const small = median(valuesOf(samples.small, row));
   const factor = median(valuesOf(samples.large, row)) / small;
@@ -28,7 +44,8 @@ export function growth(row: GrowthRow, samples: Samples): { factor: number; met:
 }
 
 export function withinBudget(row: BudgetRow, samples: Samples): boolean {
-  return median(valuesOf(samples.keelson, row)) <= (row.most ?? Infinity);
+  const value = median(valuesOf(samples.keelson, row));
+  return value <= (row.most ?? Infinity) && value >= (row.least ?? 0);
 }
 
 /** The first fifth of the samples is warm-up. This sets the second fifth against the last. */

@@ -5,7 +5,8 @@ import { chart } from "./chart.js";
 import { measured, type Results } from "./results.js";
 import { headline, sections } from "./tables.js";
 
-const resultsFile = "tools/bench/results.json";
+/** The page's figures are from the oldest Node that is supported. Those from the one that pods run have a section. */
+const resultsFiles: Record<string, string> = { 20: "tools/bench/results.json", 24: "tools/bench/results-24.json" };
 
 function replaceSection(page: string, name: string, text: string): string {
   const [opening, closing] = [`<!-- bench:${name} -->`, `<!-- /bench:${name} -->`];
@@ -15,7 +16,9 @@ function replaceSection(page: string, name: string, text: string): string {
 }
 
 /** Adds `latest` to the recorded results, and redraws the docs from those, so that what did not run keeps its figures. */
-export async function writeResults(root: string, latest: Results): Promise<void> {
+export async function writeResults(root: string, latest: Results, nodeVersion: string): Promise<void> {
+  const resultsFile = resultsFiles[parseInt(nodeVersion)];
+  if (!resultsFile) throw new Error(`--write records runs on Node 20 and 24; this is Node ${nodeVersion}`);
   const read = (path: string): Promise<string> => readFile(join(root, path), "utf8");
   const results = { ...(JSON.parse(await read(resultsFile)) as Results), ...latest };
   const filepath = join(root, resultsFile);
@@ -27,6 +30,12 @@ export async function writeResults(root: string, latest: Results): Promise<void>
   );
 
   let page = await read("docs/performance.md");
+  if (resultsFile === resultsFiles[24]) {
+    const text = sections(results)
+      .map(([, section]) => section)
+      .join("\n\n");
+    return writeFile(join(root, "docs/performance.md"), replaceSection(page, "node24", text));
+  }
   for (const [name, text] of sections(results)) page = replaceSection(page, name, text);
   await writeFile(join(root, "docs/performance.md"), page);
   if (measured("comparison", results).length > 0) await writeFile(join(root, "docs/performance.svg"), chart(results));

@@ -5,20 +5,28 @@ import type { Program } from "../program.js";
 import { median, type Budget } from "../scenario.js";
 import type { Stage } from "../stage.js";
 
-/** Runs until the module has read `count` objects of a resource, in a namespace of their own. */
-async function cached(
-  stage: Stage,
-  resource: string,
-  count: number,
-  make: (index: number) => object,
-): Promise<Program> {
+export const podCount = 20_000;
+export const podNamespace = `pods-${podCount}`;
+
+/** Fills a namespace of their own with objects, and a parent. */
+async function fill(stage: Stage, resource: string, count: number, make: (index: number) => object): Promise<void> {
   const namespace = `${resource}-${count}`;
   if (await stage.fillWith(namespace, resource, count, make)) {
     await api(stage.cluster, "POST", `/api/v1/namespaces/${namespace}/serviceaccounts`, {
       metadata: { name: "parent" },
     });
   }
-  const env = { NAMESPACE: namespace, COUNT: String(count), READS: resource };
+}
+
+export async function fillPods(stage: Stage): Promise<void> {
+  const spec = await specOf(stage, 5800);
+  const labels = { app: "shop", bench: "pods" };
+  await fill(stage, "pods", podCount, index => ({ metadata: { name: `pod-${index}`, labels }, spec }));
+}
+
+/** Runs until the module has read what `fill` has made. */
+async function cached(stage: Stage, resource: string, count: number): Promise<Program> {
+  const env = { NAMESPACE: `${resource}-${count}`, COUNT: String(count), READS: resource };
   const program = await stage.start("keelson", "cached", { role: "watcher", env });
   assert.equal(await program.ask("finished"), count);
   return program;
@@ -45,12 +53,8 @@ export const pods: Budget = {
     { label: "`fresh({ name })`", figure: "fresh", unit: "ms" },
   ],
   async measure(stage) {
-    const spec = await specOf(stage, 5800);
-    const labels = { app: "shop", bench: "pods" };
-    const program = await cached(stage, "pods", 20_000, index => ({
-      metadata: { name: `pod-${index}`, labels },
-      spec,
-    }));
+    await fillPods(stage);
+    const program = await cached(stage, "pods", podCount);
     const { peakMb, cpuMs } = await program.usage();
     const times: number[] = [];
     while (times.length < 15) times.push(await program.ask("fresh"));
@@ -66,7 +70,8 @@ function strangers(name: string, count: number, bytes: number): Budget {
     rows: [{ label: "Peak memory", figure: "peak", unit: "MB", most: 150 }],
     async measure(stage) {
       const data = { value: Buffer.alloc(bytes, "secret").toString("base64") };
-      const program = await cached(stage, "secrets", count, index => ({ metadata: { name: `other-${index}` }, data }));
+      await fill(stage, "secrets", count, index => ({ metadata: { name: `other-${index}` }, data }));
+      const program = await cached(stage, "secrets", count);
       return { peak: (await program.usage()).peakMb };
     },
   };

@@ -98,10 +98,10 @@ export const reviews: Comparison = {
   name: "reviews",
   sides: ["pepr", "keelson", "bare"],
   rows: [
-    { label: "Reviews, 5 mutations", figure: "mutateRate", unit: "/s", target: 5 },
+    { label: "Reviews, 5 mutations", figure: "mutateRate", unit: "/s", target: 8, ofBare: 0.65 },
     { label: "Reviews, 5 mutations: p99", figure: "mutateP99", unit: "ms", target: 1 },
     { label: "Reviews, 5 mutations: CPU each", figure: "mutateCpu", unit: "µs" },
-    { label: "Reviews, 10 validations", figure: "validateRate", unit: "/s", target: 5 },
+    { label: "Reviews, 10 validations", figure: "validateRate", unit: "/s", target: 8, ofBare: 0.65 },
     { label: "Reviews, 10 validations: p99", figure: "validateP99", unit: "ms", target: 1 },
     { label: "Reviews, 10 validations: CPU each", figure: "validateCpu", unit: "µs" },
     { label: "Reviews: peak memory", figure: "peak", unit: "MB" },

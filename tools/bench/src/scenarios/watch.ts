@@ -8,9 +8,15 @@ const characters = 2000;
 const first = { namespace: "inventory", count: 5000 };
 const rest = { namespace: "warehouse", count: 45_000 };
 
+export const inventoryCount = first.count + rest.count;
+
+export async function fillInventory(stage: Stage, parts = [first, rest]): Promise<void> {
+  for (const { namespace, count } of parts) await stage.fill(namespace, { count, label: "sync", characters });
+}
+
 /** Runs until five bindings have each seen every object of these parts once. */
 async function synced(stage: Stage, side: Side, parts: (typeof first)[], namespace = ""): Promise<Program> {
-  for (const { namespace, count } of parts) await stage.fill(namespace, { count, label: "sync", characters });
+  await fillInventory(stage, parts);
   const objects = parts.reduce((sum, { count }) => sum + count, 0);
   const indexes = parts.reduce((sum, { count }) => sum + (count * (count - 1)) / 2, 0);
 
