@@ -74,7 +74,8 @@ export interface Budget {
   measure(stage: Stage): Promise<Figures>;
 }
 
-export const rivals = ["go", "keelson", "bare"] as const;
+/** `pod` is Keelson with the heap that Node gives it under the default limit of 512Mi. */
+export const rivals = ["go", "keelson", "pod", "bare"] as const;
 
 export interface RivalryRow extends Row {
   /** How many times Go's figure Keelson's may be. */

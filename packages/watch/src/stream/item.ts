@@ -1,5 +1,5 @@
 import type { Metadata } from "../objects.js";
-import { member } from "./scan.js";
+import { endOfValue, startOfMember } from "./scan.js";
 
 /** One object as the server sent it. `json` shares memory with its neighbours, so copy it to keep it. */
 export interface Item {
@@ -22,14 +22,16 @@ export class StreamError extends Error {
 }
 
 export function itemOf(json: Buffer): Item {
-  const whole = member(json, "metadata");
-  if (!whole) throw new StreamError("The API server sent an object without metadata");
-  const skipped = member(whole, "managedFields");
-  if (!skipped) return { metadata: parse(whole.toString()), json };
-  const at = skipped.byteOffset - whole.byteOffset;
-  const metadata = parse<Metadata>(`${whole.toString("utf8", 0, at)}0${whole.toString("utf8", at + skipped.length)}`);
+  const start = startOfMember(json, "metadata", 0);
+  const cutFrom = start < 0 ? -1 : startOfMember(json, "managedFields", start);
+  const cutTo = cutFrom < 0 ? -1 : endOfValue(json, cutFrom);
+  // Going on from the cut passes over the managed fields only once.
+  const end = start < 0 ? -1 : cutTo < 0 ? endOfValue(json, start) : endOfValue(json, cutTo, 1);
+  if (end < 0) throw new StreamError("The API server sent an object without metadata");
+  if (cutTo < 0) return { metadata: parse(json.toString("utf8", start, end)), json };
+  const metadata = parse<Metadata>(`${json.toString("utf8", start, cutFrom)}0${json.toString("utf8", cutTo, end)}`);
   metadata.managedFields = undefined;
-  return { metadata, json, managedFields: skipped };
+  return { metadata, json, managedFields: json.subarray(cutFrom, cutTo) };
 }
 
 export function parse<T>(text: string): T {

@@ -12,20 +12,38 @@ const closeArray = 0x5d;
 
 /** The value of one of an object's own members, sharing the memory of `json`. */
 export function member(json: Buffer, name: string): Buffer | undefined {
+  const start = startOfMember(json, name, 0);
+  const end = start < 0 ? -1 : endOfValue(json, start);
+  return end < 0 ? undefined : json.subarray(start, end);
+}
+
+/** Where the value of an own member begins, for the object at `from`. It is -1 without such a member. */
+export function startOfMember(json: Buffer, name: string, from: number): number {
   let depth = 0;
   let lastString = 0;
-  let value = -1;
-  for (let at = 0; at < json.length; at++) {
+  for (let at = from; at < json.length; at++) {
     const byte = json[at];
     if (byte === quote) at = endOfString(json, (lastString = at + 1));
     else if (byte === openObject || byte === openArray) depth++;
-    else if (depth > 1) depth -= byte === closeObject || byte === closeArray ? 1 : 0;
-    else if (value >= 0 && (byte === comma || byte === closeObject)) return json.subarray(value, at);
-    else if (byte === colon && json[lastString + name.length] === quote) {
-      if (json.toString("latin1", lastString, lastString + name.length) === name) value = at + 1;
+    else if (byte === closeObject || byte === closeArray) {
+      if (--depth <= 0) break;
+    } else if (byte === comma && depth === 0) break;
+    else if (byte === colon && depth === 1 && json[lastString + name.length] === quote) {
+      if (json.toString("latin1", lastString, lastString + name.length) === name) return at + 1;
     }
   }
-  return undefined;
+  return -1;
+}
+
+/** The comma or bracket after a member's value, or -1. `from` is `depth` levels inside that value, and in no string. */
+export function endOfValue(json: Buffer, from: number, depth = 0): number {
+  for (let at = from; at < json.length; at++) {
+    const byte = json[at];
+    if (byte === quote) at = endOfString(json, at + 1);
+    else if (byte === openObject || byte === openArray) depth++;
+    else if (byte === closeObject || byte === closeArray ? depth-- === 0 : byte === comma && depth === 0) return at;
+  }
+  return -1;
 }
 
 /** Takes a list in pieces, and passes on each item as it is completed. `rest()` is the list with no items. */

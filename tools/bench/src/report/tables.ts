@@ -50,12 +50,12 @@ function comparisons(results: Results): string {
 function rivalries(results: Results): string {
   const rows = measured("rivalry", results).flatMap(({ rows, samples }) =>
     rows.map(row => {
-      const { factor, met } = besideGo(row, samples);
+      const { factor, inPod, met } = besideGo(row, samples);
       const figures = rivals.map(side => summary(valuesOf(samples[side], row), row));
-      return [row.label, ...figures, times(factor), verdict(times(row.most), met)];
+      return [row.label, ...figures, `${times(factor)}; ${times(inPod)} in a pod`, verdict(times(row.most), met)];
     }),
   );
-  return table(["Work", "Go", "Keelson", "Bare", "Keelson over Go", "Limit"], rows);
+  return table(["Work", "Go", "Keelson", "In a pod", "Bare", "Keelson over Go", "Limit"], rows);
 }
 
 function growths(results: Results): string {

@@ -23,8 +23,8 @@ export function compare(row: ComparisonRow, samples: Samples): { ratio: number; 
 }
 
 /** Keelson's median over another side's. */
-function over(side: string, row: Row, samples: Samples): number {
-  return median(valuesOf(samples.keelson, row)) / median(valuesOf(samples[side], row));
+function over(side: string, row: Row, samples: Samples, of = "keelson"): number {
+  return median(valuesOf(samples[of], row)) / median(valuesOf(samples[side], row));
 }
 
 export function besideBare(row: ComparisonRow, samples: Samples): { share: number; met: boolean | undefined } {
@@ -32,9 +32,9 @@ export function besideBare(row: ComparisonRow, samples: Samples): { share: numbe
   return { share, met: row.ofBare === undefined ? undefined : share >= row.ofBare };
 }
 
-export function besideGo(row: RivalryRow, samples: Samples): { factor: number; met: boolean } {
+export function besideGo(row: RivalryRow, samples: Samples): { factor: number; inPod: number; met: boolean } {
   const factor = over("go", row, samples);
-  return { factor, met: factor <= row.most };
+  return { factor, inPod: over("go", row, samples, "pod"), met: factor <= row.most };
 }
 
 export function growth(row: GrowthRow, samples: Samples): { factor: number; met: boolean } {

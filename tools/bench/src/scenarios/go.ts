@@ -3,7 +3,7 @@ import { writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { api, inParallel, until } from "../api.js";
 import { GoController } from "../go-controller.js";
-import type { Usage } from "../program.js";
+import type { Program, Usage } from "../program.js";
 import type { Figures, Rivalry } from "../scenario.js";
 import type { Stage } from "../stage.js";
 import { fillPods, podCount, podNamespace } from "./cache.js";
@@ -17,6 +17,12 @@ const namespaceCount = 5000;
 const published = "kube-root-ca.crt";
 
 const figuresOf = ({ cpuMs, peakMb }: Usage): Figures => ({ cpu: cpuMs / 1000, peak: peakMb });
+
+function start(stage: Stage, side: "keelson" | "pod" | "bare", name: string, env: NodeJS.ProcessEnv): Promise<Program> {
+  const nodeArguments = side === "pod" ? ["--max-old-space-size=256", "--max-semi-space-size=1"] : [];
+  const options = { role: "watcher", env: { ...env, KEELSON_NAMESPACE: "default" }, nodeArguments } as const;
+  return side === "bare" ? stage.start(side, `bare-${name}`, options) : stage.start("keelson", name, options);
+}
 
 async function count({ cluster }: Stage, resource: string): Promise<number> {
   const { items, metadata } = await api<List>(cluster, "GET", `/api/v1/${resource}?limit=1`);
@@ -40,13 +46,12 @@ export const publisher: Rivalry = {
     const file = join(dirname(cluster.kubeconfig), "published.crt");
     await writeFile(file, cluster.tls.ca);
 
-    const options = { role: "watcher", env: { CERTIFICATE: cluster.tls.ca, KEELSON_NAMESPACE: "default" } } as const;
     const program =
       side === "go"
         ? stage.adopt(
             await GoController.start(cluster, "root-ca-certificate-publisher-controller", [`--root-ca-file=${file}`]),
           )
-        : await stage.start(side, side === "bare" ? "bare-publisher" : "publisher", options);
+        : await start(stage, side, "publisher", { CERTIFICATE: cluster.tls.ca });
     await until("every ConfigMap", async () => (await count(stage, "configmaps")) === total, 500);
     const usage = await program.usage();
     await stage.clear();
@@ -73,8 +78,7 @@ export const podCache: Rivalry = {
     const { cluster } = stage;
     await fillPods(stage);
     if (side !== "go") {
-      const env = { NAMESPACE: podNamespace, KEELSON_NAMESPACE: "default" };
-      const program = await stage.start(side, side === "bare" ? "bare-cache" : "viewed", { role: "watcher", env });
+      const program = await start(stage, side, "view", { NAMESPACE: podNamespace });
       assert.equal(await program.ask("finished"), podCount);
       return figuresOf(await program.usage());
     }

@@ -1,12 +1,12 @@
 import assert from "node:assert/strict";
-import { api } from "../api.js";
-import { median, type Budget } from "../scenario.js";
+import { api, inParallel } from "../api.js";
+import type { Budget } from "../scenario.js";
 import { configMapData } from "../stage.js";
 
 const count = 200;
 const characters = 2000;
-const warmUps = 8;
-const pairs = 20;
+const warmUps = 10;
+const turns = 25;
 
 type Totals = Record<"runs" | "withPaths" | "cpuMs", number>;
 
@@ -20,43 +20,42 @@ export const records: Budget = {
     { label: "With a record over without", figure: "ratio", unit: "", most: 1.05 },
   ],
   async measure(stage) {
-    const namespace = `recorded-${stage.id()}`;
-    await stage.fill(namespace, { count, label: "records", characters });
-    const env = { NAMESPACE: namespace, KEELSON_NAMESPACE: namespace };
-    const program = await stage.start("keelson", "records", { role: "watcher", env });
-    let last = await program.ask<Totals>("after", count);
-
-    /** Updates every object, so that each record has two states to compare. Gives µs for each run. */
-    async function turn(recording: boolean): Promise<number> {
-      await program.ask("record", recording);
-      const before = last;
-      const data = { ...configMapData(0, characters), index: String(before.runs) };
-      let next = 0;
-      const update = async (): Promise<void> => {
-        while (next < count) {
-          const name = `map-${next++}`;
-          const object = { apiVersion: "v1", kind: "ConfigMap", metadata: { name }, data };
-          await api(stage.cluster, "PATCH", `/api/v1/namespaces/${namespace}/configmaps/${name}`, object);
-        }
-      };
-      await Promise.all(Array.from({ length: 16 }, update));
-      last = await program.ask<Totals>("after", before.runs + count);
-      assert.equal(last.runs - before.runs, count);
-      assert.equal(last.withPaths - before.withPaths, recording ? count : 0, "records with their paths");
-      return ((last.cpuMs - before.cpuMs) * 1000) / count;
-    }
-
-    for (let at = 0; at < warmUps; at++) await turn(true);
-    // Short turns, in changing order, so that a busy moment of the machine falls on both.
-    const measured = [];
-    for (let at = 0; at < pairs; at++) {
-      const [first, second] = [await turn(at % 2 === 0), await turn(at % 2 === 1)];
-      measured.push(at % 2 === 0 ? { on: first, off: second } : { on: second, off: first });
-    }
-    return {
-      without: median(measured.map(({ off }) => off)),
-      with: median(measured.map(({ on }) => on)),
-      ratio: median(measured.map(({ on, off }) => on / off)),
+    // Both work at once on the same updates, so that a busy moment of the machine falls on both.
+    const sides = await Promise.all(
+      ["", "true"].map(async RECORDS => {
+        const namespace = `recorded-${stage.id()}`;
+        await stage.fill(namespace, { count, label: "records", characters });
+        const env = { RECORDS, NAMESPACE: namespace, KEELSON_NAMESPACE: namespace };
+        return { namespace, program: await stage.start("keelson", "records", { role: "watcher", env }) };
+      }),
+    );
+    let runs = 0;
+    const finished = (): Promise<Totals[]> => {
+      runs += count;
+      return Promise.all(sides.map(({ program }) => program.ask<Totals>("after", runs)));
     };
+    let totals = await finished();
+
+    /** Updates every object, so that each record has two states to compare. */
+    async function update(times: number): Promise<void> {
+      for (let turn = 0; turn < times; turn++) {
+        const data = { ...configMapData(0, characters), index: String(runs) };
+        await inParallel(2 * count, index => {
+          const name = `map-${Math.floor(index / 2)}`;
+          const path = `/api/v1/namespaces/${sides[(index + turn) % 2]!.namespace}/configmaps/${name}`;
+          return api(stage.cluster, "PATCH", path, { apiVersion: "v1", kind: "ConfigMap", metadata: { name }, data });
+        });
+        totals = await finished();
+      }
+    }
+
+    await update(warmUps);
+    const before = totals;
+    await update(turns);
+    const added = (key: keyof Totals): number[] => totals.map((each, side) => each[key] - before[side]![key]);
+    assert.deepEqual(added("runs"), [turns * count, turns * count]);
+    assert.deepEqual(added("withPaths"), [0, turns * count], "records with their paths");
+    const [without, withRecords] = added("cpuMs").map(ms => (ms * 1000) / (turns * count)) as [number, number];
+    return { without, with: withRecords, ratio: withRecords / without };
   },
 };
