@@ -60,6 +60,13 @@ groups:
           severity: critical
         annotations:
           summary: No replica of {{ $labels.job }} runs handlers.
+      - alert: KeelsonShardsIdle
+        expr: sum by (job) (keelson_shards{state="working"}) < 256
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: Some shards of {{ $labels.job }} have no replica at work.
       - alert: KeelsonHandlerFailing
         expr: sum by (job, binding) (rate(keelson_handler_total{outcome!="succeeded"}[5m])) > 0
         for: 15m

@@ -75,6 +75,25 @@ test("a module gets what others' bundles leave out, once it uses it", slow, asyn
   expect((await promisify(execFile)(process.execPath, [join(cwd, "out.cjs")])).stdout).toMatch(/name="sum"\s+3\s/);
 });
 
+test(
+  "a bundle has the code for sharding and for reports only if the module turns them on",
+  slow,
+  async ({ expect }) => {
+    const source = `import { Module } from "keelson"; import manifest from "./package.json"; new Module(manifest, []);`;
+    async function contentsWith(block: object) {
+      const manifest = { name: "x", keelson: { uuid: "x", onError: "reject", ...block } };
+      const cwd = await writeModule(join(home, `with-${Object.keys(block)}`), {
+        "package.json": manifest,
+        "keelson.ts": source,
+      });
+      const { code } = await bundle(readProject({ directory: cwd }));
+      return ["keelson.dev/shards", "keelson.dev/written"].map(text => code.includes(text));
+    }
+    expect(await contentsWith({ sharding: true })).toEqual([true, false]);
+    expect(await contentsWith({ reports: true })).toEqual([false, true]);
+  },
+);
+
 describe.runIf(await isEquipped())("at every limit at once", slow, () => {
   test("a module installs with Helm and kubectl, and its pods complete its CRDs", async ({
     cluster,

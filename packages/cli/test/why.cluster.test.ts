@@ -1,6 +1,7 @@
 import { once } from "node:events";
 import { createServer, request } from "node:https";
 import type { AddressInfo } from "node:net";
+import { crc32 } from "node:zlib";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { a } from "@keelson/client";
@@ -43,7 +44,7 @@ test(
       .WithName("shop")
       .Alias("calm")
       .Reconcile(() => {}, { when: "generation" });
-    const definition = define(rules);
+    const definition = define(rules, { sharding: true });
 
     // In the module's namespace, its replicas have only the permissions of its plan. An administrator installs the store.
     await run({ cluster, namespace, onTestFinished }, define([]));
@@ -134,6 +135,7 @@ test(
       "example.com/other: no module that answered has a binding for it",
       "keelson.dev/demo.rules: tidy of keelson-demo returned false, and runs again when the object changes",
       "ReconcileFailed: no route",
+      `Shard ${crc32(`${namespace}/shop`) % 256} is held by worker\n`,
       "sync: reconcile is backing off on worker",
       "picky (watch on CREATE or UPDATE) skips it: it has no label absent",
       "tidy (watch on CREATE or UPDATE)\n",

@@ -25,6 +25,7 @@ const written = 'keelson_store_writes_total{store="s"}';
 const reviewed = (outcome: string): string => `keelson_admission_handler_total{binding="b",outcome="${outcome}"}`;
 const handled = (outcome: string): string => `keelson_handler_total{binding="b",outcome="${outcome}"}`;
 const scheduled = (outcome: string): string => `keelson_schedule_runs_total{schedule="s",outcome="${outcome}"}`;
+const shards = (pod: string, state: string): string => `keelson_shards{pod="${pod}",state="${state}"}`;
 const oldest = 'keelson_oldest_run_seconds{binding="b",action="reconcile"}';
 const rejected = (binding: string): string => `keelson_unhandled_rejections_total{binding="${binding}"}`;
 const memory = (of: string, used: string): Series => ({
@@ -92,6 +93,15 @@ export const cases: Record<string, Case | Case[]> = {
     fires: { 'keelson_leader{pod="a"}': "1x20 0x9" },
     summary: "No replica of shop runs handlers.",
     quiet: { 'keelson_leader{pod="a"}': "1x20 0x9", 'keelson_leader{pod="b"}': "0x21 1x8" },
+  },
+  KeelsonShardsIdle: {
+    fires: {
+      [shards("a", "working")]: "128x30",
+      [shards("b", "working")]: "128x20 127x9",
+      [shards("b", "moving")]: "0x20 1x9",
+    },
+    summary: "Some shards of shop have no replica at work.",
+    quiet: { [shards("a", "working")]: "128x21 256x8", [shards("b", "working")]: "128x20 0x9" },
   },
   KeelsonHandlerFailing: ["retrying", "failed", "timeout"].map(outcome => ({
     fires: { [handled(outcome)]: "0+1x30" },

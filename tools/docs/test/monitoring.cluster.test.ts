@@ -26,7 +26,7 @@ test("the docs, alerts and dashboard use exactly the metrics and labels that a m
     const all = new Capability({ name: "all", namespaces: ["${namespace}"] });
     all.When(a.ConfigMap).IsCreated().Validate(map => map.Approve()).Reconcile(() => {});
     all.OnSchedule({ name: "job", every: 10, unit: "seconds", run() {} });
-    new Module({ keelson: { uuid: "metrics", onError: "reject" } }, [all]);`;
+    new Module({ keelson: { uuid: "metrics", onError: "reject", sharding: true } }, [all]);`;
   const module = await spawnModule({ cluster, onTestFinished }, source, {
     KEELSON_NAMESPACE: namespace,
     PEPR_MODE: "dev",

@@ -58,9 +58,13 @@ const parts: Part[] = [
   },
 ];
 
-/** Leaves each of those parts out, until a file that needs it turns up. */
+/** Keys of the block, each with the variable behind which the runtime keeps the code for it. */
+const features = { sharding: "KEELSON_BUILT_WITHOUT_SHARDING", reports: "KEELSON_BUILT_WITHOUT_REPORTS" };
+
+/** Leaves each of those parts and features out, until a file that needs it turns up. */
 export class OptionalParts {
   readonly #needed = new Set<Part>();
+  readonly #unmentioned = new Map(Object.entries(features));
   readonly #nameOf: (path: string) => string;
 
   constructor(nameOf: (path: string) => string) {
@@ -72,7 +76,16 @@ export class OptionalParts {
     const files = paths.map(path => ({ path, name: this.#nameOf(path) }));
     const missing = parts.filter(part => !this.#needed.has(part) && files.some(part.isNeededBy));
     for (const part of missing) this.#needed.add(part);
-    return missing.length > 0;
+    const keys = [...this.#unmentioned.keys()].filter(key =>
+      files.some(file => mentions(file, RegExp(`\\b${key}["']?\\s*[:,=}]`))),
+    );
+    for (const key of keys) this.#unmentioned.delete(key);
+    return missing.length + keys.length > 0;
+  }
+
+  /** For esbuild, which then drops what only those features use. */
+  get defines(): Record<string, string> {
+    return Object.fromEntries([...this.#unmentioned.values()].map(variable => [`process.env.${variable}`, "true"]));
   }
 
   readonly plugin: Plugin = {

@@ -40,7 +40,13 @@ export async function bundle(project: Project, options: BundleOptions = {}): Pro
   const lacksPart = ({ outputs }: Metafile): boolean =>
     options.embed !== false && optional.areMissingFrom(Object.values(outputs).flatMap(({ inputs }) => filesOf(inputs)));
   const compile = (): Promise<BuildResult<{ write: false; metafile: true }>> =>
-    build({ ...rest, plugins: [fields.plugin, ...plugins, optional.plugin], write: false, metafile: true }).then(
+    build({
+      ...rest,
+      define: rest.define && { ...rest.define, ...optional.defines },
+      plugins: [fields.plugin, ...plugins, optional.plugin],
+      write: false,
+      metafile: true,
+    }).then(
       result => (lacksPart(result.metafile) || fields.isStale ? compile() : result),
       (error: Partial<BuildFailure>) => {
         if (fields.isStale) return compile();

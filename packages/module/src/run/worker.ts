@@ -66,7 +66,9 @@ export class Worker {
     const lease = { client, namespace, name: names.lease, identity, logger };
     if (config.sharding && routes.length > 0) {
       const hooks = { beforeTaking: (signal: AbortSignal) => this.#refresh(signal), beforeGiving: () => data.flush() };
-      this.sharding = new Sharding({ ...lease, ...hooks, controller: this.controller });
+      this.sharding = process.env.KEELSON_BUILT_WITHOUT_SHARDING
+        ? leftOut("sharding")
+        : new Sharding({ ...lease, ...hooks, controller: this.controller });
       this.sharding.on("leading", () => void this.#lead(false)).on("paused", () => this.#pause());
     }
     this.controller.start({ standby: true });
@@ -85,7 +87,11 @@ export class Worker {
 
     this.longRuns = new LongRuns(this, logger, options.longRunMs);
     this.longRuns.watch(options.signal);
-    this.reporter = reporterOf(definition, data.pool, options);
+    if (config.reports) {
+      this.reporter = process.env.KEELSON_BUILT_WITHOUT_REPORTS
+        ? leftOut("reports")
+        : reporterOf(definition, data.pool, options);
+    }
 
     const hasWork = scheduled || this.reporter || routes.length > 0 || data.kinds.converters.size > 0;
     if (config.leaderElection && hasWork && !this.sharding) {
@@ -174,6 +180,11 @@ export class Worker {
     this.#leading.abort();
     void this.scheduler.pause();
   }
+}
+
+/** The bundler sets those variables in the code, and drops what they guard, if no file of the module names the key. */
+function leftOut(key: string): never {
+  throw new Error(`This bundle was built without ${key}. Set "${key}": true in package.json, and build it again`);
 }
 
 /** Each key is read from the schedule itself, which may inherit it or have a getter for it. */
