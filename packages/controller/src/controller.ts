@@ -53,6 +53,7 @@ export class Controller extends EventEmitter<ControllerEvents> {
     return { surroundings: this.#surroundings, activation: this.#activation, hasStarted, isStopping };
   }
 
+  /** For health and metrics. Read it anew each time, since watchers can be replaced. */
   get watchers(): readonly Watcher<unknown>[] {
     const feeds = [...this.#routes.flatMap(route => route.feeds), ...(this.#sharers ?? []).map(({ feed }) => feed)];
     return this.#surroundings.pool.watchers.filter(watcher =>
@@ -122,6 +123,8 @@ export class Controller extends EventEmitter<ControllerEvents> {
   /**
    * With `continued`, goes on where `pause()` left off. Otherwise drops all work, and starts as a new process would.
    * With `takingOver`, each route first makes sure that its cache has what another replica wrote.
+   *
+   * Going on repeats only the aborted calls that threw, wrote or had used their context.
    */
   activate({ continued = false, takingOver = false }: { continued?: boolean; takingOver?: boolean } = {}): void {
     if (this.#stopping) return;
@@ -158,6 +161,9 @@ export class Controller extends EventEmitter<ControllerEvents> {
   /**
    * Lets running calls finish until `signal` aborts, and then aborts them without waiting. Saves progress. Calls that a
    * successor would repeat are aborted sooner, after `handOverMs`, and still waited for.
+   *
+   * Those are a finalizer's, any of a route with `resume`, and any but DELETED of a route that handles ADDED. Release a
+   * Lease only afterwards, or two replicas would work on one object.
    */
   stop({ signal, handOverMs }: { signal?: AbortSignal; handOverMs?: number } = {}): Promise<void> {
     return (this.#stopping ??= this.#stop(signal, handOverMs));

@@ -44,30 +44,60 @@ export interface Route<T> {
   /** For logs and metrics. */
   name: string;
   kind: KindRef<T>;
+  /** Entering it is ADDED, and leaving it DELETED. Default: everything. */
   scope?: Scope & {
     withoutLabels?: readonly string[];
     /** Of the object's namespace. The controller then needs to list and watch Namespaces. */
     namespaceLabels?: Scope["labels"];
   };
-  /** Filters beyond the scope. */
+  /**
+   * Filters beyond the scope.
+   *
+   * A change for which it throws is logged and skipped.
+   */
   filter?(object: T): boolean;
   /** A cheaper filter, which also spares the cache what it turns down. It must go by its argument alone, and not edit it. */
   filterMetadata?(metadata: Metadata): boolean;
   /** Default: all three. */
   phases?: readonly Phase[];
-  /** Saves progress, so that a restart delivers only what was missed. */
+  /**
+   * Saves progress, so that a restart delivers only what was missed.
+   *
+   * A deletion found at start skips `filter`, which passed when the object was first handled. A controller that is
+   * stopped while paused saves nothing, so the next start repeats its last calls.
+   */
   resume?: boolean;
+  /**
+   * Every object that matches gets it, whatever the `phases`. A reconcile route is called only while it is in place,
+   * and the write that adds it causes no call. An object that is already terminating cannot be given one, so the route
+   * gets only its DELETED. The kind is watched without the label selector, to find objects that have lost the label.
+   */
   finalizer?: Finalizer<T>;
 }
 
+/**
+ * A name that routes share is removed once every route that the object matched has cleaned up, and none wants it. If an
+ * object stopped matching while no process ran and none matches it now, all whose namespaces and name cover it clean
+ * up. If another still matches, the one that it left does not.
+ *
+ * A filter that throws releases nothing from a live object, and counts as a match for a terminating one.
+ */
 export interface Finalizer<T> {
   /** The entry in `metadata.finalizers`. Routes on one kind may share it. */
   name: string;
-  /** Cleans up. A throw is retried, and exactly `false` keeps the finalizer until the object's next change. */
+  /**
+   * Cleans up. A throw is retried, and exactly `false` keeps the finalizer until the object's next change.
+   *
+   * A change of a child also ends that wait. After a `PermanentError`, it runs again only at the next change.
+   */
   run(object: T, context: ReconcileContext<T>): unknown;
   /**
    * For a name that other programs also use on this kind: an annotation key, written with the finalizer, that tells
    * this program's objects from theirs. An object that does not match is released only if it carries the annotation.
+   *
+   * Two programs still cannot finalize one object under one name. A program that may not change the annotations of a
+   * role or binding finalizes it without the marker, and so cannot release it if it stops matching while no process
+   * runs.
    */
   marker?: string;
 }
@@ -89,17 +119,27 @@ export interface ReconcileRoute<T> extends Route<T> {
   /**
    * Which updates get a run: those that raise `metadata.generation`, or those for which the function is true. Wakes,
    * retries and an object's first match and deletion always do. Default: all.
+   *
+   * A kind without a generation gets all updates. If the function throws, that is logged and the update gets a run.
    */
   when?: "generation" | When<T>;
   /** The longest wait before a first retry, which doubles with each failure, and before any. Default: 500 and 60,000. */
   backoff?: { firstMs?: number; maxMs?: number };
   /** Gives the route this many workers of its own, in place of a share of its kind's. */
   concurrency?: number;
-  /** Gives the status to write once the handler or finalizer keeps failing. The write ends no backoff. */
+  /**
+   * Gives the status to write once the handler or finalizer keeps failing. The write ends no backoff.
+   *
+   * It has 10 s, and a throw is logged. Its status leaves `status.observedGeneration` alone.
+   */
   onError?(error: Error, object: T, failure: Failure): OrPromise<StatusUpdate<T> | undefined | void>;
   /** The default of `context.apply`. Default: true. */
   adopt?: boolean;
-  /** Kinds of the children that wake their controlling parent, and that the context may apply. */
+  /**
+   * Kinds of the children that wake their controlling parent, and that the context may apply.
+   *
+   * They are watched in the route's namespaces, or everywhere if it has none or the parent is cluster-scoped.
+   */
   owns?: readonly (KindRef<unknown> | Relation)[];
   references?: readonly Reference<T>[];
   watches?: readonly Related<T>[];
@@ -134,7 +174,11 @@ export interface Reference<T> extends Relation {
 
 type Named = string | Partial<ObjectRef> | null | undefined;
 
-/** `toParents` names the parents to wake. It is asked about both the old and the new state of a changed object. */
+/**
+ * `toParents` names the parents to wake. It is asked about both the old and the new state of a changed object.
+ *
+ * It must answer synchronously. A namespace defaults to the related object's. A throw is logged, and wakes nothing.
+ */
 export interface Related<T> extends Relation {
   scope?: Scope;
   // eslint-disable-next-line @typescript-eslint/no-explicit-any -- each entry of the list has a kind of its own

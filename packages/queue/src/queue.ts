@@ -28,7 +28,11 @@ class Entry<T> extends Place<Entry<T>> implements Job {
   }
 }
 
-/** Runs work per key: in order and one at a time within a key, concurrently and fairly across keys. */
+/**
+ * Runs work per key: in order and one at a time within a key, concurrently and fairly across keys.
+ *
+ * Idle keys cost nothing, and adding, starting or cancelling a job takes logarithmic time at most.
+ */
 export class Queue<T> {
   readonly #options: QueueOptions<T>;
   readonly #clock: Clock;

@@ -30,7 +30,11 @@ export interface AddOptions {
   coalesce?: boolean;
   /** The job joins its key's order only after this long. Default: 0. */
   delayMs?: number;
-  /** Lets other keys overtake: while both kinds wait, background work gets one start in four. */
+  /**
+   * Lets other keys overtake: while both kinds wait, background work gets one start in four.
+   *
+   * A fresh job takes its key's background jobs along.
+   */
   background?: boolean;
   /** Overrides the queue's timeout for this job. */
   timeoutMs?: number;

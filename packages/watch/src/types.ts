@@ -38,6 +38,10 @@ export interface Cache<T> {
 /** Each function gives the keys under which `byIndex` finds an object. It must not edit the object. */
 export type Indexes<T> = Record<string, (object: T) => string | readonly string[] | undefined>;
 
+/**
+ * A transform, index function or listener that throws is logged and stops nothing: the object is cached as the
+ * transform left it, or is missing from that index.
+ */
 export interface WatcherOptions<T> {
   client: Client;
   kind: KindRef<T>;

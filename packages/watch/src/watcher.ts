@@ -28,7 +28,13 @@ export function reportThrows(logger: Logger, name: () => string): KindCache<unkn
     shielded(logger).error({ watch: name(), object, err }, `${what} threw; the watch goes on`);
 }
 
-/** One list, one watch and one cache, kept current through any fault until it is stopped. */
+/**
+ * One list, one watch and one cache, kept current through any fault until it is stopped.
+ *
+ * After lost history it gives nothing for unchanged objects, DELETED with the last known content for vanished ones, and
+ * DELETED then ADDED for a name with a new uid. It has a connection of its own, and makes one request every 10 s when
+ * idle.
+ */
 export class Watcher<T = KubernetesObject> implements AsyncIterable<Change<T>> {
   readonly cache: Cache<T>;
   readonly events = new EventEmitter<WatcherEvents>();
@@ -146,7 +152,11 @@ export class Watcher<T = KubernetesObject> implements AsyncIterable<Change<T>> {
 
   /**
    * Afterwards the cache holds every write that the server acknowledged before this call. It costs a metadata-only
-   * list, which concurrent callers share, or with `name` one read of that object. Rejects on abort, or after `timeoutMs`.
+   * list, which concurrent callers share, or with `name` one read of that object. Rejects on abort, or after
+   * `timeoutMs`.
+   *
+   * It also rejects when the list is refused with 400, 403 or 404. Listeners may still hear late of an object that came
+   * and went, but the cache does not show it.
    */
   fresh(options: FreshOptions = {}): Promise<void> {
     return this[fillerOf].fresh(this.#reader, options);

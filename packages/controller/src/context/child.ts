@@ -10,9 +10,20 @@ const APPLIED_BY = "keelson.dev/applied-by";
 export interface ChildOptions {
   /** Whether an object of that name that is nobody's child is taken over. Default: true, unless the module is strict. */
   adopt?: boolean;
-  /** With "orphan", the child outlives its parent and is never pruned. Default: "delete". */
+  /**
+   * With "orphan", the child outlives its parent and is never pruned. Default: "delete".
+   *
+   * It has the annotation `keelson.dev/parent` in place of a controller reference. It still wakes its parent, and no
+   * other parent can take it while that one exists.
+   */
   onDelete?: "delete" | "orphan";
-  /** Deletes the child and creates it anew, if the server refuses to change it in place. Default: false. */
+  /**
+   * Deletes the child and creates it anew, if the server refuses to change it in place. Default: false.
+   *
+   * Only the parent's own child is replaced. While a finalizer holds the old one, `apply` rejects. The server also
+   * refuses a change that clashes with a default that no manager owns, as when a Deployment goes to `Recreate`; a patch
+   * that removes the default and makes the change avoids the replacement.
+   */
   replace?: boolean;
 }
 

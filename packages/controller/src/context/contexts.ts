@@ -20,7 +20,12 @@ import type { RunOptions } from "./objects.js";
 import { nameOf, Relatives, type Readable } from "./relatives.js";
 import { StatusWriter, type StatusUpdate } from "./status.js";
 
-/** What one run of a handler can do for its object. Once `signal` aborts, it starts no write. Members can be destructured. */
+/**
+ * What one run of a handler can do for its object. Once `signal` aborts, it starts no write. Members can be
+ * destructured.
+ *
+ * A request that had already left when the signal aborted may still take effect.
+ */
 export interface ReconcileContext<T = KubernetesObject> {
   readonly signal: AbortSignal;
   /** Why it runs, oldest first: of more than ten, the first nine and the last. For logs: a handler should go by the state. */
@@ -35,21 +40,42 @@ export interface ReconcileContext<T = KubernetesObject> {
   /** False while a kind that was declared as optional is missing from the cluster. */
   isInstalled(kind: KindRef<unknown>): boolean;
   /**
-   * Makes a child match `object`, taking over the fields that it names, and resolves to the stored child.
-   * The kind must be declared as owned. The namespace defaults to the parent's.
+   * Makes a child match `object`, taking over the fields that it names, and resolves to the stored child. The kind must
+   * be declared as owned. The namespace defaults to the parent's.
+   *
+   * Of `metadata`, only the name, namespace, labels, annotations, finalizers and owner references are sent, so a copy
+   * of a stored object can be applied. A field that was applied earlier and is now left out is removed, and so is a key
+   * of a Secret's `stringData`. A new process sends one request for each child, which changes nothing if it is right.
+   *
+   * One binding never takes a child from another parent. Two bindings that create one name for different parents at the
+   * same moment can both succeed, and the one that lost is refused at its next run.
+   *
+   * It throws a `PermanentError` for an orphan once the parent is terminating, and for any write during a foreground or
+   * orphaning deletion. An optional kind that is not installed is retried.
    */
   apply<C>(kind: KindRef<C>, object: PartialDeep<C>, options?: ChildOptions): Promise<C>;
   /**
-   * Deletes the children that this binding applied for this parent earlier, and not in this run.
-   * Rejects, deleting nothing, if an apply of this run has failed or is still pending.
+   * Deletes the children that this binding applied for this parent earlier, and not in this run. Rejects, deleting
+   * nothing, if an apply of this run has failed or is still pending.
+   *
+   * A child's mark is a digest of the field manager and the route's id, so children from before a change of either
+   * stay. A run that was told that a kind is not installed prunes none of that kind.
    */
   prune(): Promise<void>;
   /**
    * Replaces the given top-level fields (`undefined` removes one), sets the given conditions by type, and sets
    * `observedGeneration`. Resolves to the stored parent; if that is gone, to its last known state.
+   *
+   * Calls of one run are written in order. A write is recomputed after a conflict, in up to 10 attempts. A condition's
+   * message is cut to 32,768 bytes. A field that the CRD drops or defaults is sent once by each process.
    */
   status(status: StatusUpdate<T>): Promise<T>;
-  /** Records a Kubernetes Event about the parent, in the background. Never throws. */
+  /**
+   * Records a Kubernetes Event about the parent, in the background. Never throws.
+   *
+   * The message is cut to 1,024 bytes, and the reason and action to 128. An event that is invalid, refused or past a
+   * limit is dropped, and drops are logged at most once a minute.
+   */
   event(event: EventReport): void;
 }
 
@@ -70,7 +96,12 @@ interface ContextsOptions<T> {
   clock?: Clock;
 }
 
-/** Makes the context for each run of one binding, and holds what its runs have in common. */
+/**
+ * Makes the context for each run of one binding, and holds what its runs have in common.
+ *
+ * A program with its own watch and queue can use it too: `owned` takes a `WatchPool`'s feeds, `events` takes an
+ * `EventRecorder`, and `open` gives one run's context.
+ */
 export class Contexts<T> {
   readonly #children: readonly Children[];
   readonly #relatives: Relatives;

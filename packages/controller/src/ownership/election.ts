@@ -12,9 +12,16 @@ type Action = "read" | "take" | "renew";
 /**
  * Elects one leader among the processes that share a Lease.
  *
- * Emits "leading" when this process may work, with `continued` if nobody else has held the Lease since it last did,
- * and "paused" when it must stop at once. The two alternate. "deposed" follows a pause once it is certain that the
- * work will not be continued. It never gives up.
+ * Emits "leading" when this process may work, with `continued` if nobody else has held the Lease since it last did, and
+ * "paused" when it must stop at once. The two alternate. "deposed" follows a pause once it is certain that the work
+ * will not be continued. It never gives up.
+ *
+ * Times in the Lease are never compared with a local clock, so clocks may differ by any offset, and their rates by up
+ * to `leaseMs / renewDeadlineMs`. A machine that was suspended may notice its loss only at its next renewal.
+ *
+ * With the defaults, a standby whose own connections have frozen still takes over within 20 s of a crash, and about 5 s
+ * of a clean stop. A process that restarts with its old identity waits like any standby. If the Lease is deleted, the
+ * leader pauses, recreates it and leads without `continued`, while standbys wait for `leaseMs`.
  */
 export class Election extends EventEmitter<{ leading: [{ continued: boolean }]; paused: []; deposed: [] }> {
   readonly #options: Required<ElectionOptions>;

@@ -19,7 +19,12 @@ export interface Progress {
   claim?: string;
 }
 
-/** Undefined if the text is neither Keelson's state nor Pepr's. */
+/**
+ * Undefined if the text is neither Keelson's state nor Pepr's.
+ *
+ * The schedule then starts afresh. In Pepr's state, `lastTimestamp` sets the cadence, and `completions` overrides the
+ * declared number.
+ */
 export function parseProgress(text: string): Partial<Progress> | undefined {
   let saved: Partial<Progress> | null;
   try {

@@ -14,12 +14,21 @@ export interface Schedule {
   /** At least 10 seconds. The first run comes one interval after the first start, or after `startTime`. */
   every?: number;
   unit?: keyof typeof UNIT_MS;
-  /** Five fields, or a nickname such as "@daily". */
+  /**
+   * Five fields, or a nickname such as "@daily".
+   *
+   * Across a change of daylight saving, a pattern for every hour runs in each real hour.
+   */
   cron?: string;
   /** For `cron`: an IANA name. Default "UTC". */
   timeZone?: string;
+  /** If it is in the future, the interval counts from it, and earlier cron times are left out. */
   startTime?: Date;
-  /** How many runs there are in all, failed ones included. Default: no limit. */
+  /**
+   * How many runs there are in all, failed ones included. Default: no limit.
+   *
+   * A limit that is added to an unlimited schedule counts from then.
+   */
   completions?: number;
   /** After this long, a run has failed and its signal aborts. The next still waits for it to return. Default: no limit. */
   timeoutMs?: number;

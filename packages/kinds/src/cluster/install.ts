@@ -26,8 +26,10 @@ export interface EnsureCrdsOptions {
 
 /**
  * Applies the CRDs that are missing or differ, and resolves once all are served. One that is up to date is only read.
- * It never removes a field or a version from a live CRD, and leaves a later release's declaration in force.
- * It keeps trying until `signal` aborts, and then rejects with its reason.
+ * It never removes a field or a version from a live CRD, and leaves a later release's declaration in force. It keeps
+ * trying until `signal` aborts, and then rejects with its reason.
+ *
+ * A `spec` that cannot be updated holds it up; labels and annotations do not.
  */
 export async function ensureCrds(options: EnsureCrdsOptions): Promise<void> {
   const { crds, signal, logger = silentLogger, clock, onWaiting } = options;

@@ -14,7 +14,12 @@ export function convertedFrom(items: unknown[], others: unknown[], list: Schema 
   return paired(items, others, byKeys(list) ?? [equal, alike, () => 1]);
 }
 
-/** For `items` that a client made of `others`. One that nothing ties to an old item is new, and must inherit nothing. */
+/**
+ * For `items` that a client made of `others`. One that nothing ties to an old item is new, and must inherit nothing.
+ *
+ * Without list keys, an item is tied to the one in its place, or to one with the same `name` and a value that no other
+ * had.
+ */
 export function editedFrom(items: unknown[], others: unknown[], list: Schema | undefined): Pairs {
   const keyed = byKeys(list);
   if (keyed) return paired(items, others, keyed);

@@ -17,8 +17,12 @@ const kindKeys = "group kind plural version scope singular shortNames categories
 const label = /^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$/;
 
 /**
- * A custom resource from one schema: its class, its types and its CRD.
- * It throws a `TypeError` that names the field for whatever a CRD cannot express.
+ * A custom resource from one schema: its class, its types and its CRD. It throws a `TypeError` that names the field for
+ * whatever a CRD cannot express.
+ *
+ * Descriptions, defaults, bounds, patterns, formats, enums, maps and nullable fields go into the CRD, and a union of an
+ * integer and a string becomes int-or-string. A default that changes, a pattern with lookahead and an unknown keyword
+ * are refused.
  */
 export function defineKind<
   Spec extends StandardJsonSchema,

@@ -108,7 +108,12 @@ export interface KindOptions<Spec, Status, In extends Scope, Specs, Statuses> ex
   /** Of the CRD. */
   labels?: Record<string, string>;
   annotations?: Record<string, string>;
-  /** The other versions that are served, each with the way to `version` and back. */
+  /**
+   * The other versions that are served, each with the way to `version` and back.
+   *
+   * What a version has no place for travels in `kept.keelson.dev/…` annotations, and is put back unless the client has
+   * edited the field that it came from. A module's `Mutate` cannot remove or change those annotations.
+   */
   older?: {
     [Name in keyof Specs]: Omit<OlderVersion<Specs[Name], StatusOf<Statuses, Name, Status>, Spec, Status>, "status">;
   } & { [Name in keyof Statuses]: { status?: Statuses[Name]; [other: string]: unknown } };
@@ -131,7 +136,11 @@ export interface ServedKind {
   readonly crd: Crd & { metadata: { name: string } };
   /** The object in another version. What that version has no place for is kept in annotations, for the way back. */
   convert(object: KubernetesObject, version: string): KubernetesObject;
-  /** Answers a ConversionReview. Both are JSON text. */
+  /**
+   * Answers a ConversionReview. Both are JSON text.
+   *
+   * Serve it at `/convert/<CRD name>`.
+   */
   review(body: string): string;
   /** Points the live CRD's conversion at this program. It keeps trying until `signal` aborts. */
   publish(options: PublishOptions): Promise<void>;

@@ -15,7 +15,11 @@ export interface WatchPoolOptions {
 
 /**
  * One picture of the cluster for any number of feeds: each object is watched once and kept once, and what the client
- * writes is in the picture as soon as the server answers. Feeds are declared first, and then `start()` opens the watches.
+ * writes is in the picture as soon as the server answers. Feeds are declared first, and then `start()` opens the
+ * watches.
+ *
+ * For each kind it opens one cluster-wide watcher if any feed needs that, and otherwise one for each namespace, with
+ * the selectors that the feeds have in common. All feeds have a change before any listener hears of it.
  */
 export class WatchPool {
   readonly #options: WatchPoolOptions;
