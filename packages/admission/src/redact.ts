@@ -20,6 +20,7 @@ export function trackDraft(request: AdmissionRequest, draft: { Raw: unknown }): 
  * For a request about a Secret, a function that masks its values in a text; otherwise undefined.
  * It covers the old and new object, kubectl's last-applied annotation, and what handlers have put in `Raw` so far:
  * plain, in base64 or JSON-escaped, whole or any eight characters in a row. It cannot know other encodings.
+ * A very short value masks innocent text too.
  */
 export function redactor(request: AdmissionRequest): ((text: string) => string) | undefined {
   if (!isSecret(request)) return undefined;

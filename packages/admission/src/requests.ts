@@ -47,7 +47,11 @@ abstract class HandlerRequest<T> {
   HasAnnotation = (key: string): boolean => has(this.Raw, "annotations", key);
 }
 
-/** What a mutation receives. Its edits to `Raw` become the patch. */
+/**
+ * What a mutation receives. Its edits to `Raw` become the patch, except for DELETE and CONNECT, which get none. `Raw` is read
+ * as `JSON.stringify` reads it: `undefined` removes a field, and a Date becomes text. A cycle or a BigInt follows `onError`,
+ * with no patch at all. An integer beyond 2^53 can be moved or copied, but arithmetic on it is not exact.
+ */
 export class MutateRequest<T = KubernetesObject> extends HandlerRequest<T> {
   /** Merges deeply, replacing arrays. `Raw` is a new object afterwards. */
   Merge = (partial: DeepPartial<T>): void => {

@@ -71,7 +71,11 @@ const reviewRoute = /^\/(mutate|validate)(?:\/(.*))?$/;
 /** While draining, how long a connection that has sent no request yet is given to send one. */
 const quietMs = 1000;
 
-/** Serves `/mutate`, `/validate`, `/healthz`, `/readyz` and `/metrics` over HTTPS. */
+/**
+ * Serves `/mutate`, `/validate`, `/healthz`, `/readyz` and `/metrics` over HTTPS. A review that gets no verdict is answered
+ * with 400 and the cause, 401 for a wrong path, 408 for a slow sender, 413 above 64 MiB, 500 if a hook threw, or 503 while
+ * unready or overloaded. Reviews of up to 64 KiB have room of their own, and probes wait behind no review.
+ */
 export class WebhookServer {
   readonly #options: WebhookServerOptions;
   readonly #server: Server;

@@ -196,7 +196,10 @@ export interface AdmissionOptions {
   mutations?: readonly Mutation[] | ((request: AdmissionRequest) => readonly Mutation[]);
   /** All run, even after a denial: those that enforce, then the others. A function picks those that match a request. */
   validations?: readonly Validation[] | ((request: AdmissionRequest) => readonly Validation[]);
-  /** What a mutation's throw or timeout does. Default `reject`. */
+  /**
+   * What a mutation's throw or timeout does. `reject`, the default, denies. `ignore` goes on with its edits so far, and
+   * warns the user. `audit` also adds an audit annotation.
+   */
   onError?: OnError;
   /** The status code of a denial that gives none. Default 403. */
   denialCode?: number;
@@ -206,6 +209,7 @@ export interface AdmissionOptions {
   afterHook?(response: MutateResponse): unknown;
   /** How long the API server waits, for reviews that do not say. Default 10,000. */
   timeoutMs?: number;
+  /** Gets one `Check response` line at info per review, as `pepr monitor` reads it. Each line has the review's `uid`. */
   logger?: Logger;
   onHandled?(report: HandlerReport): void;
   onReviewed?(report: ReviewReport): void;

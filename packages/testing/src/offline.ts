@@ -40,7 +40,7 @@ export interface Admitted<T> {
   /** Why it was denied. */
   message: string | undefined;
   warnings: string[];
-  /** A copy, after the mutations. */
+  /** A copy, after the mutations. If it was given without a namespace, it comes back without one. */
   object: T;
   /** The bindings that ran, in order, and how each ended. */
   handled: Pick<HandlerReport, "phase" | "name" | "outcome" | "exception" | "message" | "mode" | "warnings">[];

@@ -20,7 +20,7 @@ export interface ReconcileOptions {
 }
 
 export interface Reconciled<T> {
-  /** The bindings that ran, in order. */
+  /** The bindings that ran, in order. Empty if none matches, which is no error. */
   handled: { name: string; action: "reconcile" | "finalize" }[];
   /** The children, as they would be sent. */
   applied: KubernetesObject[];

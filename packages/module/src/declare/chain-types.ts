@@ -73,7 +73,10 @@ export type Chain<T extends KubernetesObject, S extends Stage = "namespace", U e
   AfterMutate<T, U>;
 
 interface AliasStep<T extends KubernetesObject, U extends Use> {
-  /** Names the chain in logs, metrics, overrides and saved state. It filters nothing. */
+  /**
+   * Names the chain in logs, metrics, overrides and saved state. It filters nothing. Without it, state is saved under the
+   * capability, kind, event, filters and action, so changing one of those loses it.
+   */
   Alias(alias: string): Chain<T, "rest", U>;
 }
 
@@ -114,7 +117,7 @@ interface MetadataFilters<T extends KubernetesObject, U extends Use> {
   WithLabel(key: string, value?: string): Chain<T, "rest", U>;
   /** The key must be absent. In a watch, losing the label is `ADDED` and gaining it `DELETED`. */
   WithoutLabel(key: string): Chain<T, "rest", U>;
-  /** Without a value, the key must exist. */
+  /** Without a value, the key must exist. In a watch, a change that does not match is skipped, and is no `DELETED`. */
   WithAnnotation(key: string, value?: string): Chain<T, "rest", U>;
   WithDeletionTimestamp(): Chain<T, "rest", U>;
 }

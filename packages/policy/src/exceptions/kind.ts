@@ -26,7 +26,7 @@ export interface PolicyException extends KubernetesObject {
     observedGeneration?: number;
     /** `Ready`, whose reason is `Active`, `Expired`, `UnknownRule` or `UnknownKind`. */
     conditions?: { type: string; status: "True" | "False" | "Unknown"; reason: string; message: string }[];
-    /** For each module that honours it, which of its rules that module has. */
+    /** For each module that honours it, which of its rules that module has. A removed module's entry stays. */
     knownRules?: Record<string, string[]>;
     /** For each module, which of `match.kinds` those rules are about. */
     knownKinds?: Record<string, string[]>;

@@ -117,7 +117,11 @@ function onlyAdds({ object, oldObject }: AdmissionRequest): boolean {
   );
 }
 
-/** Whether a Deployment or a CronJob bears out the claim of a ReplicaSet or a Job, whose creation nobody here saw. */
+/**
+ * Whether a Deployment or a CronJob bears out the claim of a ReplicaSet or a Job, whose creation nobody here saw. It does
+ * for one with its own pod template, for a Job that it lists as active, and during a rollout for a ReplicaSet that is older
+ * than its last edit. Whoever may create those kinds could plant one for such a moment.
+ */
 function vouchesFor({ kind, object }: Owner, made: KubernetesObject): boolean {
   const pods = podsOf((made as a.Job).spec?.template);
   if (kind.kind === "CronJob") {

@@ -38,6 +38,7 @@ export interface PolicyReport extends KubernetesObject {
     message?: string;
     scored: boolean;
     timestamp: { seconds: number; nanos: number };
+    /** `outcome` tells `denied` from `audited`, and `error` from `timeout`. `exception` names the one behind a `skip`. */
     properties?: { outcome: Finding["outcome"]; exception?: string };
   }[];
 }

@@ -15,7 +15,11 @@ interface Case {
   lines: string[];
 }
 
-/** A test case for each object, in a suite for each group, file or namespace. */
+/**
+ * A test case for each object, in a suite for each group, file or namespace. One that a rule denies is a failure, even if
+ * another could not judge it. JUnit has no official schema: the tests use one of Jenkins' that allows `file` and `line` on
+ * a test case, which not every variant does.
+ */
 export function junitOf(
   results: readonly GroupedResult[],
   faults: readonly Fault[],
