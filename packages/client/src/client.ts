@@ -143,7 +143,7 @@ export class Client {
     } while (token);
   }
 
-  /** All pages. It starts again if the snapshot expires. */
+  /** All pages. It starts again if the snapshot expires. It does so twice at most. */
   async list<T = GenericKind>(kind: KindRef<T>, options: ListOptions = {}): Promise<Page<T>> {
     const attempts = options.retry === false ? 1 : LIST_ATTEMPTS;
     return retry(

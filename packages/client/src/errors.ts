@@ -12,7 +12,10 @@ interface Details {
   cause?: unknown;
 }
 
-/** A failed call. It holds neither the request's body nor credentials. */
+/**
+ * A failed call. It holds neither the request's body nor credentials. Its message reads like `Could not get Pod
+ * team-a/web: 404 NotFound: pods "web" not found`.
+ */
 export class ApiError extends Error {
   override readonly name = "ApiError";
   readonly ok = false;

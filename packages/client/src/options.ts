@@ -1,6 +1,18 @@
 import type { Clock } from "./clock.js";
 import type { Logger } from "./logger.js";
 
+/**
+ * Credentials come from the first source that is present, and nothing after it is tried. With none, calls fail and say
+ * where they looked. Every field of a kubeconfig is honoured, though `disable-compression` has nothing to do, since the
+ * client never asks for compression.
+ *
+ * - If rereading the files fails, the previous credentials stay in use.
+ * - The certificate authority may be an intermediate, or the server's own certificate.
+ * - An `exec` plugin runs again only when its credential expires or is refused, and has two minutes. It gets the
+ *   terminal if there is one and its `interactiveMode` allows it.
+ * - Renewed `oidc` tokens are saved in the kubeconfig, which loses its comments. The auth-providers `gcp` and `azure`
+ *   work too, and any other is refused by name.
+ */
 export interface ClientOptions extends ForkOptions {
   /** One path, or several as in KUBECONFIG. Default: $KUBECONFIG, else ~/.kube/config, else the pod's service account. */
   kubeconfig?: string;
@@ -8,6 +20,7 @@ export interface ClientOptions extends ForkOptions {
   context?: string;
   /** Where a pod's `token`, `ca.crt` and `namespace` are. Default: where Kubernetes mounts them. */
   serviceAccountDir?: string;
+  /** Retries are logged at debug, and a failed renewal of credentials at warn. Default: silent. */
   logger?: Logger;
   clock?: Clock;
 }

@@ -20,6 +20,10 @@ export function isSecret({ group, kind }: Pick<GroupVersionKind, "group" | "kind
 /**
  * Applies Secrets so that a key which is left out goes. The server moves `stringData` into `data` only after it has
  * recorded who owns what, so a key that is applied there belongs to nobody, and stays for good. This sends `data`.
+ *
+ * A client's first apply of an existing Secret takes two more requests, to look for keys that its field manager once
+ * sent as `stringData`, and a third if it finds any. The option `stored` saves those two. An apply with no keys at all
+ * reads the Secret too. Without permission to get it, such old keys stay.
  */
 export class SecretApplier {
   /** Secrets, each with a manager, of which it is known that the manager has no record under `stringData`. */

@@ -1,5 +1,10 @@
 // The fields that the API server sends and the generated types lack. They are added to the library's own types, because
 // the classes in `a` must stay the very ones that the fluent client exports. Nothing is taken away, so old code compiles.
+// These therefore stay in the types and never arrive:
+// - a HorizontalPodAutoscaler's `targetCPUUtilizationPercentage` and `currentCPUUtilizationPercentage`, for which it has
+//   `metrics` and `currentMetrics`;
+// - a NetworkPolicy's `_from` and a LimitRange's `_default`, which `create`, `replace` and `apply` do accept;
+// - a CRD's `_enum`, `_default`, `ref` and `x_kubernetes_…`, which are `enum`, `default`, `$ref` and `x-kubernetes-…`.
 import type { V1NetworkPolicyPeer } from "@kubernetes/client-node/dist/gen/models/V1NetworkPolicyPeer.js";
 import type { V1ValidationRule } from "@kubernetes/client-node/dist/gen/models/V1ValidationRule.js";
 import type { V2HorizontalPodAutoscalerSpec as V2Spec } from "@kubernetes/client-node/dist/gen/models/V2HorizontalPodAutoscalerSpec.js";

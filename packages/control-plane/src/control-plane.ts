@@ -14,7 +14,10 @@ import { type Child, supervise, type Supervisor } from "./supervisor.js";
 export interface ControlPlaneOptions extends LookupOptions {
   /** Also runs the garbage collector and the namespace controller. */
   garbageCollector?: boolean;
-  /** Further controllers of kube-controller-manager, such as `deployment`. Naming one implies `garbageCollector`. */
+  /**
+   * Further controllers of kube-controller-manager, such as `deployment`. Naming one implies `garbageCollector`. Each
+   * runs under its own account.
+   */
   controllers?: readonly string[];
   /** Passed after the default flags. */
   apiServerArgs?: readonly string[];
@@ -47,7 +50,16 @@ export interface ControlPlane extends Access {
   stop(): Promise<void>;
 }
 
-/** Starts etcd and kube-apiserver on loopback. They and their files go when this process does, however it ends. */
+/**
+ * Starts etcd and kube-apiserver on loopback. They and their files go when this process does, however it ends.
+ *
+ * No signal handler is installed and Ctrl-C does not reach the servers, so the caller's shutdown code can still use
+ * them. Like any server, a running control plane keeps this process alive.
+ *
+ * The API server enforces RBAC, issues service account tokens, allows privileged pods and does not require a pod's
+ * service account to exist. Services get addresses in 127.96.0.0/16, which Linux routes to loopback. etcd syncs its
+ * writes to disk, as in production. Ports are chosen from 20000 to 29999.
+ */
 export async function startControlPlane(options: ControlPlaneOptions = {}): Promise<ControlPlane> {
   const { signal, startTimeoutMs = 180_000, apiServerArgs = [], controllers = [] } = options;
   if (!(startTimeoutMs > 0 && startTimeoutMs < 2 ** 31)) {

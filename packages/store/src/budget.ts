@@ -8,7 +8,10 @@ const leewayMs = 1000;
 const maxDebtBytes = 16 * 1024 * 1024;
 const warnEveryMs = 30_000;
 
-/** An eighth of etcd's default quota. Half of it still takes a full store in one go. */
+/**
+ * An eighth of etcd's default quota. Half of it still takes a full store in one go. It sustains 447 kB a second, and
+ * keeps etcd's history within 384 MiB, since a version stays for up to two periods.
+ */
 export const defaultBudgetBytes = 256 * 1024 * 1024;
 
 /** One store of this process. */
@@ -21,11 +24,20 @@ interface Share {
 }
 
 /**
- * Bounds the bytes that all replicas of a database write in any period. Half of the budget can be spent at once, and the
- * other half comes in evenly. Replicas need no agreement, since each sees the others' writes and charges for them too.
+ * Bounds the bytes that all replicas of a database write in any period. Half of the budget can be spent at once, and
+ * the other half comes in evenly. Replicas need no agreement, since each sees the others' writes and charges for them
+ * too.
  *
- * While nothing is left, each store of each replica may still write at an equal share of the rate, so that none starves.
- * A write is paid for afterwards, so that none is too large.
+ * While nothing is left, each store of each replica may still write at an equal share of the rate, so that none
+ * starves. A write is paid for afterwards, so that none is too large.
+ *
+ * Within the budget, a write goes out at once, and those that reach its bucket meanwhile share the next request. Past
+ * it, all that waits for one bucket goes in one version. A set or removal that directly follows another of the same key
+ * replaces it, and the two succeed or fail together. Every `update` runs, and counts towards the limit on pending
+ * writes.
+ *
+ * The budget can be overdrawn by closing, by writes that are in flight together, and by one write and one second's
+ * share for each store of each replica. Release 0.1 keeps no budget, but later replicas count its writes.
  */
 export class Budget {
   readonly bytes: number;

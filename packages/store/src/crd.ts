@@ -11,6 +11,7 @@ export const storeResource: Resource = { ...storeKind, apiVersion: "keelson.dev/
 
 export const crdName = "storebuckets.keelson.dev";
 
+/** A database that is to create this needs `create` and `patch` on CRDs, which can be limited to this name. */
 export const storeCrd: kind.CustomResourceDefinition = {
   apiVersion: "apiextensions.k8s.io/v1",
   kind: "CustomResourceDefinition",

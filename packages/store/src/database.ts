@@ -23,6 +23,7 @@ export interface DatabaseOptions {
   name: string;
   /** What all replicas together may write to etcd in any 5 minutes. Past it, writes wait and merge. Default: 256 MiB. */
   budgetBytes?: number;
+  /** Default: silent, so that a failed `setItem` shows only in `stats`. */
   logger?: Logger;
   clock?: Clock;
 }
@@ -49,7 +50,15 @@ export interface DatabaseEvents {
   unreadable: [{ store: string; bucket: string; problem: string }];
 }
 
-/** The stores kept under one name in one namespace, with one watch for all. */
+/**
+ * The stores kept under one name in one namespace, with one watch for all.
+ *
+ * Writes wait out the faults that someone can mend: no answer, 5xx, 429, 401, 403, and a namespace that is missing or
+ * being deleted. They are retried every 5 s at the slowest, or as the server asks, with a warning every 30 s.
+ *
+ * A bucket that is deleted, or that a restore of etcd takes away, is reported as `lost`. A process that starts
+ * afterwards cannot know of it. If the CRD is deleted, the next write creates it again, provided that it may.
+ */
 export class Database extends EventEmitter<DatabaseEvents> {
   readonly name: string;
   readonly #context: ShelfContext;
@@ -203,7 +212,10 @@ export class Database extends EventEmitter<DatabaseEvents> {
     budget.overdraw(stored + (backlog.pendingBytes * 4) / 3 + drainBytes);
   }
 
-  /** Refuses new writes, flushes whatever the budget, and stops. Once `signal` aborts, the writes that still wait fail instead. */
+  /**
+   * Refuses new writes, flushes whatever the budget, and stops. Once `signal` aborts, the writes that still wait fail
+   * instead. Without a signal, it waits out an outage.
+   */
   async close(options: { signal?: AbortSignal } = {}): Promise<void> {
     this.#context.backlog.closed = true;
     this.#context.budget.overdraw(Infinity);

@@ -7,9 +7,12 @@ export type StoreErrorCode =
   | "BacklogFull"
   /** The key's bucket is damaged or has a newer format, and was left alone. */
   | "Unreadable"
-  /** The server refused the write as invalid. */
+  /** The server refused the write with 400, 413 or 422, as an admission policy can make it. */
   | "Refused"
-  /** The write may have been applied, once, or not at all. */
+  /**
+   * The write may have been applied, once, or not at all. A reply was lost, and then the database closed, 32 other
+   * processes wrote to the bucket, or the bucket became unreadable or refused the repeat.
+   */
   | "OutcomeUnknown"
   /** The database closed before the work was sent. */
   | "Closed";

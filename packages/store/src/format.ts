@@ -1,4 +1,41 @@
-// Everything here is stored in users' clusters, and described in docs/formats.md. A change needs a new format number.
+// Format 1 of a bucket, which docs/formats.md introduces. All of this is stored in users' clusters, so any change to these
+// rules takes a higher format number. Digests are SHA-256 of UTF-8 in lower-case hex, and JSON is `JSON.stringify`'s.
+//
+// Names and labels
+// - The label `keelson.dev/database` is the first 32 digits of the digest of the JSON `[database]`. Readers list and
+//   watch by it. `keelson.dev/store` is the same, of `[database, store]`.
+// - The name is `<hint>-<store label>-<bucket number>`.
+// - The hint is the runs of ASCII letters and digits in `<database>-<store>`, joined by `-`, in lower case, cut to 80
+//   characters, less a final `-`. It is `store` if there are none.
+// - The bucket number is the first 2 digits of the key's digest. For this alone, a lone surrogate counts as U+FFFD.
+// - The annotation `keelson.dev/budget-full-at` tells a process that starts when the database's budget will be whole
+//   again, in ISO 8601. The latest counts, as 5 minutes away at most. It may be absent, and a reader may ignore it.
+// - Other labels and annotations are preserved.
+//
+// Fields
+// - `format` is 1. `commit` rises by one with each write, from 1.
+// - `receipts` has the latest commit of each of the last 32 writers, oldest first. `writer` is random for each opening of
+//   a database, and `request` numbers that writer's requests to this bucket.
+// - `data` is the base64 of about 1 MiB at most of UTF-8 JSON, in which lone surrogates are escapes:
+//     { "store": "Cart", "entries": [["own", "value"], ["imported", "value", 1]],
+//       "imports": { "source": { "id": "7c9e…", "createdAt": 1767225600000, "version": 12 }, "removed": ["2c26b46b68ffc68f"] } }
+// - `entries` holds each key once, in no particular order, and only keys that belong in this bucket.
+//
+// Imports. The third element of an entry, and `imports`, appear only in stores that import.
+// - The `1` says that the key still follows the source's changes and removals. Any write by a user takes it away.
+// - `removed` has the first 16 digits of the digest of each key that users have removed or cleared, which is never
+//   imported again. Past 512 it becomes "all", and the bucket then imports no new keys.
+// - `source` is the newest state imported into this bucket, and is absent before the first. For a PeprStore it is the
+//   `uid`, the creation time in epoch milliseconds, and the `generation`.
+// - A state is imported only if its `version` is higher, or if it has another `id` and was created no earlier. So replicas
+//   may import at once, lag, or die midway. When the `id` changes, keys that the new source lacks stay, and lose their `1`.
+//
+// Writing
+// 1. Write the whole object, guarded by `uid` and `resourceVersion`, with the next `commit` and your receipt.
+// 2. Without an answer, send the same bytes again.
+// 3. After a conflict, read the bucket. If it holds your receipt, the write committed. If it holds 32 receipts, all of later
+//    commits, and a copy went unanswered, the outcome is unknown. Otherwise compute the changes again, from the new
+//    content or, if the bucket was deleted, from nothing.
 import { hash } from "node:crypto";
 import type { KubernetesObject } from "@keelson/client";
 import type { Provenance, Source } from "./imports.js";

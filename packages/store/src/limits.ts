@@ -4,9 +4,11 @@ import { StoreError } from "./errors.js";
 /** Sizes are UTF-8 bytes of JSON text, so a quote counts as two and a NUL as six. */
 export const limits = Object.freeze({
   keyBytes: 4 * 1024,
+  /** An imported value is exempt, and may fill its bucket. */
   valueBytes: 256 * 1024,
   /** In base64 this stays under the 1.5 MiB that etcd takes, past which the server answers a retryable-looking 500. */
   bucketBytes: 1024 * 1024,
+  /** Judged by what this replica has seen. */
   storeBytes: 64 * 1024 * 1024,
   /** Per database, of writes that the server has not acknowledged. */
   pendingWrites: 100_000,

@@ -70,8 +70,8 @@ export class Store {
 
   /**
    * Replaces a value atomically across replicas, and resolves with the new one; `null` stands for an absent key.
-   * `change` may run several times, so it must be synchronous and free of side effects. If it throws, only this
-   * update fails, with that error.
+   * `change` may run several times, so it must be synchronous and free of side effects. If it throws, only this update
+   * fails, with that error. It may also run when the key is read meanwhile.
    */
   readonly update = async (key: string, change: Updater): Promise<string | null> => {
     this.#key(key);
@@ -88,7 +88,10 @@ export class Store {
     await this.#outstanding.settled;
   };
 
-  /** Afterwards reads hold every write acknowledged to anyone before the call. Waits out an outage. */
+  /**
+   * Afterwards reads hold every write acknowledged to anyone before the call. Waits out an outage. It costs a metadata
+   * list of up to 256 objects.
+   */
   readonly fresh = async (): Promise<void> => {
     const attachment = this.#attachment;
     if (attachment.backend) return attachment.backend.fresh();
@@ -98,7 +101,8 @@ export class Store {
 
   /**
    * Gives `subscriber` all acknowledged pairs, with `v2-` before each key, on loading and after changes. Changes that
-   * come close together share a call. Returns a function that unsubscribes.
+   * come close together share a call. Returns a function that unsubscribes. Each call copies the store. Of an error
+   * that it throws, only the type and the stack are logged.
    */
   readonly subscribe = (subscriber: Subscriber): (() => void) => this.#subscribers.subscribe(subscriber);
 

@@ -45,7 +45,7 @@ test("the docs, alerts and dashboard use exactly the metrics and labels that a m
     const labels = sample ? (sample[1]?.match(/(?<=[{,])\w+(?==")/g) ?? []) : expect.any(Array);
     return { name, type, labels };
   });
-  const table = documented(read("operating.md"));
+  const table = documented(read("metrics.md"));
   const byName = (x, y) => x.name.localeCompare(y.name);
   expect(table.toSorted(byName)).toEqual(served.toSorted(byName));
 

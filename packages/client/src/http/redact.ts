@@ -41,7 +41,10 @@ function mask(text: string, value: string): string {
   return text.replace(new RegExp(`(?<!\\w)${value.replace(/\W/g, "\\$&")}(?!\\w)`, "g"), MASK);
 }
 
-/** Cleans the server's words about a request: of echoed objects always, and of every value if it is sensitive. */
+/**
+ * Cleans the server's words about a request: of echoed objects always, and of every value if it is sensitive. A value
+ * is masked where validation quotes it, and wherever it appears as sent, plain or in base64.
+ */
 export function redactor(body: string | undefined, sensitive: boolean): (text: string) => string {
   const patterns = sensitive ? [ECHOED_OBJECT, ...ECHOED_VALUES] : [ECHOED_OBJECT];
   const values = sensitive && body ? contentOf(body).flatMap(spellings) : [];

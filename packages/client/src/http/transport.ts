@@ -30,7 +30,12 @@ const WRITE_SILENCE_MS = 15_000;
 /** Failures that waiting cannot mend: an untrusted certificate, a malformed request. */
 const HOPELESS = /CERT|SIGNATURE|^ERR_SSL|^UND_ERR_(INVALID_ARG|NOT_SUPPORTED|PRX_TLS)$/;
 
-/** Sends requests over pooled connections, and repeats those that are safe to repeat. */
+/**
+ * Sends requests over pooled connections, and repeats those that are safe to repeat.
+ *
+ * A 401 is repeated once, if reloading gives other credentials. A certificate error is never repeated. A write that
+ * cannot be repeated waits out any silence until its deadline.
+ */
 export class Transport {
   readonly #options: TransportOptions;
   readonly #pool: Pool;

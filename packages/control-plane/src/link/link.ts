@@ -10,7 +10,13 @@ import { type Access, writeKubeconfig } from "../access.js";
 import { answer, describeRequest } from "./exchange.js";
 import { Faults, type LinkRequest, type Match } from "./faults.js";
 
-/** An HTTPS proxy to the API server that fails on request. Credentials pass through it unchanged. */
+/**
+ * An HTTPS proxy to the API server that fails on request. Credentials pass through it unchanged. It resets a connection
+ * when the server is down, or when a `match` throws.
+ *
+ * `match` defaults to every request. The newest `delay` that matches counts. `respondWith` and `dropReply` apply in the
+ * order in which they were called, so several calls with `times` make a sequence.
+ */
 export interface Link {
   readonly url: string;
   /** The path of a kubeconfig that goes through the link. */
@@ -37,6 +43,7 @@ export interface Link {
   fragment(bytes: number): void;
   /** Ends every fault and releases what a delay holds. Frozen connections stay frozen. */
   heal(): void;
+  /** Resets every connection and removes the kubeconfig. */
   close(): Promise<void>;
 }
 

@@ -18,6 +18,11 @@ const condaPrograms = [...envtestPrograms, "kube-controller-manager"];
 /**
  * Takes each program from the first place that has it: envtest's variables, the caches, PATH, conda-forge, the envtest
  * release. Nothing is installed for the sake of kubectl alone.
+ *
+ * The variables are `TEST_ASSET_ETCD`, `TEST_ASSET_KUBE_APISERVER`, `TEST_ASSET_KUBECTL` and
+ * `TEST_ASSET_KUBE_CONTROLLER_MANAGER`. The cache is `KEELSON_CACHE_DIR`, else `keelson` in `XDG_CACHE_HOME` or
+ * `~/.cache`. micromamba also notes an installation's folder in `~/.conda/environments.txt`. If no place has a program,
+ * the error lists what was tried and how to supply it.
  */
 export async function findPrograms(options: LookupOptions & { garbageCollector?: boolean } = {}): Promise<Programs> {
   const lookup = withDefaults(options);

@@ -13,7 +13,10 @@ export interface OldestRun {
   name?: string;
 }
 
-/** Finds the runs that do not return. It looks from outside now and then, so that a run pays nothing for it. */
+/**
+ * Finds the runs that do not return. It looks from outside now and then, so that a run pays nothing for it. Time before
+ * the handler starts, as when a ledger waits for the store's budget, does not count.
+ */
 export class LongRuns {
   /** By action and binding, of all that were ever seen running. */
   readonly #oldest = new Map<string, OldestRun>();

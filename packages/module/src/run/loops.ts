@@ -36,7 +36,12 @@ interface Streak {
   slowed: Map<string, { loop: Loop; until: number }> | undefined;
 }
 
-/** Finds reconcilers that keep waking themselves or fight over a field, warns of them, and says how long each must wait. */
+/**
+ * Finds reconcilers that keep waking themselves or fight over a field, warns of them, and says how long each must wait.
+ *
+ * Slowing drops and merges no change, so a handler that counts up on purpose still gets to its end. Someone else's
+ * change waits for at most two pauses.
+ */
 export class Loops extends EventEmitter<{ slowed: [binding: string] }> {
   /** By uid. It is for the whole object, since two bindings can wake each other. */
   readonly #streaks = new Recent<Streak>({ perKey: 1, count: 10_000, bytes: Infinity }, () => 0);

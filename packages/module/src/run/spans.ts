@@ -4,7 +4,7 @@ import type { Entry } from "../plan/entries.js";
 
 // Spans say which object, and never what it holds. So they carry no message of a denial or an error either.
 
-/** A review or a conversion, as part of the API server's trace. */
+/** A review or a conversion, as part of the API server's trace. The span includes the review's waiting. */
 export function tracedReview(review: ServedReview, serve: () => Promise<number | undefined>): unknown {
   if (!isTracing()) return serve();
   return inSpan(review.route, { kind: "server", headers: review.headers }, async span => {
@@ -21,7 +21,11 @@ export function tracedReview(review: ServedReview, serve: () => Promise<number |
   });
 }
 
-/** Each run begins a trace: it may have many causes, and whatever happens to be active when it starts is none of them. */
+/**
+ * Each run begins a trace: it may have many causes, and whatever happens to be active when it starts is none of them.
+ * The span ends when the handler returns, and has failed if that threw, so a timeout that the handler ignores shows
+ * only in the run's record. Watches are not spans.
+ */
 export function tracedRun<T>(action: string, entry: Entry, object: KubernetesObject, run: () => T): T {
   if (!isTracing()) return run();
   const attributes = { "keelson.binding": entry.name, ...identityOf(entry.kind.kind, object.metadata ?? {}) };
