@@ -1,3 +1,7 @@
+// This package also stands in for `pepr`. Pepr's exports stay plain names, so that `import`, `require()` and `vi.mock`
+// all find them, and their types resolve in CommonJS under `moduleResolution` `node` and `node16`. With npm, a module
+// can still import what Pepr brought along: kubernetes-fluent-client, @kubernetes/client-node, undici, pino, js-yaml
+// and typescript. This entry loads neither the CLI nor the test helpers.
 export {
   MutateRequest,
   MutateRequest as PeprMutateRequest,

@@ -2,7 +2,8 @@ import { webhooksFileAnnotation } from "@keelson/module";
 
 /**
  * Run as `node -e script NAME SECONDS`, with an admission pod's ServiceAccount and webhooks file. It ends once a replica
- * has registered that file. Kubernetes rewrites dollar signs in arguments, so there are none.
+ * has registered that file. Only a first registration proves that the API server reaches the pods.
+ * Kubernetes rewrites dollar signs in arguments, so there are none.
  */
 export const enforcementScript = `(async () => {
   const [fs, https, crypto, consumers] = ["fs", "https", "crypto", "stream/consumers"].map(name => require("node:" + name));
