@@ -16,6 +16,13 @@ export interface ActivationOptions {
   checkpoints: ((id: string) => Checkpoints) | undefined;
 }
 
+interface Beginning {
+  /** Another replica may have worked until now, so a cache may lack its last writes. */
+  takingOver: boolean;
+  /** The shards have not been loaded, so each route has to do that for itself. */
+  lacksContent?: boolean;
+}
+
 /** Connects the routes to their feeds, from one start of work until that is dropped. A new process would have no more. */
 export class Activation {
   readonly #ended = new AbortController();
@@ -63,8 +70,13 @@ export class Activation {
     for (const number of numbers) this.#shards.set(number, new Shard(this.#books, this.options.sharers));
   }
 
-  /** Starts work on open shards. With `takingOver`, another replica may have worked until now, so a cache may lack its last writes. */
-  async begin(numbers: readonly number[], takingOver: boolean): Promise<void> {
+  takeNotes(numbers: readonly number[]): void {
+    for (const number of numbers) this.#shards.get(number)!.takeNotes();
+  }
+
+  /** Starts work on open shards. */
+  async begin(numbers: readonly number[], how: Beginning): Promise<void> {
+    const { takingOver } = how;
     const { routes, sharers } = this.options;
     const shards = new Set(numbers.map(number => this.#shards.get(number)!));
     // A deletion found at start must come before any route's run for a namesake, so such a kind's routes start as one.
@@ -82,7 +94,7 @@ export class Activation {
 
     const beginnings = new Map<DeclaredRoute, Promise<void>>();
     for (const cohort of cohorts.values()) {
-      const loading = cohort.map(route => this.#load(route, shards, takingOver));
+      const loading = cohort.map(route => this.#load(route, shards, how));
       const beginning = this.#after(loading, () => this.#begin(cohort, shards));
       for (const route of cohort) beginnings.set(route, beginning);
     }
@@ -90,7 +102,7 @@ export class Activation {
       const { feed, routes } = group;
       const loading = [feed.synced(this.ended), ...routes.map(route => beginnings.get(route))];
       return this.#after(loading, () => {
-        for (const shard of shards) shard.begin(group);
+        for (const shard of shards) shard.beginFinalizing(group);
         feed.replay(change =>
           this.#among(shards, routes[0]!, change.object.metadata)?.finalizersOf(group)!.changed(change),
         );
@@ -106,9 +118,19 @@ export class Activation {
     this.options.surroundings.loop.clear(task => task.shard === number);
   }
 
+  /** Ends the work on a shard whose runs have returned, and saves its progress. It stays open, and goes on taking notes. */
+  async wrapUp(number: number): Promise<void> {
+    const shard = this.#shards.get(number)!;
+    await shard.settled();
+    this.close(number);
+    this.#shards.set(number, new Shard(this.#books, this.options.sharers, shard));
+    await this.#saved();
+  }
+
   /** Loads the content of the objects that the replica has come to keep. */
-  async refill(signal: AbortSignal): Promise<void> {
-    await this.options.surroundings.pool.refill(this.#sharded, AbortSignal.any([signal, this.ended]));
+  async refill(signal: AbortSignal, onRetry: () => void): Promise<void> {
+    const { routes, surroundings } = this.options;
+    await surroundings.pool.refill(shardedFeeds(routes), AbortSignal.any([signal, this.ended]), onRetry);
   }
 
   /** Frees what is known of the objects that the replica no longer keeps. */
@@ -118,7 +140,7 @@ export class Activation {
       ledger?.forget(entry => !ownership.keeps(route.groupKind, entry));
       route.shed();
     }
-    pool.shed(this.#sharded);
+    pool.shed(shardedFeeds(this.options.routes));
   }
 
   /** Afterwards the routes whose work no successor would repeat have heard of every change so far. */
@@ -126,14 +148,9 @@ export class Activation {
     await Promise.all(this.options.routes.filter(route => route.takesNotes).map(route => route.feed.fresh(signal)));
   }
 
-  /** Resolves once the progress made so far is saved. */
-  saved(): Promise<unknown> {
-    return Promise.all(this.#ledgers.map(ledger => ledger.flush()));
-  }
-
-  /** The same, or at once if it may not be saved. */
+  /** Resolves once the progress made so far is saved, or at once if it may not be. */
   async flush(): Promise<void> {
-    if (this.#saving) await this.saved();
+    if (this.#saving) await this.#saved();
   }
 
   /** Drops all work. Runs under way are aborted, and hold their keys until they return. */
@@ -144,12 +161,8 @@ export class Activation {
     this.options.surroundings.loop.clear();
   }
 
-  /** The feeds whose content goes by shard. */
-  get #sharded(): PooledFeed<Stored>[] {
-    return this.options.routes.flatMap(({ feed, relatives }) => [
-      feed.pooled,
-      ...relatives.filter(({ role }) => role === "child").map(child => child.feed),
-    ]);
+  #saved(): Promise<unknown> {
+    return Promise.all(this.#ledgers.map(ledger => ledger.flush()));
   }
 
   #shardOf(route: DeclaredRoute, object: ObjectRef): Shard | undefined {
@@ -161,11 +174,16 @@ export class Activation {
     return shard && shards.has(shard) ? shard : undefined;
   }
 
-  async #load(route: DeclaredRoute, shards: ReadonlySet<Shard>, takingOver: boolean): Promise<void> {
+  async #load(
+    route: DeclaredRoute,
+    shards: ReadonlySet<Shard>,
+    { takingOver, lacksContent }: Beginning,
+  ): Promise<void> {
     const { ended } = this;
     const { feed } = route;
     const { ledger } = this.#books.get(route)!;
     const warm = feed.pooled.isSynced;
+    if (lacksContent) await route.surroundings.pool.refill(shardedFeeds([route]), ended);
     await Promise.all([route.loaded(ended), ledger?.load(ended, entry => Boolean(this.#among(shards, route, entry)))]);
     // A standby's cache can lag behind the last leader's writes and its ledger: an object that it lacks would pass for
     // deleted, and an older version for a change.
@@ -177,16 +195,25 @@ export class Activation {
   }
 
   #begin(cohort: readonly DeclaredRoute[], shards: ReadonlySet<Shard>): void {
+    const notes = new Map(cohort.map(route => [route, new Map([...shards].map(shard => [shard, shard.begin(route)]))]));
+    // The old holder may have handled a noted deletion, and then a namesake. That must be handled again, after the repeat.
+    const repeated = new Set<string>();
     for (const route of cohort) {
       const { feed } = route;
       this.#begun.add(route);
-      for (const shard of shards) shard.begin(route);
-      for (const entry of this.#books.get(route)!.ledger?.vanished((name, at) => feed.streamed(name, at)) ?? []) {
-        this.#among(shards, route, entry)?.dispatcherOf(route)!.replayDeletion(feed.pooled.identityOf(entry));
+      const vanished = this.#books.get(route)!.ledger?.vanished((name, at) => feed.streamed(name, at)) ?? [];
+      const noted = [...notes.get(route)!.values()].flatMap(each => each?.deletions() ?? []);
+      for (const { key } of noted) repeated.add(key);
+      for (const object of [...vanished.map(entry => feed.pooled.identityOf(entry)), ...noted]) {
+        this.#among(shards, route, object.metadata)?.dispatcherOf(route)!.replayDeletion(object);
       }
     }
     for (const route of cohort) {
-      route.feed.replay(({ object }) => this.#among(shards, route, object.metadata)?.replay(route, object));
+      route.feed.replay(({ object }) => {
+        const shard = this.#among(shards, route, object.metadata);
+        const wasUpdated = shard && notes.get(route)!.get(shard)?.wasUpdated(object.metadata.uid);
+        shard?.dispatcherOf(route)!.replay(object, wasUpdated ? "MODIFIED" : "ADDED", repeated.has(object.key));
+      });
     }
   }
 
@@ -219,4 +246,12 @@ export class Activation {
       if (!this.ended.aborted) this.options.surroundings.logger.error({ err }, "A route could not start");
     }
   }
+}
+
+/** The feeds whose content goes by shard. */
+function shardedFeeds(routes: readonly DeclaredRoute[]): PooledFeed<Stored>[] {
+  return routes.flatMap(({ feed, relatives }) => [
+    feed.pooled,
+    ...relatives.filter(({ role }) => role === "child").map(child => child.feed),
+  ]);
 }

@@ -138,7 +138,7 @@ export class Controller extends EventEmitter<ControllerEvents> {
       // With shards, `Sharding` says which to work on.
       if (!surroundings.ownership.stages) {
         this.#activation.open([0]);
-        void this.#activation.begin([0], takingOver);
+        void this.#activation.begin([0], { takingOver });
       }
     }
     this.#activation.saving = true;
@@ -184,6 +184,9 @@ export class Controller extends EventEmitter<ControllerEvents> {
     loop.close();
     await unlessAborted(loop.idle(), signal).catch(() => undefined);
     cancelHandOver?.();
+    const owed = this.#surroundings.ownership.stages ? loop.tasks().filter(([task]) => !task.repeatable).length : 0;
+    if (owed > 0)
+      logger.warn({ calls: owed }, "Stopping with calls that did not end in time, and that nobody will repeat");
     loop.interrupt();
 
     const deadline = new AbortController();

@@ -72,13 +72,10 @@ export class DeclaredRoute {
     return this.relatives.length > 0;
   }
 
-  /**
-   * Whether it notes changes while a shard is on its way here. Otherwise a ledger or the objects' states show all that it
-   * would miss.
-   */
+  /** Whether it notes changes while a shard moves. Otherwise the objects' states show all that it would miss. */
   get takesNotes(): boolean {
     const { stages } = this.surroundings.ownership;
-    return Boolean(stages) && !this.options.resume && (this.handles("DELETED") || !this.handles("ADDED"));
+    return Boolean(stages) && (this.handles("DELETED") || !this.handles("ADDED"));
   }
 
   get feeds(): PooledFeed<Stored>[] {

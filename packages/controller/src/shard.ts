@@ -1,8 +1,9 @@
 import { setMaxListeners } from "node:events";
-import type { Entry, EntryChange, Ledger } from "@keelson/watch";
+import type { EntryChange, Ledger } from "@keelson/watch";
 import type { Backlog } from "./events/backlog.js";
 import { Dispatcher } from "./events/dispatcher.js";
 import { Finalizers, type Sharers } from "./finalizers/finalizers.js";
+import { Notes } from "./notes.js";
 import type { Stored } from "./objects.js";
 import type { DeclaredRoute } from "./route.js";
 
@@ -18,10 +19,15 @@ export class Shard {
   readonly #dispatchers = new Map<DeclaredRoute, Dispatcher>();
   readonly #finalizers = new Map<Sharers, Finalizers>();
   readonly #begun = new Set<DeclaredRoute | Sharers>();
-  /** By route and uid, the changes before the beginning that the objects' states will not show. */
-  readonly #notes = new Map<DeclaredRoute, { deleted: Map<string, Entry<Stored>>; updated: Set<string> }>();
+  /** While the shard is on its way here, or away. */
+  #notes = new Map<DeclaredRoute, Notes>();
 
-  constructor(books: ReadonlyMap<DeclaredRoute, Books>, sharers: readonly Sharers[]) {
+  /** It takes over the notes of its `predecessor`. */
+  constructor(
+    private readonly books: ReadonlyMap<DeclaredRoute, Books>,
+    sharers: readonly Sharers[],
+    predecessor?: Shard,
+  ) {
     const { signal } = this.#ended;
     setMaxListeners(0, signal);
     for (const each of sharers) {
@@ -30,8 +36,14 @@ export class Shard {
     for (const [route, { backlog, ledger }] of books) {
       const finalizers = [...this.#finalizers.values()].find(group => group.sharers.routes.includes(route));
       this.#dispatchers.set(route, new Dispatcher(route, signal, backlog, ledger, finalizers));
-      if (route.takesNotes) this.#notes.set(route, { deleted: new Map(), updated: new Set() });
     }
+    if (predecessor) this.#notes = predecessor.#notes;
+    else this.takeNotes();
+  }
+
+  takeNotes(): void {
+    for (const [route, { ledger }] of this.books)
+      if (route.takesNotes) this.#notes.set(route, new Notes(route, ledger));
   }
 
   /** Undefined until the route has begun. */
@@ -44,26 +56,25 @@ export class Shard {
   }
 
   changed(route: DeclaredRoute, change: EntryChange<Stored>): void {
-    if (this.#begun.has(route)) return this.#dispatchers.get(route)!.changed(change);
+    this.#notes.get(route)?.add(change);
+    this.dispatcherOf(route)?.changed(change);
+  }
+
+  /** Gives the route's notes, and takes no more. */
+  begin(route: DeclaredRoute): Notes | undefined {
     const notes = this.#notes.get(route);
-    const { type, object } = change;
-    if (!notes || type === "ADDED" || !route.handles(type) || !route.passes(object)) return;
-    if (type === "DELETED") notes.deleted.set(object.metadata.uid, object);
-    else if (!route.handles("ADDED")) notes.updated.add(object.metadata.uid);
+    this.#notes.delete(route);
+    this.#begun.add(route);
+    return notes;
   }
 
-  /** Delivers the deletions that were noted. */
-  begin(part: DeclaredRoute | Sharers): void {
-    this.#begun.add(part);
-    const deleted = this.#notes.get(part as DeclaredRoute)?.deleted;
-    for (const object of deleted?.values() ?? []) this.#dispatchers.get(part as DeclaredRoute)!.replayDeletion(object);
-    deleted?.clear();
+  beginFinalizing(sharers: Sharers): void {
+    this.#begun.add(sharers);
   }
 
-  /** Delivers an object that was there at the beginning. */
-  replay(route: DeclaredRoute, object: Entry<Stored>): void {
-    const wasUpdated = this.#notes.get(route)?.updated.delete(object.metadata.uid);
-    this.#dispatchers.get(route)!.replay(object, wasUpdated ? "MODIFIED" : "ADDED");
+  /** Resolves once what its runs have left behind is written, such as the status that shows a failure. */
+  settled(): Promise<unknown> {
+    return Promise.all([...this.#dispatchers.values()].map(dispatcher => dispatcher.gatesOpen()));
   }
 
   end(): void {

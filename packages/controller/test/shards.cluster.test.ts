@@ -197,6 +197,94 @@ describe.concurrent("shards", () => {
     expect(lines(replaced)).toMatchObject([{ phase: "DELETED" }, { phase: "ADDED", v: "1" }]);
   });
 
+  test("with resume too, what is born between two holders is heard of, and a repeated deletion is followed by its namesake", async ({
+    rig,
+    fleet,
+    expect,
+  }) => {
+    await fleet.create(20);
+    const declare = (controller, tracked) => {
+      for (const [name, phases] of Object.entries({ made: ["ADDED"], edits: ["MODIFIED"], ends: ["DELETED"] }))
+        controller.reconcile({ ...rig.route(name), phases, resume: true, handler: tracked(name) });
+      controller.reconcile({ ...rig.route("plain"), phases: ["DELETED"], handler: tracked("plain") });
+    };
+    const saved = { made: new Map(), edits: new Map(), ends: new Map() };
+    const checkpoints = id => memoryCheckpoints(saved[id]);
+    const one = await fleet.add("one", declare, { checkpoints });
+    await until(() => fleet.seen({ route: "made" }).length === 20);
+    const taken = gate();
+    const two = await fleet.add("two", declare, { checkpoints, joins: false, hooks: { beforeTaking: () => taken } });
+    await two.controller.synced();
+    two.link.respondWith(503, { match: isList });
+    two.sharding.start();
+    await until(() => two.link.requests.some(({ status }) => status === 503));
+    const find = name => two.sharding.find({ group: "", kind: "ConfigMap", namespace: rig.namespace, name });
+    const moving = names(60).filter(name => find(name).next === "two");
+    const [[replaced], [edited, brief]] = [moving, moving.slice(-2)];
+    // The next holder has only the name of what it has not loaded, but an event brings the content.
+    await rig.remove(replaced).then(() => rig.create(replaced));
+    await until(() => fleet.calls.filter(({ route, name }) => route === "made" && name === replaced).length === 2);
+    two.link.heal();
+
+    await until(() => moving.every(name => find(name).holder === "two"));
+    await Promise.all([
+      rig.create(edited).then(() => rig.set(edited, 2)),
+      rig.create(brief).then(() => rig.remove(brief)),
+    ]);
+    await until(() => two.kept()[0].includes(edited));
+    await rig.caughtUp(two.controller);
+    taken.open();
+    await fleet.balanced(one, two);
+    await rig.quiet(two.controller);
+    const routes = name =>
+      fleet.calls.filter(call => call.by === "two" && call.name === name).map(({ route }) => route);
+    expect([replaced, edited, brief].map(routes)).toEqual([
+      ["plain", "made"],
+      ["made", "edits"],
+      ["ends", "plain"],
+    ]);
+  });
+
+  test("a holder takes its shards back, with what they missed, if the next one goes in the middle", async ({
+    rig,
+    fleet,
+    expect,
+  }) => {
+    await fleet.create(20);
+    const given = gate();
+    const one = await fleet.add("one", plain(rig), { hooks: { beforeGiving: () => given } });
+    await fleet.balanced(one);
+    const two = await fleet.add("two", plain(rig));
+    await until(() => one.sharding.stats.working === 128);
+    await Promise.all(names(20).map(rig.remove));
+    await two.stop(AbortSignal.abort());
+    await until(() => one.sharding.stats.members === 1);
+    given.open();
+    await expect.poll(() => fleet.seen({ by: "one", phase: "DELETED" })).toHaveLength(20);
+    await fleet.balanced(one);
+  });
+
+  test.for([404, 500])(
+    "a kind whose lists get %i holds up only itself, and has its content afterwards",
+    async (status, { rig, fleet, expect }) => {
+      await fleet.create(20);
+      await Promise.all(names(20).map(name => rig.budgets.create(`budget-${name}`)));
+      const declare = (controller, tracked) => {
+        plain(rig)(controller, tracked);
+        controller.reconcile({ ...rig.budgetRoute("budgets"), handler: tracked("budgets") });
+      };
+      const [one, two] = await Promise.all([fleet.add("one", declare), fleet.add("two", declare)]);
+      await fleet.balanced(one, two);
+      one.link.respondWith(status, { match: ({ path }) => path.endsWith("/poddisruptionbudgets") });
+      one.link.cut();
+      await until(() => one.link.requests.some(request => request.status === status && !request.watch));
+      await two.stop(AbortSignal.abort());
+      await expect.poll(() => fleet.seen({ by: "one", route: "plain" })).toHaveLength(20);
+      one.link.heal();
+      await expect.poll(() => fleet.seen({ by: "one", route: "budgets" })).toHaveLength(20);
+    },
+  );
+
   test("deletions that wait on the old holder are handled before it lets go", async ({ rig, fleet, expect }) => {
     await fleet.create(20);
     const opened = gate();

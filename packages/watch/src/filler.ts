@@ -85,13 +85,15 @@ export class Filler<T> {
    * has caught up with the call, every object has the content that is wanted. It waits out outages.
    */
   async refill(signal: AbortSignal, onRetry: (error: unknown) => void): Promise<void> {
-    const { client, clock, selection } = this.#options;
+    const { client, clock, selection, optional } = this.#options;
     const { partition, stream } = this;
+    partition.refillsAtNextList = true;
     stream.restartList();
     const source = new Source(client, clock, selection);
     const attempt = async (): Promise<void> => {
       const isWhole = [...partition.streamed()].every(({ detail }) => detail === "whole");
-      if (isWhole || stream.absences > 0) return;
+      // An optional kind that is away gets its content from the list with which it returns.
+      if (isWhole || (optional && stream.absences > 0)) return;
       await source.list(stream.resource!, { signal }, item => partition.refill(item));
     };
     const pace = { firstMs: 250, maxMs: 5000, when: () => !this.stopped, onRetry, signal, clock };

@@ -61,10 +61,10 @@ export class Dispatcher implements Work {
     this.#accept({ type: "DELETED", object, initial: true }, true);
   }
 
-  /** Delivers an object that was there at start. With a ledger, that says what was missed of it, in place of `phase`. */
-  replay(object: State, phase: "ADDED" | "MODIFIED"): void {
+  /** Delivers an object that was there at start. A ledger that knows it says what was missed, unless it is due `again`. */
+  replay(object: State, phase: "ADDED" | "MODIFIED", again: boolean): void {
     const { route, ledger } = this;
-    const missed = ledger ? ledger.missed(object) : phase;
+    const missed = ledger?.get(object.metadata.uid) && !again ? ledger.missed(object) : phase;
     const passes = route.passes(object);
     // The ledger knows nothing of what became of children, or of timers.
     const due = ledger && passes && (route.hasRelations || ledger.get(object.metadata.uid)?.again);
@@ -255,6 +255,10 @@ export class Dispatcher implements Work {
     this.#gates.set(key, gate);
     // Awaiting even a settled promise would let a later run, with nothing to wait for, start first.
     void gate.then(() => this.#gates.get(key) === gate && this.#gates.delete(key));
+  }
+
+  gatesOpen(): Promise<unknown> {
+    return Promise.all(this.#gates.values());
   }
 
   #step(key: string, input: Input<State>, wake?: Wake): void {

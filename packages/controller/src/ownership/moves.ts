@@ -21,7 +21,8 @@ export interface MoveHooks {
 export class Moves {
   readonly #stages: Map<number, Stage>;
   #loading: AbortController | undefined;
-  #isShedding = false;
+  /** Some kind of the load under way cannot be listed. */
+  #isStuck = false;
 
   constructor(
     private readonly activation: Activation,
@@ -38,15 +39,16 @@ export class Moves {
   }
 
   follow({ wanted, held, asked }: Duties): void {
-    const at = (stage: Stage, shards: Iterable<number>): number[] =>
+    const at = (stage: Stage, shards: Iterable<number> = this.#stages.keys()): number[] =>
       [...shards].filter(shard => this.#stages.get(shard) === stage);
-    // Before anything is forgotten: only this replica knows what a loaded shard has missed.
-    this.#move(at("loaded", held), "starting", shards => this.#start(shards));
-    for (const shard of [...at("loading", this.#stages.keys()), ...at("loaded", this.#stages.keys())]) {
-      if (wanted.has(shard)) continue;
-      this.activation.close(shard);
-      this.#forget(shard);
-    }
+    // Only this replica knows what these have missed, so it starts them even if they are to move on.
+    const unclaimed = at("drained", held).filter(shard => !asked.has(shard));
+    this.#move([...at("loaded", held), ...unclaimed], "starting", shards => this.#start(shards, false));
+    // Nobody else works on these, so one kind that cannot be listed must not hold up the others.
+    if (this.#isStuck) this.#move(at("loading", held), "starting", shards => this.#start(shards, true));
+
+    const unwanted = [...at("loading"), ...at("loaded")].filter(shard => !wanted.has(shard));
+    this.#forget([...unwanted, ...at("drained").filter(shard => !held.has(shard))]);
     const missing = [...wanted].filter(shard => !this.#stages.has(shard));
     this.#move(missing, "loading", shards => this.#load(shards));
     this.#move(at("working", asked), "leaving", shards => this.#handOver(shards));
@@ -60,80 +62,94 @@ export class Moves {
     });
   }
 
+  /** Shards move on in bursts, and one write of the table should serve a burst. */
   #reach(shards: Iterable<number>, stage: Stage): void {
     this.activation.ended.throwIfAborted();
     for (const shard of shards) this.#stages.set(shard, stage);
-    this.onMoved();
+    setImmediate(this.onMoved);
+  }
+
+  #forget(shards: readonly number[]): void {
+    for (const shard of shards) {
+      this.activation.close(shard);
+      this.#stages.delete(shard);
+    }
+    if (shards.length > 0) this.activation.shed();
   }
 
   /** A list under way has passed over the new shards' objects, so one new list serves all that are loading. */
   async #load(shards: readonly number[]): Promise<void> {
     this.#loading?.abort();
     const { signal } = (this.#loading = new AbortController());
+    const onRetry = (): void => {
+      this.#isStuck = true;
+      this.onMoved();
+    };
     this.activation.open(shards);
-    await this.activation.refill(signal).catch((error: unknown) => {
+    await this.activation.refill(signal, onRetry).catch((error: unknown) => {
       if (!signal.aborted) throw error;
     });
+    if (signal.aborted) return;
+    this.#isStuck = false;
     const loaded = [...this.#stages].flatMap(([shard, stage]) => (stage === "loading" ? shard : []));
-    if (!signal.aborted) this.#reach(loaded, "loaded");
+    this.#reach(loaded, "loaded");
   }
 
-  async #start(shards: readonly number[]): Promise<void> {
+  async #start(shards: readonly number[], lacksContent: boolean): Promise<void> {
     this.report("taken", shards);
     await this.hooks.beforeTaking?.(this.activation.ended);
-    await this.activation.begin(shards, true);
+    await this.activation.begin(shards, { takingOver: true, lacksContent });
     this.#reach(shards, "working");
   }
 
+  /** The next holder has been taking notes since it began to load. What happened before that is this replica's to handle. */
   async #handOver(shards: readonly number[]): Promise<void> {
     const { loop, clock } = this.surroundings;
+    const done = new AbortController();
+    const signal = AbortSignal.any([done.signal, this.activation.ended]);
+    const late = sleep(owedMs, { signal, clock });
+    try {
+      // The next holder may yet go, and take its notes with it.
+      this.activation.takeNotes(shards);
+      await Promise.race([this.activation.catchUp(signal), late]);
+      const owing = new Set(loop.tasks().flatMap(([task]) => (task.repeatable ? [] : task.shard)));
+      await Promise.all([
+        this.#close(shards.filter(shard => !owing.has(shard))),
+        ...shards.filter(shard => owing.has(shard)).map(shard => this.#finishOwed(shard, late)),
+      ]);
+    } finally {
+      done.abort();
+    }
+  }
+
+  async #finishOwed(shard: number, late: Promise<void>): Promise<void> {
+    const { loop, logger } = this.surroundings;
+    const finished = loop.finished(task => task.shard === shard && !task.repeatable);
+    if (await Promise.race([finished, late.then(() => true)]))
+      logger.warn({ shard }, "Handing a shard over with calls that did not end in time, and that nobody will repeat");
+    await this.#close([shard]);
+  }
+
+  async #close(shards: readonly number[]): Promise<void> {
+    const { loop, clock } = this.surroundings;
     const { ended } = this.activation;
-    const leaving = new Set(shards);
-    await this.#finishOwed(task => leaving.has(task.shard) && !task.repeatable);
+    if (shards.length === 0) return;
     this.#reach(shards, "closed");
     this.report("given", shards);
 
+    const busy = new Set(shards);
     const reason = new DOMException("the work is being handed over", "AbortError");
-    const isClosed = ({ shard }: RouteTask): boolean => leaving.has(shard);
-    const cancel = clock.setTimeout(() => loop.interrupt(reason, isClosed), handOverMs);
+    const isBusy = ({ shard }: RouteTask): boolean => busy.has(shard);
+    const cancel = clock.setTimeout(() => loop.interrupt(reason, isBusy), handOverMs);
     // One by one, so that a run which ignores its signal keeps only its own shard here.
-    const give = async (shard: number): Promise<void> => {
-      await unlessAborted(
-        loop.idle(task => task.shard === shard),
-        ended,
-      );
-      leaving.delete(shard);
-      this.activation.close(shard);
-      await unlessAborted(Promise.all([this.activation.saved(), this.hooks.beforeGiving?.()]), ended);
-      this.#forget(shard);
+    const drain = async (shard: number): Promise<void> => {
+      const idle = loop.idle(task => task.shard === shard);
+      await unlessAborted(idle, ended);
+      busy.delete(shard);
+      await unlessAborted(this.activation.wrapUp(shard), ended);
+      await unlessAborted(Promise.resolve(this.hooks.beforeGiving?.()), ended);
+      this.#reach([shard], "drained");
     };
-    await Promise.all(shards.map(give)).finally(cancel);
-  }
-
-  /** The next holder has been taking notes since it began to load. What happened before that is this replica's to handle. */
-  async #finishOwed(isOwed: (task: RouteTask) => boolean): Promise<void> {
-    const { loop, clock, logger } = this.surroundings;
-    const done = new AbortController();
-    const signal = AbortSignal.any([done.signal, this.activation.ended]);
-    const finished = this.activation.catchUp(signal).then(() => loop.finished(isOwed));
-    const isLate = await Promise.race([finished, sleep(owedMs, { signal, clock }).then(() => true)]).finally(() =>
-      done.abort(),
-    );
-    if (!isLate) return;
-    const calls = loop.tasks().filter(([task]) => isOwed(task)).length;
-    logger.warn({ calls }, "Handing shards over with calls that did not end in time, and that nobody will repeat");
-  }
-
-  /** Shards go in bursts, and one pass over the caches serves a burst. */
-  #forget(shard: number): void {
-    this.activation.ended.throwIfAborted();
-    this.#stages.delete(shard);
-    if (this.#isShedding) return;
-    this.#isShedding = true;
-    setImmediate(() => {
-      this.#isShedding = false;
-      this.onMoved();
-      this.activation.shed();
-    });
+    await Promise.all(shards.map(drain)).finally(cancel);
   }
 }

@@ -5,9 +5,11 @@ import { shardCount } from "./table.js";
 
 /**
  * What a replica does about a shard, in the order of a shard's stay. It keeps the content from "loading" on, and works
- * from "starting" on. Once "closed", runs under way may finish, and no other starts.
+ * from "starting" on. Once "closed", runs under way may finish, and no other starts. Once "drained", it may be given away.
  */
-export type Stage = "loading" | "loaded" | "starting" | "working" | "leaving" | "closed";
+export type Stage = "loading" | "loaded" | "starting" | "working" | "leaving" | "closed" | "drained";
+
+const atWork: readonly (Stage | undefined)[] = ["starting", "working", "leaving", "closed"];
 
 /** Says which objects are this replica's to work on. Without shards there is one, shard 0, and a leader has it. */
 export class Ownership {
@@ -33,8 +35,7 @@ export class Ownership {
   }
 
   owns(shard: number): boolean {
-    const stage = this.stages ? this.stages.get(shard) : "working";
-    return this.#leading && stage !== undefined && stage !== "loading" && stage !== "loaded";
+    return this.#leading && (!this.stages || atWork.includes(this.stages.get(shard)));
   }
 
   mayStart(shard: number): boolean {

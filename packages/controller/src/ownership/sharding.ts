@@ -177,7 +177,7 @@ export class Sharding extends EventEmitter<{ leading: []; paused: []; shards: [S
       expired,
       leaving: this.#left !== undefined,
       isLoaded: shard => this.#stages.get(shard) === "loaded",
-      isGone: shard => !this.#stages.has(shard),
+      isGone: shard => (this.#stages.get(shard) ?? "drained") === "drained",
     });
     if (!isDeepStrictEqual(next, table)) void this.#write(lease!, next, expired);
   };

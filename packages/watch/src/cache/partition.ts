@@ -14,6 +14,8 @@ export class Partition<T> implements Sink {
   epoch = 0;
   /** Told after every list, event and bookmark. */
   readonly onMoved = new Set<(changes: readonly EntryChange<T>[]) => void>();
+  /** Readers have come to want more, so the next list must look at unchanged objects too. */
+  refillsAtNextList = false;
   #heardOf: string | undefined;
   #listedInEpoch = 0;
   #listedSoFar = 0;
@@ -100,6 +102,7 @@ export class Partition<T> implements Sink {
 
     // An unchanged object's twin is dropped at once, to save memory.
     const add = (item: Item): void => {
+      if (this.refillsAtNextList) this.refill(item);
       const cached = cache.streamed.get(keyOf(item.metadata));
       const twin = cached && sameVersion(cached.metadata, item.metadata) ? cached : undefined;
       const entry = twin && trusted && item.metadata.resourceVersion ? twin : this.toEntry(item, this.#resource!);
@@ -125,6 +128,7 @@ export class Partition<T> implements Sink {
         if (previous !== entry) changes.push(arrival(entry, same, initial));
       }
       listed.clear();
+      this.refillsAtNextList = false;
       this.#listedInEpoch = this.epoch;
       // The list holds whatever was answered before it began, however the versions compare.
       this.#move(changes, version, () => {

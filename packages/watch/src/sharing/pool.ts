@@ -72,8 +72,8 @@ export class WatchPool {
   }
 
   /** Call it when these feeds' `wants` has widened. After it and `fresh()`, they have that content. No listener is told. */
-  async refill<T>(feeds: readonly PooledFeed<T>[], signal: AbortSignal): Promise<void> {
-    await Promise.all(this.#kindsOf(feeds).map(kind => kind.refill(signal)));
+  async refill<T>(feeds: readonly PooledFeed<T>[], signal: AbortSignal, onRetry?: () => void): Promise<void> {
+    await Promise.all(this.#kindsOf(feeds).map(kind => kind.refill(signal, onRetry)));
   }
 
   /** Call it when these feeds' `wants` has narrowed. It drops the content that no feed of their kinds wants. */
