@@ -2,6 +2,7 @@ import { installPepr } from "../../bench/src/contenders.js";
 import { handOver } from "./hand-over/hand-over.js";
 import { type ScenarioName, scenarios, sideBySide } from "./side-by-side.js";
 
+/** The hand-over needs Linux, and the right to listen on port 443 of a loopback address. */
 const parts = [...Object.keys(scenarios), "hand-over"];
 const chosen = process.argv.length > 2 ? process.argv.slice(2) : parts;
 const unknown = chosen.find(part => !parts.includes(part));

@@ -47,6 +47,7 @@ export class Sharding extends EventEmitter<{ leading: []; paused: []; shards: [S
   #moves: Moves | undefined;
   #rollCall: RollCall | undefined;
   #wasLeading = false;
+  #rival: string | undefined;
   /** The version on which the last write was based. Another on that version could only fail. */
   #basis: string | undefined;
   #isWriting = false;
@@ -145,8 +146,12 @@ export class Sharding extends EventEmitter<{ leading: []; paused: []; shards: [S
 
   readonly #report = (change: ShardsChange["change"], shards: readonly number[]): void => {
     const { logger } = this.#options;
+    const fields = {
+      shards: shards.length,
+      total: this.#owned().filter(shard => this.#stages.get(shard) !== "closed").length,
+    };
     if (change === "taken" || change === "given")
-      logger.info({ shards: shards.length }, change === "taken" ? "Taking over shards" : "Handing over shards");
+      logger.info(fields, change === "taken" ? "Taking over shards" : "Handing over shards");
     try {
       this.emit("shards", { change, shards });
     } catch (err) {
@@ -162,7 +167,7 @@ export class Sharding extends EventEmitter<{ leading: []; paused: []; shards: [S
     const id = this.#leases.memberId;
     const me = this.#election.leading ? table.find(member => member.id === id) : undefined;
     if (this.#stopping.signal.aborted) return;
-    if (this.#wasLeading !== this.leading) this.emit((this.#wasLeading = !this.#wasLeading) ? "leading" : "paused");
+    this.#announce();
     const hasHeirs = table.some(member => member !== me && !member.leaving);
     if (!me || !hasHeirs || (me.leaving && me.holds.length + me.ready.length === 0)) this.#left?.resolve();
     if (!me || !this.#moves || controller[inside].isStopping) return;
@@ -181,6 +186,18 @@ export class Sharding extends EventEmitter<{ leading: []; paused: []; shards: [S
     });
     if (!isDeepStrictEqual(next, table)) void this.#write(lease!, next, expired);
   };
+
+  /** Says when this replica starts or stops leading, and when it finds others at work that it cannot join. */
+  #announce(): void {
+    const { logger } = this.#options;
+    const holder = this.#table.length === 0 ? this.#lease?.spec?.holderIdentity : undefined;
+    if (holder && holder !== this.#rival) logger.info({ holder }, "Standing by until the Lease's holder has gone");
+    this.#rival = holder;
+    if (this.#wasLeading === this.leading) return;
+    this.#wasLeading = !this.#wasLeading;
+    if (this.#wasLeading) logger.info({}, "Leading");
+    this.emit(this.#wasLeading ? "leading" : "paused");
+  }
 
   async #write(seen: Lease, table: Table, expired: readonly string[]): Promise<void> {
     const { logger, retryMs } = this.#options;

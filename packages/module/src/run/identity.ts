@@ -29,7 +29,7 @@ export interface IdentityOptions extends Surroundings {
 const apiPathFile = "/app/api-path/value";
 const defaultFiles = { SSL_CERT_PATH: "/etc/certs/tls.crt", SSL_KEY_PATH: "/etc/certs/tls.key" };
 
-/** How long `/healthz` may wait for the shared certificate. Waiting spares most replicas the library that issues one. */
+/** How long `/healthz` may wait for the shared certificate. */
 const sharedWaitMs = 1000;
 
 /** Throws a `ConfigurationError` at once for a bad variable. What it returns does the slow part. */

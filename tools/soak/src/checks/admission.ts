@@ -1,6 +1,12 @@
 import { factsOf, type History } from "../history.js";
 import type { Findings } from "./check.js";
 
+/**
+ * A violation is a starting replica that is ready, gives a verdict or lets its view be read before it has loaded. A
+ * view that differs from the server after `fresh()`.
+ *
+ * It cannot see: a `fresh()` that rejects, which the guarantee allows.
+ */
 export function wholeData(history: History): Findings {
   const probes = factsOf(history, "probe");
   const firstReads = factsOf(history, "firstRead");
@@ -23,6 +29,12 @@ export function wholeData(history: History): Findings {
   return { evidence, violations, pending: [] };
 }
 
+/**
+ * A violation is any other difference in what the server admits: nulls, empty values, odd keys, integers beyond 2^53,
+ * binary Secret values.
+ *
+ * It cannot see: the patch itself, so one that rewrites a field with its own value.
+ */
 export function exactPatches(history: History): Findings {
   const admitted = factsOf(history, "admitted");
   const count = (wanted: string): number => admitted.filter(({ kind }) => kind === wanted).length;

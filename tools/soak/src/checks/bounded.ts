@@ -5,6 +5,12 @@ const mostMB = 350;
 /** A verdict, or a refusal for want of room or of speed. */
 const expected = ["200", "408", "503"];
 
+/**
+ * A violation is under overload: a peak of 350 MB, a failed `/healthz`, no verdict on a small review or on any large
+ * one, or a caller left without an answer.
+ *
+ * It cannot see: how long a probe takes; overload of a watcher; the store's writes to etcd.
+ */
 export function bounded(history: History): Findings {
   const overloads = factsOf(history, "overload");
   const violations: string[] = [];

@@ -20,6 +20,13 @@ const relistMs = 20_000;
 
 export const netted = "changes netted after lost history";
 
+/**
+ * A violation is a change that is repeated, out of order, invented or missed. Only lost history excuses a gap, and
+ * then the net difference is owed. In the end, a stale child or status, or a last change that no `resume` route got.
+ *
+ * It cannot see: a full backlog; lists of several pages; gaps in a leader's last 2 s. With `resume`, a deletion is
+ * owed only if the leader that saw the object led for 45 s more.
+ */
 export function converges(history: History): Findings {
   const notes = factsOf(history, "note");
   const objects = [...groupBy(notes, ({ uid }) => uid).values()];

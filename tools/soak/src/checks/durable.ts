@@ -2,6 +2,13 @@ import { factsOf, type History } from "../history.js";
 import { decodeCounts } from "../names.js";
 import { groupBy, type Findings } from "./check.js";
 
+/**
+ * A violation is counter values that do not form one chain, with each increment once. A process that misses its own
+ * write. A final store, loaded afresh, with less than was acknowledged or more than was begun.
+ *
+ * It cannot see: loss of etcd's data; removals; a write that the server refuses for good; a set that is undone and
+ * then overwritten.
+ */
 export function durable(history: History): Findings {
   const acknowledged = factsOf(history, "acknowledged");
   const updates = acknowledged.filter(({ counts }) => counts);

@@ -1,6 +1,12 @@
 import { factsOf, type History } from "../history.js";
 import { groupBy, type Findings } from "./check.js";
 
+/**
+ * A violation is an object that is gone before a clean-up succeeded, or never goes.
+ *
+ * It cannot see: a release that is early by less than the time between two lists, about 0.4 s; shared finalizer names;
+ * a finalizer added during the deletion's own request.
+ */
 export function finalizersHold(history: History): Findings {
   const cleanUps = factsOf(history, "return").filter(({ route }) => route === "cleanUp");
   const cleanUpsOf = groupBy(cleanUps, ({ uid }) => uid);

@@ -1,6 +1,12 @@
 import { factsOf, type History } from "../history.js";
 import type { Findings } from "./check.js";
 
+/**
+ * A violation is a run whose object or view is older than its own last write, or than the last leader's. A view that
+ * is behind a change when a binding hears of it.
+ *
+ * It cannot see: writes through the context; other versions of a kind.
+ */
 export function neverThePast(history: History): Findings {
   const evidence = { "runs after a write": 0, "wakes beside a view": 0 };
   const violations: string[] = [];

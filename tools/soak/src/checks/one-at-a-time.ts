@@ -8,6 +8,12 @@ type Step = Fact<"call" | "return">;
 /** A note fails at most twice, so its longest backoff is 1 s. The rest is room for the calls queued ahead of it. */
 const dueMs = 10_000;
 
+/**
+ * A violation is calls for one name that overlap or go backwards. A repeat after success or a permanent failure. A
+ * retry or change left undone for 10 s by a leader that works on.
+ *
+ * It cannot see: timeouts, wider `queueBy`, and backoff beyond two failures.
+ */
 export function oneAtATime(history: History): Findings {
   const changeOf = changeFinder(history);
   const stalled = stallsIn(history);

@@ -6,6 +6,12 @@ const leaseMs = 15_000;
 /** A leader pauses this long before anyone may take over. One that has lost more time than that is not fenced. */
 const marginMs = 5000;
 
+/**
+ * A violation is a call that starts, or ends unaborted, after another replica has taken the lead. A scheduled time
+ * that runs twice.
+ *
+ * It cannot see: a process that stalled for 5 s within the last 15, which Leases do not fence; clocks that differ.
+ */
 export function oneLeader(history: History): Findings {
   const stalled = stallsIn(history);
   const facts = factsOf(history, "leading", "call", "return", "scheduled").sort((a, b) => a.at - b.at);

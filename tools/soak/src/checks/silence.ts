@@ -4,6 +4,13 @@ import type { Findings } from "./check.js";
 
 const deadlineMs = 15_000;
 
+/**
+ * A violation is no new request for a frozen watch within 15 s. During an outage, staleness at 0, `/healthz` failing,
+ * or an admission replica unready. A process that exits, never catches up, or does not shut down cleanly on SIGTERM.
+ *
+ * It cannot see: the view's watch, which `fresh()` keeps reconnecting. A watcher's three store watches share a path,
+ * and the first to return counts.
+ */
 export function noticesSilence(history: History): Findings {
   const stalled = stallsIn(history);
   const silences = factsOf(history, "silence");
