@@ -22,7 +22,7 @@ export type WorkerOptions = Surroundings &
 /** Half of the 2 s in which a standby takes over. */
 const handOverMs = 1000;
 /** How long a replica that stops works on while the others load its shards. It comes out of the time for handlers to finish. */
-const leavingMs = 8000;
+const leavingMs = 12_000;
 
 /** The watcher role: a module's `Watch`, `Reconcile` and `Finalize` bindings, schedules and reports. With shards every replica runs the bindings, and otherwise the leader does. */
 export class Worker {

@@ -56,6 +56,7 @@ export const shards: Budget = {
   async measure(stage) {
     await fillInventory(stage);
     const emptyMb = await (await startGroup(stage, 1, "none"))[0]!.ask<number>("heldMb");
+    await stage.clear();
     const one = await work(stage, await startGroup(stage, 1, "sync"), emptyMb);
     await stage.clear();
     const replicas = await startGroup(stage, 4, "sync");
@@ -64,7 +65,9 @@ export const shards: Budget = {
     const [leaver, ...others] = replicas;
     const stoppedAt = performance.now();
     let gaveAt: number | undefined;
-    void leaver!.ask("gave").then(() => (gaveAt = performance.now()));
+    // If the others take too long to load, it stops without handing over.
+    const note = (): unknown => (gaveAt = performance.now());
+    leaver!.ask("gave").then(note, note);
     const exited = leaver!.stop("SIGTERM");
     await until(
       "the others to take over",
