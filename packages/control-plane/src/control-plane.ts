@@ -6,6 +6,7 @@ import { type Access, writeKubeconfig } from "./access.js";
 import { call } from "./call.js";
 import { createCredentials } from "./credentials.js";
 import { apiServerFlags, controllerManagerFlags, etcdData, etcdFlags } from "./flags.js";
+import { openLaggingPort, type LaggingPort } from "./lagging.js";
 import { findPrograms, type Programs } from "./programs/find.js";
 import type { LookupOptions } from "./programs/lookup.js";
 import { onFreePort, untilReady } from "./readiness.js";
@@ -33,6 +34,12 @@ export interface Snapshot {
 }
 
 /** Calls that stop or start the API server take effect one at a time, in the order made. */
+export interface ExtraApiServer {
+  readonly url: string;
+  /** From now on it hears from etcd this much later, so its watches fall behind the first server's. 0 ends that. */
+  lag(ms: number): void;
+}
+
 export interface ControlPlane extends Access {
   readonly access: Access;
   /** Kills the API server, as a crash would. etcd keeps running. */
@@ -40,6 +47,11 @@ export interface ControlPlane extends Access {
   /** On the same port and data. Does nothing if it is running. */
   startApiServer(): Promise<void>;
   restartApiServer(): Promise<void>;
+  /**
+   * Starts another API server on the same etcd, with the same credentials. `loseHistory` and `restore` restart it too, and
+   * the methods above leave it running.
+   */
+  addApiServer(): Promise<ExtraApiServer>;
   /** Compacts etcd and restarts the API server: afterwards a watch from any earlier resourceVersion gets 410. */
   loseHistory(): Promise<void>;
   /** Copies etcd's data. etcd is down for a moment; the API server and its watches stay up. */
@@ -75,14 +87,16 @@ export async function startControlPlane(options: ControlPlaneOptions = {}): Prom
   const programs = await findPrograms(controllers.length > 0 ? { ...options, garbageCollector: true } : options);
   const supervisor = await supervise(resolve(tmpdir(), "keelson-control-plane-"));
   const onAbort = (): void => void stop().catch(() => {});
+  const ways: LaggingPort[] = [];
   const stop = (): Promise<void> => {
     signal?.removeEventListener("abort", onAbort);
+    for (const way of ways.splice(0)) way.close();
     return supervisor.stop();
   };
   signal?.addEventListener("abort", onAbort);
   try {
     signal?.throwIfAborted();
-    return { ...(await startServers(supervisor, programs, apiServerArgs, controllers, startTimeoutMs)), stop };
+    return { ...(await startServers(supervisor, programs, apiServerArgs, controllers, startTimeoutMs, ways)), stop };
   } catch (error) {
     await stop();
     signal?.throwIfAborted();
@@ -96,6 +110,7 @@ async function startServers(
   apiServerArgs: readonly string[],
   controllers: readonly string[],
   timeoutMs: number,
+  ways: LaggingPort[],
 ): Promise<Omit<ControlPlane, "stop">> {
   const { token, tls } = await createCredentials(supervisor.directory);
   const start = async (program: string, args: string[], probe: () => Promise<unknown>): Promise<Child> => {
@@ -120,8 +135,8 @@ async function startServers(
     // It is created in the background, and /readyz does not wait for it.
     await call(server, "/api/v1/namespaces/default");
   };
-  const startApiServerOn = (port: number): Promise<Child> =>
-    start(programs.apiServer, [...apiServerFlags(port, etcd.url), ...apiServerArgs], () => probeApiServer(port));
+  const startApiServerOn = (port: number, etcdUrl = etcd.url): Promise<Child> =>
+    start(programs.apiServer, [...apiServerFlags(port, etcdUrl), ...apiServerArgs], () => probeApiServer(port));
   let apiServer: Child;
   const port = await onFreePort(async candidate => {
     apiServer = await startApiServerOn(candidate);
@@ -145,6 +160,11 @@ async function startServers(
   const up = async (): Promise<void> => {
     if (!apiServer.running) apiServer = await startApiServerOn(port);
   };
+  const extras: { child: Child; start(): Promise<Child> }[] = [];
+  const allDown = async (): Promise<void> =>
+    void (await Promise.all([down(), ...extras.map(({ child }) => child.kill())]));
+  const allUp = async (): Promise<void> =>
+    void (await Promise.all([up(), ...extras.map(async extra => (extra.child = await extra.start()))]));
   const data = join(supervisor.directory, etcdData);
   const copyData = async (from: string, to: string): Promise<void> => {
     await etcdServer.kill();
@@ -167,7 +187,20 @@ async function startServers(
     stopApiServer: () => inTurn(down),
     startApiServer: () => inTurn(up),
     restartApiServer: () => inTurn(down, up),
-    loseHistory: () => inTurn(down, () => compact(etcd), up),
+    async addApiServer() {
+      const way = await openLaggingPort(etcdPort);
+      ways.push(way);
+      let url!: string;
+      await inTurn(() =>
+        onFreePort(async candidate => {
+          const start = (): Promise<Child> => startApiServerOn(candidate, `https://127.0.0.1:${way.port}`);
+          extras.push({ child: await start(), start });
+          url = `https://127.0.0.1:${candidate}`;
+        }),
+      );
+      return { url, lag: ms => void (way.lagMs = ms) };
+    },
+    loseHistory: () => inTurn(allDown, () => compact(etcd), allUp),
     async snapshot() {
       let directory!: string;
       await inTurn(async () => copyData(data, (directory = await mkdtemp(`${data}-snapshot-`))));
@@ -177,7 +210,7 @@ async function startServers(
       if (dirname(snapshot?.directory ?? "") !== supervisor.directory) {
         throw new TypeError(`restore needs a snapshot of this control plane; received ${inspect(snapshot)}`);
       }
-      await inTurn(down, () => copyData(snapshot.directory, data), up, restartControllerManager);
+      await inTurn(allDown, () => copyData(snapshot.directory, data), allUp, restartControllerManager);
     },
   };
 }

@@ -2,16 +2,17 @@ import { setMaxListeners } from "node:events";
 import { writeFile } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
-import { createLink, startControlPlane } from "@keelson/control-plane";
+import { createLink, startControlPlane, type Snapshot } from "@keelson/control-plane";
 import { judge, secondSighting } from "./checks/index.js";
 import { Cluster } from "./cluster.js";
 import { unusedSorts } from "./faults.js";
 import { campaignName, factsOf, now, recorder, type Fact } from "./history.js";
-import { replicaLane, serverLane } from "./lanes.js";
+import { lagLane, replicaLane, serverLane } from "./lanes.js";
 import { LeakScanner } from "./leaks.js";
-import type { Sharding } from "./options.js";
+import type { Options } from "./options.js";
 import { Random } from "./random.js";
 import { Replica, type Role } from "./replica.js";
+import { restoreEach } from "./restores.js";
 import type { Rig } from "./rig.js";
 import { startService } from "./service.js";
 import { recordStalls, stallsIn } from "./stalls.js";
@@ -20,10 +21,7 @@ import { notes } from "./workload/notes.js";
 import { secrets, tickets } from "./workload/reviews.js";
 import { Sites } from "./workload/sites.js";
 
-export interface CampaignOptions {
-  minutes: number;
-  seed: number;
-  sharding: Sharding;
+export interface CampaignOptions extends Options {
   /** Filled as the run goes, so that an interrupted one leaves what it has. */
   history: Fact[];
   /** Given each line of the replicas' output. */
@@ -54,7 +52,11 @@ export async function runCampaign(options: CampaignOptions): Promise<void> {
     const tlsFiles = { cert: join(directory, "webhook.crt"), key: join(directory, "webhook.key") };
     await Promise.all([writeFile(tlsFiles.cert, plane.tls.cert), writeFile(tlsFiles.key, plane.tls.key)]);
     const cluster = new Cluster(plane.access, signal);
+    const second = options.twoServers ? await plane.addApiServer() : undefined;
+    const ports = [plane, second].flatMap(server => (server ? Number(new URL(server.url).port) : []));
+    const front = second ? { ...plane.access, url: await startService(() => ports, signal) } : plane;
     const rig: Rig = {
+      second,
       seed,
       sharding,
       plane,
@@ -67,16 +69,18 @@ export async function runCampaign(options: CampaignOptions): Promise<void> {
       signal,
     };
     for (const [index, role] of roles.entries()) {
-      replicas.push(new Replica(`${role}-${index}`, role, await createLink(plane), rig));
+      replicas.push(new Replica(`${role}-${index}`, role, await createLink(front), rig));
     }
     const webhooks = replicas.filter(({ role }) => role === "admission");
     await cluster.prepare(await startService(() => webhooks.flatMap(({ servingPort }) => servingPort ?? []), signal));
     await Promise.all(replicas.map(replica => replica.start()));
 
     const sites = new Sites(rig, new Random(seed, "sites"));
-    await injectFaults(rig, replicas, sites, options);
+    const snapshots = await injectFaults(rig, replicas, sites, options);
     options.progress("The faults have ended; waiting for the module to converge");
     await settle(rig, replicas, sites);
+    // Each restore then goes further back than the last.
+    await restoreEach(rig, snapshots.reverse(), replicas, sites);
   } finally {
     ended.abort();
     await Promise.all(replicas.map(replica => replica.stop("SIGKILL")));
@@ -84,7 +88,12 @@ export async function runCampaign(options: CampaignOptions): Promise<void> {
   }
 }
 
-async function injectFaults(rig: Rig, replicas: Replica[], sites: Sites, options: CampaignOptions): Promise<void> {
+async function injectFaults(
+  rig: Rig,
+  replicas: Replica[],
+  sites: Sites,
+  options: CampaignOptions,
+): Promise<Snapshot[]> {
   const { seed, history, leaks, signal } = rig;
   const startedAt = now();
   let stage: "running" | "finishing" | "failed" = "running";
@@ -114,7 +123,16 @@ async function injectFaults(rig: Rig, replicas: Replica[], sites: Sites, options
       await sleep(pauseMs, undefined, { signal });
     }
   };
+  const snapshots: Snapshot[] = [];
+  const takeSnapshots = async (): Promise<void> => {
+    while (snapshots.length < options.restores && stage !== "failed") {
+      await until(() => stage === "failed", { limitMs: (options.minutes * 60_000) / (options.restores + 1), signal });
+      snapshots.push(await rig.plane.snapshot());
+    }
+  };
   const faults = Promise.all([
+    takeSnapshots(),
+    lagLane(rig, over),
     serverLane(rig, replicas, over),
     ...replicas.map((replica, index) => replicaLane(rig, replica, index, over)),
   ]);
@@ -129,6 +147,7 @@ async function injectFaults(rig: Rig, replicas: Replica[], sites: Sites, options
     repeat(tickets(rig, new Random(seed, "tickets")), 400),
     repeat(secrets(rig, new Random(seed, "secrets")), 1000),
   ]).finally(() => clearInterval(reporter));
+  return factsOf(history, "stoppedEarly").length > 0 ? [] : snapshots;
 }
 
 /** Waits until nothing that must happen in the end is outstanding. */

@@ -81,6 +81,10 @@ interface CampaignFacts {
   leak: { source: string; process: string; text: string };
   /** The state once faults and workload have ended, read between `at` and `until`. Only the latest counts. */
   ending: { until: number; store: Record<string, string>; staleSites: string[]; laggards: string[] };
+  /** etcd is about to be put back. The checks of the guarantees end with the first of these. */
+  restoring: object;
+  /** What the module still owed after a restore that was complete at `since`. */
+  restored: { since: number; problems: string[] };
   /** A violation ended the faults before their time. */
   stoppedEarly: { cause: string };
   /** What is still outstanding now never happened. */

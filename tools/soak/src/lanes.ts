@@ -87,6 +87,19 @@ export async function serverLane(rig: Rig, replicas: Replica[], over: Over): Pro
   }
 }
 
+/** Now and then, the second API server hears from etcd late. */
+export async function lagLane({ second, seed, record, signal }: Rig, over: Over): Promise<void> {
+  const random = new Random(seed, "lag");
+  for (let round = 0; second && !over(round); round++) {
+    await sleep(random.between(3000, 12_000), undefined, { signal });
+    const at = now();
+    second.lag(random.between(200, 2500));
+    await sleep(random.between(2000, 6000), undefined, { signal });
+    second.lag(0);
+    record("fault", { at, sort: "lag", target: "server" });
+  }
+}
+
 function changedTwice(history: History, since: number): boolean {
   const uids = factsOf(history, "note").flatMap(({ at, uid }) => (at > since ? uid : []));
   return new Set(uids).size < uids.length;

@@ -7,7 +7,8 @@ const shownPerGuarantee = 5;
 /** The lines that end a run. `failure` is why it could not be finished, if so. Missing evidence counts as a violation. */
 export function report(history: History, seed: number, failure?: string): { lines: string[]; violations: number } {
   const faults = factsOf(history, "fault");
-  const counts = faultSorts.map(sort => [sort, faults.filter(fault => fault.sort === sort).length] as const);
+  const sorts = new Set([...faultSorts, ...faults.map(({ sort }) => sort)]);
+  const counts = [...sorts].map(sort => [sort, faults.filter(fault => fault.sort === sort).length] as const);
   const lines = [`Faults: ${counts.map(([sort, count]) => `${count} ${sort}`).join(", ")}`];
   const stalls = factsOf(history, "stall").map(({ ms }) => ms / 1000);
   const all = stalls.reduce((sum, seconds) => sum + seconds, 0).toFixed(1);

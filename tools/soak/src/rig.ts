@@ -1,4 +1,4 @@
-import type { ControlPlane } from "@keelson/control-plane";
+import type { ControlPlane, ExtraApiServer } from "@keelson/control-plane";
 import type { Cluster } from "./cluster.js";
 import type { Fact, Recorder } from "./history.js";
 import type { LeakScanner } from "./leaks.js";
@@ -9,6 +9,7 @@ export interface Rig {
   seed: number;
   sharding: Sharding;
   plane: ControlPlane;
+  second: ExtraApiServer | undefined;
   cluster: Cluster;
   tlsFiles: { cert: string; key: string };
   history: Fact[];

@@ -206,3 +206,21 @@ describe("with shards", () => {
     );
   });
 });
+
+test("after a restore, only what follows it is judged: what is still owed, and increments that collide", () => {
+  const increment = (by, counts) => [
+    ["write", { by, key: "counter", n: 9 }],
+    ["acknowledged", { by, key: "counter", n: 9, counts }],
+  ];
+  const verdicts = (second, problems) =>
+    judge(
+      [
+        ["restoring", {}],
+        ...increment("a", { a: 1 }),
+        ...increment("b", second),
+        ["restored", { since: 1, problems }],
+      ].map(([type, fields], index) => ({ type, at: 1000 * index, ...fields })),
+    ).flatMap(({ violations }) => violations);
+  expect(verdicts({ a: 1, b: 1 }, [])).toEqual([]);
+  expect(verdicts({ b: 1 }, ["x is stale"])).toEqual(["x is stale", "an increment after a restore was lost"]);
+});

@@ -56,7 +56,7 @@ test("a seed fixes the draws", () => {
 });
 
 test("bad options are refused by name", () => {
-  expect(readOptions(["--minutes", "0.5", "--seed", "9"])).toEqual({ minutes: 0.5, seed: 9, sharding: "off" });
+  expect(readOptions(["--minutes", "0.5", "--seed", "9"])).toMatchObject({ minutes: 0.5, seed: 9, sharding: "off" });
   expect(() => readOptions(["--sharding", "yes"])).toThrow(/--sharding must be off, on or mixed/);
   expect(() => readOptions(["--minutes", "soon"])).toThrow(/--minutes must be .*"soon"/);
   expect(() => readOptions(["--seed", "1.5"])).toThrow(/--seed must be .*"1.5"/);

@@ -6,7 +6,8 @@ import { configMapData } from "../stage.js";
 const count = 200;
 const characters = 2000;
 const warmUps = 10;
-const turns = 25;
+const turns = 3;
+const swaps = 8;
 
 type Totals = Record<"runs" | "withPaths" | "cpuMs", number>;
 
@@ -22,10 +23,10 @@ export const records: Budget = {
   async measure(stage) {
     // Both work at once on the same updates, so that a busy moment of the machine falls on both.
     const sides = await Promise.all(
-      ["", "true"].map(async RECORDS => {
+      [0, 1].map(async () => {
         const namespace = `recorded-${stage.id()}`;
         await stage.fill(namespace, { count, label: "records", characters });
-        const env = { RECORDS, NAMESPACE: namespace, KEELSON_NAMESPACE: namespace };
+        const env = { NAMESPACE: namespace, KEELSON_NAMESPACE: namespace };
         return { namespace, program: await stage.start("keelson", "records", { role: "watcher", env }) };
       }),
     );
@@ -50,12 +51,20 @@ export const records: Budget = {
     }
 
     await update(warmUps);
-    const before = totals;
-    await update(turns);
-    const added = (key: keyof Totals): number[] => totals.map((each, side) => each[key] - before[side]![key]);
-    assert.deepEqual(added("runs"), [turns * count, turns * count]);
-    assert.deepEqual(added("withPaths"), [0, turns * count], "records with their paths");
-    const [without, withRecords] = added("cpuMs").map(ms => (ms * 1000) / (turns * count)) as [number, number];
-    return { without, with: withRecords, ratio: withRecords / without };
+    // They swap roles, since one process can be several percent luckier than another with its compiler.
+    const cpuMs = { without: 0, with: 0 };
+    for (let swap = 0; swap < swaps; swap++) {
+      const recorder = swap % 2;
+      await Promise.all(sides.map(({ program }, side) => program.ask("record", side === recorder)));
+      const before = totals;
+      await update(turns);
+      for (const [side, { runs, withPaths, cpuMs: used }] of totals.entries()) {
+        assert.equal(runs - before[side]!.runs, turns * count);
+        assert.equal(withPaths - before[side]!.withPaths, side === recorder ? turns * count : 0, "records with paths");
+        cpuMs[side === recorder ? "with" : "without"] += used - before[side]!.cpuMs;
+      }
+    }
+    const each = (ms: number): number => (ms * 1000) / (swaps * turns * count);
+    return { without: each(cpuMs.without), with: each(cpuMs.with), ratio: cpuMs.with / cpuMs.without };
   },
 };

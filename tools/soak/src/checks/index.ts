@@ -1,4 +1,4 @@
-import type { History } from "../history.js";
+import { factsOf, type History } from "../history.js";
 import { exactPatches, wholeData } from "./admission.js";
 import { bounded } from "./bounded.js";
 import { byShard } from "./by-shard.js";
@@ -10,6 +10,7 @@ import { finalizersHold } from "./finalizers.js";
 import { neverThePast } from "./never-the-past.js";
 import { oneAtATime } from "./one-at-a-time.js";
 import { oneLeader } from "./one-leader.js";
+import { recovers } from "./restored.js";
 import { noticesSilence } from "./silence.js";
 
 export interface Verdict extends Findings {
@@ -33,13 +34,18 @@ const checks: [number, string, Check][] = [
   [13, "Load cannot sink it, nor it the cluster", bounded],
 ];
 
-/** One verdict for each guarantee that faults bear on, in their order. */
+/** One verdict for each guarantee that faults bear on, in their order, and one for the restores if there were any. */
 export function judge(history: History): Verdict[] {
-  return checks.map(([number, guarantee, check]) => {
-    const findings = check(history);
+  const [restoring] = factsOf(history, "restoring");
+  const before = restoring ? history.filter(({ at }) => at < restoring.at) : history;
+  const verdict = (number: number, guarantee: string, findings: Findings): Verdict => {
     const lacking = Object.keys(findings.evidence).filter(what => findings.evidence[what] === 0);
     return { number, guarantee, ...findings, lacking };
-  });
+  };
+  return [
+    ...checks.map(([number, guarantee, check]) => verdict(number, guarantee, check(before))),
+    ...(restoring ? [verdict(1, "A watch converges, after etcd is restored", recovers(history))] : []),
+  ];
 }
 
 /** Gives a violation only if the previous verdicts had it too: a fact that clears a suspicion may still be on its way. */
