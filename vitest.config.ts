@@ -3,7 +3,8 @@ import { defineConfig } from "vitest/config";
 
 const packages = fileURLToPath(new URL("packages", import.meta.url));
 const tests = "{packages,examples,tools}/*/test/**";
-const installs = "tools/packaging/test/installs.cluster.test.ts";
+/** The slowest tests: of installing the packages, and of installing a module. */
+const installs = ["tools/packaging/test/installs.cluster.test.ts", "packages/cli/test/install.test.ts"];
 const globalSetup = "tools/test-support/src/global-setup.ts";
 
 export default defineConfig({
@@ -35,7 +36,7 @@ export default defineConfig({
         test: {
           name: "offline",
           include: [`${tests}/*.test.ts`],
-          exclude: ["**/*.cluster.test.ts", "**/node_modules"],
+          exclude: ["**/*.cluster.test.ts", ...installs, "**/node_modules"],
         },
       },
       {
@@ -43,11 +44,11 @@ export default defineConfig({
         test: {
           name: "cluster",
           include: [`${tests}/*.cluster.test.ts`],
-          exclude: [installs, "**/node_modules"],
+          exclude: [...installs, "**/node_modules"],
           globalSetup,
         },
       },
-      { extends: true, test: { name: "installs", include: [installs], globalSetup } },
+      { extends: true, test: { name: "installs", include: installs, globalSetup } },
     ],
   },
 });

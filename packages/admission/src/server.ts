@@ -7,7 +7,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { ReviewFailedError, type Admission } from "./admission.js";
 import { Caller, CallerGoneError, Refusal } from "./caller.js";
 import { checkPair, followPair, readPair, trustingNobody, type KeyPair, type KeyPairFiles } from "./certificate.js";
-import { isOneOf, timeoutOf } from "./http.js";
+import { finish, isOneOf, timeoutOf } from "./http.js";
 import { Intake } from "./intake/intake.js";
 import { checkBytes, checkDuration } from "./options.js";
 import { BadReviewError } from "./parse.js";
@@ -201,7 +201,7 @@ export class WebhookServer {
       "Content-Type": reply.type ?? "text/plain; charset=utf-8",
       "Content-Length": Buffer.byteLength(reply.body),
     });
-    if (request.complete) response.end(reply.body);
+    if (request.complete) finish(response, reply.body);
     else {
       // Ending now could close the socket under a caller that is still sending, and it would never read the reply.
       response.write(reply.body);

@@ -4,6 +4,7 @@ import { Agent, request } from "node:https";
 import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { connect } from "node:tls";
+import { Worker } from "node:worker_threads";
 import { Admission, WebhookServer } from "@keelson/admission";
 import { describe, expect, onTestFinished, vi } from "vitest";
 import { test } from "../../../tools/test-support/src/index.js";
@@ -52,6 +53,35 @@ describe("bodies", () => {
     expect((await post(good.padEnd(limit + 1), undefined, { agent: false })).status).toBe(413);
     expect((await post(good)).status).toBe(200);
     expect(refused).toEqual([413, 413]);
+  });
+
+  test("a large review may follow a large answer at once on the same connection", async () => {
+    // The thread is busy after each answer, so the next review has arrived before the socket is looked at again.
+    const stall = () => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 30);
+    const { port } = await serve(
+      { around: (_review, answer) => answer().then(stall) },
+      { mutations: named(pod => pod.SetLabel("large", "x".repeat(80_000))) },
+    );
+    const caller = `
+      const { parentPort, workerData: { body, ...options } } = require("node:worker_threads");
+      const { Agent, request } = require("node:https");
+      const agent = new Agent({ keepAlive: true, maxSockets: 1 });
+      const post = () => new Promise(resolve =>
+        request({ ...options, agent }, reply => reply.resume().on("end", () => resolve(reply.statusCode)))
+          .on("error", error => resolve(error.code))
+          .end(body));
+      Promise.all(Array.from({ length: 10 }, post)).then(all => parentPort.postMessage(all));`;
+    const workerData = {
+      host: "127.0.0.1",
+      port,
+      path: "/mutate/s3cret",
+      method: "POST",
+      ca,
+      body: good.padEnd(100_000),
+    };
+    const worker = new Worker(caller, { eval: true, workerData });
+    onTestFinished(async () => void (await worker.terminate()));
+    expect((await once(worker, "message"))[0]).toEqual(Array(10).fill(200));
   });
 
   test.for([

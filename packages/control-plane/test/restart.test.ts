@@ -67,11 +67,20 @@ test("a control plane survives lost ports, restarts on its data, loses its histo
   await expect(exact).rejects.toMatchObject({ status: 410 });
   expect((await api("GET", `${path}/kept`)).metadata.uid).toBe(metadata.uid);
 
+  const second = await plane.addApiServer();
+  const throughSecond = apiFor({ ...plane.access, url: second.url });
+  second.lag(300);
+  const askedAt = performance.now();
+  expect((await throughSecond("GET", `${path}/kept`)).metadata.uid).toBe(metadata.uid);
+  expect(performance.now() - askedAt).toBeGreaterThan(290);
+  second.lag(0);
+
   const snapshot = await plane.snapshot();
   for (let count = 0; count < 50; count++) await api("PATCH", `${path}/kept`, { data: { count: `${count}` } });
   const lost = await api("POST", path, { metadata: { name: "lost" } });
   await expect(plane.restore({ directory })).rejects.toThrow("a snapshot of this control plane");
   await plane.restore(snapshot);
+  await expect(throughSecond("GET", `${path}/lost`)).rejects.toMatchObject({ status: 404 });
   const restored = await api("GET", path);
   expect(restored.items.map(item => item.metadata)).toEqual([metadata]);
   expect(Number(restored.metadata.resourceVersion)).toBeLessThan(Number(lost.metadata.resourceVersion));

@@ -3,7 +3,7 @@ import type { History } from "./history.js";
 import type { Loops } from "./loops.js";
 
 const mostWaiting = 64;
-const longestWaitMs = 200;
+const longestWaitMs = 500;
 
 /**
  * Passes each finished run to the history and to the search for loops. Finding the changed paths of many runs in one go
