@@ -123,7 +123,7 @@ export class Election extends EventEmitter<{ leading: [{ continued: boolean }]; 
     if (this.#term || this.#leases.isHeld(lease, this.#bid)) {
       return { action: "renew", at: (this.#lead?.sentAt ?? -Infinity) + retryMs };
     }
-    if (this.#leases.isOpen(lease)) return { action: "take", at: -Infinity };
+    if (this.#leases.isOpen?.(lease)) return { action: "take", at: -Infinity };
     // A renewal is overdue. Either the leader or this watch is dead, and the watch would take too long to tell.
     const overdueAt = heardAt + 1.5 * retryMs;
     return freeAt <= overdueAt ? { action: "take", at: freeAt } : { action: "read", at: overdueAt };
@@ -198,7 +198,7 @@ export class Election extends EventEmitter<{ leading: [{ continued: boolean }]; 
     const overtaken = this.#bid?.basis !== lease?.metadata?.resourceVersion;
     if (overtaken && !this.#leases.isHeld(lease, this.#bid)) this.#bid = undefined;
     const standingBy = !this.#term && !this.#bid && this.#seen.freeAt > this.#options.clock.monotonic();
-    if (standingBy && !this.#leases.isOpen(lease) && this.#obstacle?.action !== "read") this.#obstacle = undefined;
+    if (standingBy && !this.#leases.isOpen?.(lease) && this.#obstacle?.action !== "read") this.#obstacle = undefined;
     this.#tell(() => this.#onNews?.(lease));
   }
 

@@ -59,9 +59,7 @@ export class LeaseClient {
   }
 
   /** Whether it may be taken although it is held. */
-  isOpen(_lease: Lease | undefined): boolean {
-    return false;
-  }
+  isOpen?(lease: Lease | undefined): boolean;
 
   isHeld(lease: Lease | undefined, term: Term | undefined): boolean {
     if (!term || lease?.spec?.holderIdentity !== this.options.identity) return false;
