@@ -57,7 +57,13 @@ describe.concurrent("a Package", () => {
     for (const [policy, left] of Object.entries({ Foreground: ["theirs"], Orphan: orphans, Background: ["theirs"] })) {
       const at = await deployed({ allow: [dns], expose: [web] });
       await client.create(a.NetworkPolicy, { metadata: { ...at, name: "theirs" }, spec: { podSelector: {} } });
-      expect(await childNames(at)).toHaveLength(4);
+      // The collector overlooks children that its watches have yet to bring. Once it has removed these, it has the rest.
+      const ownerReferences = [{ apiVersion: "v1", kind: "ConfigMap", name: "absent", uid: "absent" }];
+      const metadata = { ...at, name: "marker", ownerReferences };
+      const defaultBackend = { service: { name: "web", port: { number: 80 } } };
+      await client.create(a.NetworkPolicy, { metadata, spec: { podSelector: {} } });
+      await client.create(a.Ingress, { metadata, spec: { defaultBackend } });
+      await expect.poll(() => childNames(at)).toEqual(orphans);
 
       await client.delete(Package, at, { propagationPolicy: policy });
       await module.waitForGone(Package, at, { timeoutMs: 100_000 });

@@ -1,7 +1,8 @@
 // A run's record in words, for `dev`, `monitor` and `why`.
-import type { Cause } from "@keelson/controller";
 import type { RunRecord } from "@keelson/module";
 import { oneLine } from "./output.js";
+
+type Cause = RunRecord["causes"][number];
 
 const verbs = { ADDED: "appeared", MODIFIED: "changed", DELETED: "went" };
 const plainCauses: Partial<Record<Cause["type"], string>> = {

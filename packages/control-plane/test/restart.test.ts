@@ -85,7 +85,7 @@ test("a control plane survives lost ports, restarts on its data, loses its histo
   expect(restored.items.map(item => item.metadata)).toEqual([metadata]);
   expect(Number(restored.metadata.resourceVersion)).toBeLessThan(Number(lost.metadata.resourceVersion));
 
-  expect(processesMentioning(directory)).toHaveLength(5);
+  expect(processesMentioning(directory)).toHaveLength(7);
   await plane.stop();
   expect(processesMentioning(directory)).toEqual([]);
   expect(await readdir(temporary)).toEqual([]);
