@@ -5,7 +5,8 @@ import { configMapData } from "../stage.js";
 
 const count = 200;
 const characters = 2000;
-const warmUps = 10;
+/** Long enough for V8 to finish optimising, which would otherwise count as a cost of each run. */
+const warmUps = 30;
 const turns = 3;
 const swaps = 8;
 
