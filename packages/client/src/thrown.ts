@@ -48,7 +48,8 @@ export function shielded(logger: Logger): Logger {
   return { debug: at("debug"), info: at("info"), warn: at("warn"), error: at("error") };
 }
 
-function attempt<T>(work: () => T): T | undefined {
+/** Undefined if `work` throws. */
+export function attempt<T>(work: () => T): T | undefined {
   try {
     return work();
   } catch {

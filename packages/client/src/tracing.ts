@@ -1,4 +1,5 @@
 import type { ContextManager, Span, TextMapGetter, TextMapPropagator, TracerProvider } from "@opentelemetry/api";
+import { attempt } from "./thrown.js";
 
 /**
  * Where every 1.x copy of `@opentelemetry/api` keeps what an SDK has registered. Reading it here, and importing only
@@ -77,11 +78,7 @@ function within<T>(span: Span, work: (span: OpenSpan) => T): T {
   }
 }
 
+/** Even asking can throw, as for a revoked proxy. */
 function classOf(thrown: unknown): string {
-  try {
-    return thrown instanceof Error ? thrown.constructor.name : typeof thrown;
-  } catch {
-    // Even asking can throw, as for a revoked proxy.
-    return typeof thrown;
-  }
+  return attempt(() => (thrown instanceof Error ? thrown.constructor.name : undefined)) ?? typeof thrown;
 }

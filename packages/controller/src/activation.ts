@@ -27,7 +27,6 @@ interface Beginning {
 export class Activation {
   readonly #ended = new AbortController();
   readonly #books = new Map<DeclaredRoute, Books>();
-  readonly #ledgers: Ledger[] = [];
   readonly #shards = new Map<number, Shard>();
   /** In any shard. */
   readonly #begun = new Set<DeclaredRoute>();
@@ -40,7 +39,6 @@ export class Activation {
     for (const route of routes) {
       const { id, resume } = route.options;
       const ledger = resume ? new Ledger({ checkpoints: options.checkpoints!(id), logger, clock }) : undefined;
-      if (ledger) this.#ledgers.push(ledger);
       this.#books.set(route, { ledger, backlog: new Backlog(surroundings.backlog, () => reports.overflowed(route)) });
       // Following now keeps the routes in their declared order, however long each takes to load.
       this.#keep(route.feed.follow(change => this.#shardOf(route, change.object.metadata)?.changed(route, change)));
@@ -159,6 +157,10 @@ export class Activation {
     for (const shard of this.#shards.values()) shard.end();
     this.#ended.abort();
     this.options.surroundings.loop.clear();
+  }
+
+  get #ledgers(): Ledger[] {
+    return [...this.#books.values()].flatMap(({ ledger }) => ledger ?? []);
   }
 
   #saved(): Promise<unknown> {

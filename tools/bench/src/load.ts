@@ -1,5 +1,5 @@
 import { connect } from "node:tls";
-import { median } from "./scenario.js";
+import { median, p99 } from "./scenario.js";
 
 /** A review, and the answer that has been checked to be right for it. */
 export interface Exchange {
@@ -68,6 +68,5 @@ export async function load({ port, ca, path, exchanges, connections, atLeast }: 
 
   const count = latencies.length;
   const perSecond = (count * 1000) / (performance.now() - startedAt);
-  latencies.sort((a, b) => a - b);
-  return { count, perSecond, medianMs: median(latencies), p99Ms: latencies[Math.ceil(count * 0.99) - 1] ?? NaN };
+  return { count, perSecond, medianMs: median(latencies), p99Ms: p99(latencies) };
 }

@@ -159,10 +159,7 @@ async function settle(
   const confirm = secondSighting();
   const settled = async (): Promise<boolean> => {
     const laggards: string[] = [];
-    for (const replica of replicas) {
-      const staleness = await replica.staleness();
-      if (staleness.length === 0 || staleness.some(seconds => seconds > 0)) laggards.push(replica.process);
-    }
+    for (const replica of replicas) if (!(await replica.hasCaughtUp())) laggards.push(replica.process);
     const staleSites = await sites.stale();
     const at = now();
     const store = await cluster.withStore(({ keys, getItem }) =>

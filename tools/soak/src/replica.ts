@@ -111,6 +111,12 @@ export class Replica {
     return [...text.matchAll(/^keelson_watch_staleness_seconds\{.*\} (\S+)$/gm)].map(([, value]) => Number(value));
   }
 
+  /** Whether it answers, and says that none of its watches is behind. */
+  async hasCaughtUp(): Promise<boolean> {
+    const staleness = await this.staleness();
+    return staleness.length > 0 && !staleness.some(seconds => seconds > 0);
+  }
+
   /** Sends a review straight to the process: by default a small one. Its caller leaves after `patienceMs`. */
   validate(body: object = review, query = "", patienceMs?: number): Promise<Answer> {
     return this.#send("POST", `/validate/${apiPath}${query}`, body, patienceMs);

@@ -52,8 +52,7 @@ async function owed({ cluster, history }: Rig, since: number, replicas: Replica[
     ...(await sites.stale()).map(name => `the child or status of ${name} is out of date`),
   ];
   for (const replica of replicas) {
-    const staleness = await replica.staleness();
-    if (staleness.length === 0 || staleness.some(Boolean)) problems.push(`${replica.process} has not caught up`);
+    if (!(await replica.hasCaughtUp())) problems.push(`${replica.process} has not caught up`);
     if (!hasWritten(history, replica.process, since)) problems.push(`${replica.process} cannot write to the store`);
   }
   return problems;

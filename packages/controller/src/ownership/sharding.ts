@@ -44,6 +44,8 @@ export class Sharding extends EventEmitter<{ leading: []; paused: []; shards: [S
   readonly #stages = new Map<number, Stage>();
   readonly #stopping = new AbortController();
   #lease: Lease | undefined;
+  /** That Lease's, parsed once. Empty unless this group holds it. */
+  #table: Table = [];
   #moves: Moves | undefined;
   #rollCall: RollCall | undefined;
   #wasLeading = false;
@@ -63,6 +65,7 @@ export class Sharding extends EventEmitter<{ leading: []; paused: []; shards: [S
     this.#leases = new GroupLease(this.#options, surroundings.queueBy);
     const onNews = (lease: Lease | undefined): void => {
       this.#lease = lease;
+      this.#table = this.#leases.tableOf(lease) ?? [];
       this.#review();
     };
     this.#election = new Election(options, { leases: this.#leases, onNews })
@@ -123,10 +126,6 @@ export class Sharding extends EventEmitter<{ leading: []; paused: []; shards: [S
     this.#stopping.abort();
     this.#left?.resolve();
     return this.#election.stop();
-  }
-
-  get #table(): Table {
-    return this.#leases.tableOf(this.#lease) ?? [];
   }
 
   #activate(continued: boolean): void {

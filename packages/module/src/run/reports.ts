@@ -24,10 +24,9 @@ import { maskValues } from "./handler-log.js";
 /** So that no rule can make a report too large to store. */
 const longestMessage = 1000;
 
-/** Undefined unless the block asks for reports. It declares its feeds, so the pool must not have started. */
-export function reporterOf(definition: Definition, pool: WatchPool, surroundings: Surroundings): Reporter | undefined {
+/** For a block that asks for reports. It declares its feeds, so the pool must not have started. */
+export function reporterOf(definition: Definition, pool: WatchPool, surroundings: Surroundings): Reporter {
   const { config, names, entries, only } = definition;
-  if (!config.reports) return undefined;
   const { client, log, namespace } = surroundings;
   const declared = declaredBy(definition);
   const { reported, places } = reportsOf(declared)!;

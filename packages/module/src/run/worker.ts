@@ -24,7 +24,10 @@ const handOverMs = 1000;
 /** How long a replica that stops works on while the others load its shards. It comes out of the time for handlers to finish. */
 const leavingMs = 12_000;
 
-/** The watcher role: a module's `Watch`, `Reconcile` and `Finalize` bindings, schedules and reports. With shards every replica runs the bindings, and otherwise the leader does. */
+/**
+ * The watcher role: a module's `Watch`, `Reconcile` and `Finalize` bindings, schedules and reports. With shards every
+ * replica runs the bindings, and otherwise the leader does.
+ */
 export class Worker {
   readonly controller: Controller;
   readonly loops: Loops;
@@ -97,8 +100,10 @@ export class Worker {
     if (config.leaderElection && hasWork && !this.sharding) {
       this.election = new Election(lease);
       this.election.on("leading", ({ continued }) => void this.#lead(continued));
-      this.election.on("paused", () => this.#pause());
-      this.election.on("paused", () => void this.controller.pause());
+      this.election.on("paused", () => {
+        this.#pause();
+        void this.controller.pause();
+      });
       this.election.on("deposed", () => this.controller.standBy());
     }
     if (this.#lease && options.unelectedPods) this.#unelected = new UnelectedPods(options.unelectedPods, options);

@@ -1,7 +1,7 @@
 import { api, ensureNamespace, until } from "../api.js";
 import { apiPath, ready } from "../contenders.js";
 import { podOf } from "../pod.js";
-import { median, type Budget, type Figures } from "../scenario.js";
+import { median, p99, type Budget, type Figures } from "../scenario.js";
 
 const warmUps = 300;
 const creates = 1000;
@@ -74,7 +74,6 @@ export const latency: Budget = {
       }
     }
     for (const resource of Object.keys(registered)) await api(cluster, "DELETE", `${admission}/${resource}/${id}`);
-    const p99 = (ms: number[]): number => ms.toSorted((a, b) => a - b)[Math.ceil(ms.length * 0.99) - 1]!;
     return Object.assign(
       {},
       ...times.map(({ side, ms }) => ({ [side]: median(ms), [`${side}P99`]: p99(ms) })),
