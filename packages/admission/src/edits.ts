@@ -1,6 +1,9 @@
 import { isObject, put, type JsonObject } from "./json.js";
 import { diff } from "./patch.js";
 
+/** Room for a pod of several containers. Growing to it in steps would leave twice as much again as garbage. */
+const usualSize = 1500;
+
 /**
  * Tells which of a review's mutations changed the object. It remembers what each of its arrays and objects held, and
  * compares by identity, which costs a fraction of a patch.
@@ -12,7 +15,11 @@ export class Edits {
    * One part after another: a container, where the next part begins, and then the items, or the keys and values in turn.
    * One list for all leaves no garbage for each. In a part that has been replaced, the second number is negative.
    */
-  readonly #held: unknown[] = [];
+  readonly #held = new Array<unknown>(usualSize);
+  /** How much of `#held` is in use. */
+  #size = 0;
+  /** The part that `#restore` reads next. */
+  #next = 0;
   /** What `made` last found touched: where each container's part began before, and where it does now. */
   #replaced: [number, number][] = [];
 
@@ -27,18 +34,12 @@ export class Edits {
   made(draft: object): boolean {
     this.#root.draft = draft;
     this.#replaced = [];
-    const held = this.#held;
+    const known = this.#size;
     let changed = false;
     try {
-      for (let part = 0, known = held.length; part < known; part = this.#end(part)) {
-        const [container, end] = [held[part] as object, held[part + 1] as number];
-        if (end < 0 || isUntouched(container, held, part + 2, end)) continue;
-        const now = this.#record(container);
-        this.#replaced.push([part, now]);
-        held[part + 1] = -end;
-        const [before, after] = [this.#content(part), this.#content(now)];
-        changed ||= diff(this.#rebuilt(container, before, after), this.#rebuilt(container, after, before)).length > 0;
-        for (let at = 0; at < after.length; at++) if (after[at] !== before[at]) this.#follow(after[at]);
+      for (let part = this.#touched(0, known); part < known; part = this.#touched(this.#end(part), known)) {
+        const now = this.#replace(part);
+        changed ||= this.#differ(part, now);
       }
     } catch {
       // A cycle, which the patch reports if it is still there at the end.
@@ -70,45 +71,81 @@ export class Edits {
    * over. It does not rely on `made`, so it holds whatever has happened since.
    */
   original(): unknown {
+    this.#next = 0;
+    return (this.#restore() as { draft: unknown }).draft;
+  }
+
+  /** The first parts are in the order of a walk, so each container's children come right after it. */
+  #restore(): unknown {
     const held = this.#held;
-    // The first parts are in the order of a walk, so each container's children come right after it.
-    let next = 0;
-    const restore = (): unknown => {
-      const [container, start, end] = [held[next] as object, next + 2, this.#end(next)];
-      let content = isUntouched(container, held, start, end) ? undefined : held.slice(start, end);
-      next = end;
-      for (let at = start; at < end; at++) {
-        const child = typeof held[at] === "object" && held[at] !== null ? restore() : held[at];
-        if (child !== held[at]) (content ??= held.slice(start, end))[at - start] = child;
-      }
-      return content ? (Array.isArray(container) ? content : objectOf(content)) : container;
-    };
-    return (restore() as { draft: unknown }).draft;
+    const container = held[this.#next] as object;
+    const start = this.#next + 2;
+    const end = (this.#next = this.#end(this.#next));
+    let content = isUntouched(container, held, start, end) ? undefined : held.slice(start, end);
+    for (let at = start; at < end; at++) {
+      const child = held[at];
+      if (typeof child !== "object" || child === null) continue;
+      const restored = this.#restore();
+      if (restored !== child) (content ??= held.slice(start, end))[at - start] = restored;
+    }
+    return content ? (Array.isArray(container) ? content : objectOf(content)) : container;
   }
 
   #end(part: number): number {
     return Math.abs(this.#held[part + 1] as number);
   }
 
+  /** The first part from `part` on whose container no longer holds what it says, or else `limit`. */
+  #touched(part: number, limit: number): number {
+    const held = this.#held;
+    while (part < limit) {
+      const end = held[part + 1] as number;
+      if (end > 0 && !isUntouched(held[part] as object, held, part + 2, end)) break;
+      part = Math.abs(end);
+    }
+    return part;
+  }
+
+  /** Records a touched container anew, with the children that it has gained. Gives where its new part begins. */
+  #replace(part: number): number {
+    const held = this.#held;
+    const now = this.#record(held[part] as object);
+    const [oldEnd, end] = [this.#end(part), this.#size];
+    this.#replaced.push([part, now]);
+    held[part + 1] = -oldEnd;
+    for (let at = now + 2, old = part + 2; at < end; at++, old++) {
+      if (old >= oldEnd || held[at] !== held[old]) this.#follow(held[at]);
+    }
+    return now;
+  }
+
+  #differ(part: number, now: number): boolean {
+    const [container, before, after] = [this.#held[part] as object, this.#content(part), this.#content(now)];
+    return diff(this.#rebuilt(container, before, after), this.#rebuilt(container, after, before)).length > 0;
+  }
+
   #follow(value: unknown): void {
     if (typeof value !== "object" || value === null) return;
     const held = this.#held;
-    for (let at = this.#record(value) + 2, end = held.length; at < end; at++) {
+    for (let at = this.#record(value) + 2, end = this.#size; at < end; at++) {
       if (typeof held[at] === "object") this.#follow(held[at]);
     }
   }
 
-  /** Adds a part, and gives where it begins. */
+  /** Adds a part, and gives where it begins. If a getter throws, it adds nothing. */
   #record(container: object): number {
     const held = this.#held;
-    const part = held.push(container, 0) - 2;
-    try {
-      if (Array.isArray(container)) for (let at = 0; at < container.length; at++) held.push(container[at]);
-      else for (const key in container) held.push(key, (container as JsonObject)[key]);
-    } finally {
-      // A getter may throw, and the list must still lead on.
-      held[part + 1] = held.length;
+    const part = this.#size;
+    let at = part + 2;
+    if (Array.isArray(container)) for (let index = 0; index < container.length; index++) held[at++] = container[index];
+    else {
+      for (const key in container) {
+        held[at++] = key;
+        held[at++] = (container as JsonObject)[key];
+      }
     }
+    held[part] = container;
+    held[part + 1] = this.#size = at;
     return part;
   }
 
