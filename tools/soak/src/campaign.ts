@@ -7,7 +7,7 @@ import { judge, secondSighting } from "./checks/index.js";
 import { Cluster } from "./cluster.js";
 import { unusedSorts } from "./faults.js";
 import { campaignName, factsOf, now, recorder, type Fact } from "./history.js";
-import { lagLane, replicaLane, serverLane } from "./lanes.js";
+import { lagLane, replicaLane, serverLane, webhookLane } from "./lanes.js";
 import { LeakScanner } from "./leaks.js";
 import type { Options } from "./options.js";
 import { Random } from "./random.js";
@@ -19,6 +19,7 @@ import { recordStalls, stallsIn } from "./stalls.js";
 import { until } from "./wait.js";
 import { notes } from "./workload/notes.js";
 import { secrets, tickets } from "./workload/reviews.js";
+import { tryRules } from "./workload/rules.js";
 import { Sites } from "./workload/sites.js";
 
 export interface CampaignOptions extends Options {
@@ -54,8 +55,11 @@ export async function runCampaign(options: CampaignOptions): Promise<void> {
     const cluster = new Cluster(plane.access, signal);
     const second = options.twoServers ? await plane.addApiServer() : undefined;
     const ports = [plane, second].flatMap(server => (server ? Number(new URL(server.url).port) : []));
-    const front = second ? { ...plane.access, url: await startService(() => ports, signal) } : plane;
+    const front = second ? { ...plane.access, url: (await startService(() => ports, signal)).url } : plane;
+    const webhookPorts = (): number[] =>
+      replicas.flatMap(({ role, servingPort }) => (role === "admission" && servingPort) || []);
     const rig: Rig = {
+      webhooks: await startService(webhookPorts, signal),
       second,
       seed,
       sharding,
@@ -71,9 +75,9 @@ export async function runCampaign(options: CampaignOptions): Promise<void> {
     for (const [index, role] of roles.entries()) {
       replicas.push(new Replica(`${role}-${index}`, role, await createLink(front), rig));
     }
-    const webhooks = replicas.filter(({ role }) => role === "admission");
-    await cluster.prepare(await startService(() => webhooks.flatMap(({ servingPort }) => servingPort ?? []), signal));
+    await cluster.prepare();
     await Promise.all(replicas.map(replica => replica.start()));
+    await cluster.register(factsOf(history, "described")[0]!.description, rig.webhooks.url);
 
     const sites = new Sites(rig, new Random(seed, "sites"));
     const snapshots = await injectFaults(rig, replicas, sites, options);
@@ -133,6 +137,7 @@ async function injectFaults(
   const faults = Promise.all([
     takeSnapshots(),
     lagLane(rig, over),
+    webhookLane(rig, over),
     serverLane(rig, replicas, over),
     ...replicas.map((replica, index) => replicaLane(rig, replica, index, over)),
   ]);
@@ -145,6 +150,7 @@ async function injectFaults(
     repeat(notes(rig, new Random(seed, "notes")), 200),
     repeat(sites.step, 400),
     repeat(tickets(rig, new Random(seed, "tickets")), 400),
+    repeat(() => tryRules(rig), 700),
     repeat(secrets(rig, new Random(seed, "secrets")), 1000),
   ]).finally(() => clearInterval(reporter));
   return factsOf(history, "stoppedEarly").length > 0 ? [] : snapshots;

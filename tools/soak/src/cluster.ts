@@ -1,6 +1,8 @@
 import { Client } from "@keelson/client";
 import type { Access } from "@keelson/control-plane";
+import type { Description } from "@keelson/module";
 import { openStore, type OpenStore } from "@keelson/store";
+import { registerWebhooks } from "keelson/testing";
 import { send, type Answer } from "./http.js";
 import { anchor, apiPath, encodeCounts, group, moduleId, namespaces } from "./names.js";
 import { until } from "./wait.js";
@@ -11,13 +13,13 @@ export const paths = {
   secrets: `/api/v1/namespaces/${namespaces.secrets}/secrets`,
   children: `/api/v1/namespaces/${namespaces.sites}/configmaps`,
   sites: `/apis/${group}/v1/namespaces/${namespaces.sites}/sites`,
-  tickets: `/apis/${group}/v1/namespaces/${namespaces.home}/tickets`,
+  tickets: `/apis/${group}/v1/namespaces/${namespaces.rules}/tickets`,
 };
 
 export interface Stored {
   metadata: { name: string; uid: string; resourceVersion: string; deletionTimestamp?: string };
   data?: Record<string, string>;
-  spec?: { text: string };
+  spec?: { text: string; added?: string };
   status?: { text?: string };
 }
 
@@ -51,28 +53,24 @@ export class Cluster {
     return (JSON.parse((await this.insist("GET", path)).text) as { items: Stored[] }).items;
   }
 
-  /** Creates what the module needs, with webhooks that call `webhookUrl`. */
-  async prepare(webhookUrl: string): Promise<void> {
+  /** Creates what the module needs. It installs the CRD of sites itself. */
+  async prepare(): Promise<void> {
     for (const name of Object.values(namespaces)) await this.create("/api/v1/namespaces", { metadata: { name } });
-    for (const kind of ["Site", "Ticket"]) await this.#define(kind);
+    const schema = { openAPIV3Schema: { type: "object", "x-kubernetes-preserve-unknown-fields": true } };
+    const versions = [{ name: "v1", served: true, storage: true, schema }];
+    await this.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", {
+      metadata: { name: `tickets.${group}` },
+      spec: { group, scope: "Namespaced", names: { kind: "Ticket", plural: "tickets" }, versions },
+    });
     await this.create(paths.grants, { metadata: { name: anchor } });
     await this.withStore(store => store.setItemAndWait(anchor, encodeCounts({})));
+  }
 
-    const rule = { apiVersions: ["v1"], operations: ["CREATE", "UPDATE"] };
-    for (const [type, route] of Object.entries({ mutating: "mutate", validating: "validate" })) {
-      const webhook = {
-        name: group,
-        admissionReviewVersions: ["v1"],
-        sideEffects: "None",
-        clientConfig: { url: `${webhookUrl}/${route}/${apiPath}`, caBundle: btoa(this.access.tls.ca) },
-        rules: [
-          { ...rule, apiGroups: [group], resources: ["tickets"] },
-          { ...rule, apiGroups: [""], resources: ["secrets"] },
-        ],
-      };
-      const path = `/apis/admissionregistration.k8s.io/v1/${type}webhookconfigurations`;
-      await this.create(path, { metadata: { name: moduleId }, webhooks: [webhook] });
-    }
+  /** Registers the webhooks of the module's own plan, which then call `url`. */
+  async register(description: Description, url: string): Promise<void> {
+    const client = new Client({ kubeconfig: this.access.kubeconfig });
+    const registration = { name: moduleId, namespace: namespaces.home, url, path: apiPath, ca: this.access.tls.ca };
+    await registerWebhooks(client, description, registration).finally(() => client.close());
   }
 
   /** Loads the module's store afresh, as a new replica would. */
@@ -86,15 +84,5 @@ export class Cluster {
     } finally {
       await client.close();
     }
-  }
-
-  async #define(kind: string): Promise<void> {
-    const plural = `${kind.toLowerCase()}s`;
-    const schema = { openAPIV3Schema: { type: "object", "x-kubernetes-preserve-unknown-fields": true } };
-    const version = { name: "v1", served: true, storage: true, schema, subresources: { status: {} } };
-    await this.create("/apis/apiextensions.k8s.io/v1/customresourcedefinitions", {
-      metadata: { name: `${plural}.${group}` },
-      spec: { group, scope: "Namespaced", names: { kind, plural }, versions: [version] },
-    });
   }
 }

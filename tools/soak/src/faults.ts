@@ -80,12 +80,12 @@ function outage(leastMs: number, mostMs: number): Fault {
   };
 }
 
-function replace(signal: "SIGKILL" | "SIGTERM"): Fault {
+function replace(signal: "SIGKILL" | "SIGTERM", { older = false } = {}): Fault {
   return async ({ replica, random }) => {
     await replica.stop(signal);
     // A slow load leaves time to ask for a verdict before it has finished.
     replica.link.delay(random.between(100, 400));
-    await replica.start();
+    await replica.start({ older });
   };
 }
 
@@ -117,11 +117,12 @@ export const replicaFaults = {
   overload,
   killed: replace("SIGKILL"),
   terminated: replace("SIGTERM"),
+  olderRelease: replace("SIGTERM", { older: true }),
 } satisfies Record<string, Fault>;
 
 export const serverFaults = { restart: "restartApiServer", compaction: "loseHistory" } as const;
 
-export const faultSorts = [...Object.keys(replicaFaults), "status410", ...Object.keys(serverFaults)];
+export const faultSorts = [...Object.keys(replicaFaults), "webhooksDown", "status410", ...Object.keys(serverFaults)];
 
 export function unusedSorts(history: History): string[] {
   const used = new Set(factsOf(history, "fault").map(({ sort }) => sort));

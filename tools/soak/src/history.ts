@@ -1,8 +1,13 @@
+import type { Description } from "@keelson/module";
+
 export type Phase = "ADDED" | "MODIFIED" | "DELETED";
 export type Outcome = "succeeded" | "failed" | "permanent" | "aborted";
 
 /** The module's handlers. The first three follow the same notes. */
 export type Route = "watch" | "reconcile" | "resume" | "site" | "cleanUp";
+
+/** `unanswered` is the server's refusal for want of a verdict, and `unknown` any other failure. */
+export type Ruling = "admitted" | "denied" | "unanswered" | "unknown";
 
 export interface Call {
   route: Route;
@@ -17,6 +22,8 @@ export interface Call {
 interface ReplicaFacts {
   /** A timer of this process has just fired this late. The campaign reports its own too. */
   stall: { ms: number };
+  /** What the webhooks are planned from. */
+  described: { description: Description };
   /** With `shards`, these two are about those alone. `gave` marks a handing over. */
   leading: { continued: boolean; shards?: readonly number[] };
   paused: { shards?: readonly number[]; gave?: boolean };
@@ -74,6 +81,10 @@ interface CampaignFacts {
   freshRead: { expected: string; found: string };
   /** The paths at which an admitted object differs from what was sent plus the handler's edits. */
   admitted: { kind: "Ticket" | "Secret"; differences: string[] };
+  /** Requests that were sent together: one that a rule denies, and by name some that no enforcing rule is about. */
+  ruled: { guarded: Ruling; bystanders: Record<string, Ruling> };
+  /** A look at sites that were created with the later release's field. `lost` names those that lack it. */
+  sitesRead: { count: number; lost: string[] };
   /** `held` says that the deletion found a finalizer. */
   siteDeleted: { uid: string; name: string; held: boolean };
   siteGone: { uid: string; name: string };

@@ -13,6 +13,7 @@ type Sort = keyof typeof replicaFaults;
 type Over = (round: number) => boolean;
 
 const brief: Sort[] = ["cut", "slow", "status429", "status500", "lostReply"];
+const endings: Sort[] = ["killed", "terminated", "olderRelease"];
 const everyRound: Sort[] = [...brief, ...brief, ...brief, "lostReply", "outage", "blackHole", "frozen"];
 
 /**
@@ -23,7 +24,7 @@ export async function replicaLane(rig: Rig, replica: Replica, index: number, ove
   const { seed, record, signal } = rig;
   for (let round = 0; !over(round); round++) {
     const dealer = new Random(seed, `${replica.name}/${round}`);
-    const ending: Sort = (index + round) % 2 === 0 ? "killed" : "terminated";
+    const ending: Sort = endings[(index + round) % endings.length]!;
     // Either one can leave the module without a leader for 15 s, during which there is little to check.
     const grave: Sort = round > 0 && dealer.oneIn(2) ? "partition" : ending;
     const load: Sort[] = replica.role === "admission" ? ["overload"] : [];
@@ -97,6 +98,17 @@ export async function lagLane({ second, seed, record, signal }: Rig, over: Over)
     await sleep(random.between(2000, 6000), undefined, { signal });
     second.lag(0);
     record("fault", { at, sort: "lag", target: "server" });
+  }
+}
+
+/** Now and then, the API server can reach no admission replica. */
+export async function webhookLane({ webhooks, seed, record, signal }: Rig, over: Over): Promise<void> {
+  const random = new Random(seed, "webhooks");
+  for (let round = 0; !over(round); round++) {
+    await sleep(random.between(5000, 15_000), undefined, { signal });
+    const at = now();
+    await webhooks.interrupt(() => sleep(random.between(1000, 2500), undefined, { signal }));
+    record("fault", { at, sort: "webhooksDown", target: "server" });
   }
 }
 

@@ -3,7 +3,14 @@
 export const moduleId = "soak";
 export const apiPath = "soak";
 export const group = "soak.keelson.dev";
-export const namespaces = { home: "home", notes: "notes", sites: "sites", grants: "grants", secrets: "secrets" };
+export const namespaces = {
+  home: "home",
+  notes: "notes",
+  sites: "sites",
+  grants: "grants",
+  secrets: "secrets",
+  rules: "rules",
+};
 
 /** A grant and a store key that exist before any replica starts. Data without them is partial. */
 export const anchor = "anchor";

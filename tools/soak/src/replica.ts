@@ -71,11 +71,11 @@ export class Replica {
     });
   }
 
-  /** Starts a process, and probes it until it is ready. */
-  async start(): Promise<void> {
+  /** Starts a process, with `older` of the module's earlier release, and probes it until it is ready. */
+  async start({ older = false } = {}): Promise<void> {
     const { signal } = this.rig;
     signal.throwIfAborted();
-    this.#spawn();
+    this.#spawn(older);
     const ready = async (): Promise<boolean> => {
       if (!this.#running) throw new Error(`${this.process} ended while it was starting`);
       return this.#port !== undefined && this.#probe();
@@ -142,7 +142,7 @@ export class Replica {
     return ready;
   }
 
-  #spawn(): void {
+  #spawn(older: boolean): void {
     const { history, record, leaks, log, tlsFiles, seed, sharding } = this.rig;
     const name = (this.process = `${this.name}.${++this.#starts}`);
     this.#port = undefined;
@@ -153,6 +153,7 @@ export class Replica {
       detached: true,
       env: {
         SOAK_PROCESS: name,
+        SOAK_OLDER: String(older),
         SOAK_SHARDING: String(sharding === "mixed" ? new Random(seed, name).oneIn(2) : sharding === "on"),
         KUBECONFIG: this.link.kubeconfig,
         KEELSON_NAMESPACE: namespaces.home,

@@ -3,6 +3,7 @@ import type { Cluster } from "./cluster.js";
 import type { Fact, Recorder } from "./history.js";
 import type { LeakScanner } from "./leaks.js";
 import type { Sharding } from "./options.js";
+import type { Service } from "./service.js";
 
 /** What the parts of one run share. */
 export interface Rig {
@@ -11,6 +12,8 @@ export interface Rig {
   plane: ControlPlane;
   second: ExtraApiServer | undefined;
   cluster: Cluster;
+  /** Stands between the API server and the admission replicas. */
+  webhooks: Service;
   tlsFiles: { cert: string; key: string };
   history: Fact[];
   record: Recorder;

@@ -16,7 +16,7 @@ const ending = fields => ["ending", { until: Infinity, store: {}, staleSites: []
 const matching = (...patterns) => patterns.map(pattern => expect.stringMatching(pattern));
 
 test("an empty history shows nothing of any guarantee", () => {
-  expect(judge([]).map(({ lacking }) => lacking.length > 0)).toEqual(Array(11).fill(true));
+  expect(judge([]).map(({ lacking }) => lacking.length > 0)).toEqual(Array(13).fill(true));
 });
 
 describe("1. a watch converges", () => {
@@ -164,6 +164,26 @@ describe("10. a handler never sees the past", () => {
   ])("%s", ([, facts, expected]) => {
     expect(verdictOn(10, leading(), ...facts).violations).toEqual(matching(...expected));
   });
+});
+
+describe("11. a rule is enforced as written", () => {
+  test.for([
+    ["a denial", "denied", "admitted", []],
+    ["an outage of the webhooks", "unanswered", "admitted", []],
+    ["an outage of the server", "unknown", "unknown", []],
+    ["a rule that does not fire", "admitted", "admitted", [/a rule denies was admitted/]],
+    ["an outage that takes others along", "unanswered", "unanswered", [/\(audited\) was unanswered/]],
+    ["a rule that is too wide", "denied", "denied", [/\(audited\) was denied/]],
+  ])("%s", ([, guarded, audited, expected]) => {
+    expect(verdictOn(11, ["ruled", { guarded, bystanders: { audited } }]).violations).toEqual(matching(...expected));
+  });
+});
+
+test("12. a field must outlast an older release's start, and only reads after one are evidence", () => {
+  const [started, read] = [["fault", { sort: "olderRelease" }], lost => ["sitesRead", { count: 2, lost }]];
+  expect(verdictOn(12, read([]), started).lacking).toEqual(["sites read after one"]);
+  expect(verdictOn(12, started, read([]))).toMatchObject({ lacking: [], violations: [] });
+  expect(verdictOn(12, started, read(["s"]), read(["s"])).violations).toEqual(["s has lost its added field"]);
 });
 
 describe("13. load cannot sink it", () => {

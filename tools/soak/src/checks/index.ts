@@ -1,11 +1,13 @@
 import { factsOf, type History } from "../history.js";
 import { exactPatches, wholeData } from "./admission.js";
+import { asWritten } from "./as-written.js";
 import { bounded } from "./bounded.js";
 import { byShard } from "./by-shard.js";
 import type { Check, Findings } from "./check.js";
 import { confidential } from "./confidential.js";
 import { converges } from "./converges.js";
 import { durable } from "./durable.js";
+import { fieldsStay } from "./fields-stay.js";
 import { finalizersHold } from "./finalizers.js";
 import { neverThePast } from "./never-the-past.js";
 import { oneAtATime } from "./one-at-a-time.js";
@@ -31,10 +33,12 @@ const checks: [number, string, Check][] = [
   [8, "Replicas do not duplicate work", byShard(oneLeader)],
   [9, "Secret and store values never reach logs, metrics or errors", confidential],
   [10, "A handler never sees the past", byShard(neverThePast)],
+  [11, "A rule is enforced as written", asWritten],
+  [12, "No release loses a field", fieldsStay],
   [13, "Load cannot sink it, nor it the cluster", bounded],
 ];
 
-/** One verdict for each guarantee that faults bear on, in their order, and one for the restores if there were any. */
+/** One verdict for each guarantee, in their order, and one for the restores if there were any. */
 export function judge(history: History): Verdict[] {
   const [restoring] = factsOf(history, "restoring");
   const before = restoring ? history.filter(({ at }) => at < restoring.at) : history;

@@ -4,6 +4,7 @@ import { Capability, Module } from "keelson";
 import { recorder } from "../history.js";
 import { factsFd, leaderShard, moduleId } from "../names.js";
 import { recordStalls } from "../stalls.js";
+import { isOlder, Site } from "./kinds.js";
 import { addOperator } from "./operator.js";
 import { addPolicies } from "./policies.js";
 import { keepWriting } from "./writer.js";
@@ -15,13 +16,16 @@ recordStalls(record);
 // The campaign holds the other end, so this process goes with it, however that ends.
 process.stdin.on("end", () => process.exit(1)).resume();
 
-const capability = new Capability({ name: moduleId });
+const capability = new Capability({ name: moduleId, crds: [Site] });
 addOperator(capability, record);
 addPolicies(capability, record);
 keepWriting(capability.Store, self, record);
 
 const sharding = process.env.SOAK_SHARDING === "true";
-const { runtime } = new Module({ keelson: { uuid: moduleId, onError: "reject", sharding } }, [capability]);
+const version = isOlder ? "1.0.0" : "1.1.0";
+const module = new Module({ version, keelson: { uuid: moduleId, onError: "reject", sharding } }, [capability]);
+record("described", { description: module.describe() });
+const { runtime } = module;
 runtime?.worker?.election
   ?.prependListener("leading", ({ continued }) => record("leading", { continued }))
   .on("paused", () => record("paused", {}));

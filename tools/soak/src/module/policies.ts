@@ -38,6 +38,14 @@ export function addPolicies(capability: Capability, record: Recorder): void {
       names().includes(anchor) && Store.getItem(anchor) !== null ? request.Approve() : request.Deny("partial data"),
     );
 
+  for (const [label, mode] of Object.entries({ guarded: "enforce", audited: "audit" } as const)) {
+    When(a.ConfigMap)
+      .IsCreatedOrUpdated()
+      .InNamespace(namespaces.rules)
+      .WithLabel(label)
+      .Validate(request => request.Deny(label), { mode });
+  }
+
   // It ignores its signal, as a careless handler would.
   When(a.Secret)
     .IsCreated()

@@ -21,10 +21,12 @@ export class Sites {
     const { cluster, record } = this.rig;
     const text = String(++this.#steps);
     const sites = await this.look();
+    const lost = sites.filter(({ metadata, spec }) => spec?.added !== metadata.name);
+    record("sitesRead", { count: sites.length, lost: lost.map(({ metadata }) => metadata.name) });
     const live = sites.filter(({ metadata }) => !metadata.deletionTimestamp);
     if (live.length < 4 && sites.length < mostSites) {
       const name = `site-${text}`;
-      const spec = { text, failures: this.random.between(0, 2) };
+      const spec = { text, failures: this.random.between(0, 2), added: name };
       const site = await cluster.create(paths.sites, {
         apiVersion: `${group}/v1`,
         kind: "Site",
