@@ -18,6 +18,8 @@ export type Role = "admission" | "watcher";
 const modulePath = fileURLToPath(new URL("module.js", import.meta.url));
 /** As in a pod. */
 const graceMs = 30_000;
+/** What Node takes under a pod's default limit. On a large machine it would leave garbage lying for longer. */
+const podHeap = "--max-old-space-size=256";
 const terminatedCode = 143;
 const startMs = 180_000;
 
@@ -147,7 +149,7 @@ export class Replica {
     const name = (this.process = `${this.name}.${++this.#starts}`);
     this.#port = undefined;
     this.link.clearRequests();
-    const child = spawn(process.execPath, [modulePath], {
+    const child = spawn(process.execPath, [podHeap, modulePath], {
       stdio: ["pipe", "pipe", "pipe", "pipe"],
       // Out of the terminal's reach, so that Ctrl-C is not taken for a crash.
       detached: true,

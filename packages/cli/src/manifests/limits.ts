@@ -5,7 +5,7 @@ import { toDocuments } from "./yaml.js";
 export const kibibytes = (bytes: number): string => `${Math.ceil(bytes / 1024)} KiB`;
 
 /** `kubectl apply` copies an object into its annotations, which hold 256 KiB. Other tools add a few of their own. */
-export const maxAppliedBytes = 254 * 1024;
+const maxAppliedBytes = 254 * 1024;
 
 /** Helm keeps a release gzipped and then in base64, in a Secret of 1 MiB. What is spared here is for the user's values. */
 export const maxReleaseBytes = (768 - 16) * 1024;

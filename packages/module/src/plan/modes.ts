@@ -15,7 +15,7 @@ export interface Modes {
 
 type Moded = Pick<DescribedBinding, "mode" | "modes" | "failurePolicy" | "addsFinalizer">;
 
-export function fitsAll({ namespaces, namespaceLabels }: NamespaceMode): boolean {
+function fitsAll({ namespaces, namespaceLabels }: NamespaceMode): boolean {
   return !namespaces && !namespaceLabels;
 }
 
