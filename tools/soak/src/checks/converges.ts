@@ -132,15 +132,16 @@ function lostInMoves(history: History, terms: Term[]): string[] {
   const got = new Set(factsOf(history, "call").flatMap(call => (call.route === "watch" && changeOf(call)) || []));
   const deletions = factsOf(history, "note").filter(note => note.phase === "DELETED" && !got.has(note));
   const takings = factsOf(history, "leading").filter(({ continued }) => !continued);
-  return terms.flatMap(({ process, facts, ledAt }) => {
+  return terms.flatMap(({ process, facts }) => {
     const gaveAt = factsOf(facts, "paused").find(({ gave }) => gave)?.at ?? Infinity;
     const takenAt = takings.find(({ at }) => at > gaveAt && at < gaveAt + moveMs)?.at ?? -Infinity;
     // A call shows that the next holder has begun, and so has delivered what it had noted.
     const next = terms.find(term => term.ledAt === takenAt)?.facts.find(({ type }) => type === "call");
     const from = facts.find(({ type }) => type === "call")?.at ?? Infinity;
-    if (!next || losses.some(({ at, until }) => at < next.at && until > Math.min(from, ledAt) - relistMs)) return [];
+    if (!next) return [];
     return deletions
       .filter(({ at }) => at > from && at < takenAt && next.at < history.at(-1)!.at - batchMs)
+      .filter(note => !losses.some(({ at, until }) => at < next.at && until > note.at - relistMs))
       .map(note => `${describe(note)} was lost when ${process} handed it over`);
   });
 }
