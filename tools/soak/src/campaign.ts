@@ -147,7 +147,7 @@ async function injectFaults(
   await Promise.all([
     faults.finally(() => (working = false)),
     referee(),
-    repeat(notes(rig, new Random(seed, "notes")), 200),
+    repeat(notes(rig, new Random(seed, "notes")), 0),
     repeat(sites.step, 400),
     repeat(tickets(rig, new Random(seed, "tickets")), 400),
     repeat(() => tryRules(rig), 700),

@@ -3,10 +3,9 @@ import { judge } from "../src/checks/index.js";
 import { encodeCounts } from "../src/names.js";
 
 /** Facts as `[type, fields]`, by the process "a" and one second apart unless their fields say otherwise. */
-const verdictOn = (guarantee: number, ...facts) =>
-  judge(facts.map(([type, fields], index) => ({ type, at: 1000 * index, by: "a", ...fields }))).find(
-    ({ number }) => number === guarantee,
-  );
+const verdictsOn = (...facts) =>
+  judge(facts.map(([type, fields], index) => ({ type, at: 1000 * index, by: "a", ...fields })));
+const verdictOn = (guarantee: number, ...facts) => verdictsOn(...facts).find(({ number }) => number === guarantee);
 
 const leading = (fields = {}) => ["leading", { continued: false, ...fields }];
 const note = (seq, phase, name = "x") => ["note", { seq, phase, name, uid: name, by: "campaign" }];
@@ -220,10 +219,18 @@ describe("with shards", () => {
     ];
     const later = [ending({ at: 60_000 })];
     const noted = call(1, "DELETED", { by: "b" });
-    expect(verdictOn(1, ...start, note(2, "DELETED"), ...move, noted, ...namesake, ...later).violations).toEqual([]);
-    expect(verdictOn(1, ...start, note(2, "DELETED"), ...move, ...namesake, ...later).violations).toEqual(
-      matching(/change 2 .* was lost when a handed it over/),
-    );
+    const onMoves = (...facts) => verdictsOn(...facts).find(({ guarantee }) => guarantee.includes("shards move"));
+    const [gives, takes] = move;
+    const between = [gives, note(2, "DELETED"), takes];
+    expect(onMoves(...start, ...between, noted, ...namesake, ...later)).toMatchObject({ violations: [], lacking: [] });
+    const lost = matching(/deletion of x was lost when a handed it over/);
+    expect(onMoves(...start, ...between, ...namesake, ...later).violations).toEqual(lost);
+    expect(onMoves(...start, note(2, "DELETED"), ...move, ...namesake, ...later).violations).toEqual(lost);
+
+    const blind = ["historyLost", { until: 4500 }];
+    expect(onMoves(...start, blind, ...between, ...namesake, ...later).violations).toEqual([]);
+    const older = ["note", { at: -60_000, seq: 0, phase: "ADDED", name: "x", uid: "x" }];
+    expect(onMoves(older, ...start, blind, ...between, ...namesake, ...later).violations).toEqual(lost);
   });
 });
 

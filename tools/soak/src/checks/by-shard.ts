@@ -4,7 +4,7 @@ import { anchor, leaderShard, namespaces } from "../names.js";
 import { groupBy, type Check, type Findings } from "./check.js";
 
 /** Worked out here from the documented rule, so that a module which breaks it is found out. */
-function shardOf(namespace: string, name: string): number {
+export function shardOf(namespace: string, name: string): number {
   return crc32(`${namespace}/${name}`) % 256;
 }
 

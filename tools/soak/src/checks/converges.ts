@@ -13,11 +13,6 @@ const batchMs = 2000;
 /** No call waits for the ledger of the route for deletions. It is taken to hold a note after this much more leading. */
 const ledgerMs = 45_000;
 
-/** A shard that takes longer than this to find its next holder may have lost the one that was ready for it. */
-const moveMs = 3000;
-/** After lost history, a watch under other faults can take this long to list again. */
-const relistMs = 20_000;
-
 export const netted = "changes netted after lost history";
 
 /**
@@ -61,8 +56,6 @@ export function converges(history: History): Findings {
     if (term !== terms.at(-1)) continue;
     pending.push(...gaps(term, seen, objects, losses, Infinity).missed.filter(gap => !missed.includes(gap)));
   }
-
-  violations.push(...lostInMoves(history, terms));
 
   const staleSites = factsOf(history, "ending").at(-1)?.staleSites ?? [];
   pending.push(
@@ -123,27 +116,6 @@ function gaps(
     }
   }
   return { missed, folded };
-}
-
-/** A shard that is handed over, and not lost, passes on every deletion. */
-function lostInMoves(history: History, terms: Term[]): string[] {
-  const losses = factsOf(history, "historyLost");
-  const changeOf = changeFinder(history);
-  const got = new Set(factsOf(history, "call").flatMap(call => (call.route === "watch" && changeOf(call)) || []));
-  const deletions = factsOf(history, "note").filter(note => note.phase === "DELETED" && !got.has(note));
-  const takings = factsOf(history, "leading").filter(({ continued }) => !continued);
-  return terms.flatMap(({ process, facts }) => {
-    const gaveAt = factsOf(facts, "paused").find(({ gave }) => gave)?.at ?? Infinity;
-    const takenAt = takings.find(({ at }) => at > gaveAt && at < gaveAt + moveMs)?.at ?? -Infinity;
-    // A call shows that the next holder has begun, and so has delivered what it had noted.
-    const next = terms.find(term => term.ledAt === takenAt)?.facts.find(({ type }) => type === "call");
-    const from = facts.find(({ type }) => type === "call")?.at ?? Infinity;
-    if (!next) return [];
-    return deletions
-      .filter(({ at }) => at > from && at < takenAt && next.at < history.at(-1)!.at - batchMs)
-      .filter(note => !losses.some(({ at, until }) => at < next.at && until > note.at - relistMs))
-      .map(note => `${describe(note)} was lost when ${process} handed it over`);
-  });
 }
 
 /** Across all processes, the routes with `resume` get each note's last change at least once. */

@@ -9,6 +9,7 @@ import { converges } from "./converges.js";
 import { durable } from "./durable.js";
 import { fieldsStay } from "./fields-stay.js";
 import { finalizersHold } from "./finalizers.js";
+import { survivesMoves } from "./moves.js";
 import { neverThePast } from "./never-the-past.js";
 import { oneAtATime } from "./one-at-a-time.js";
 import { oneLeader } from "./one-leader.js";
@@ -38,16 +39,18 @@ const checks: [number, string, Check][] = [
   [13, "Load cannot sink it, nor it the cluster", bounded],
 ];
 
-/** One verdict for each guarantee, in their order, and one for the restores if there were any. */
+/** One verdict for each guarantee, in their order, and one each for moves and restores if there were any. */
 export function judge(history: History): Verdict[] {
   const [restoring] = factsOf(history, "restoring");
   const before = restoring ? history.filter(({ at }) => at < restoring.at) : history;
+  const isSharded = factsOf(before, "paused").some(({ gave }) => gave);
   const verdict = (number: number, guarantee: string, findings: Findings): Verdict => {
     const lacking = Object.keys(findings.evidence).filter(what => findings.evidence[what] === 0);
     return { number, guarantee, ...findings, lacking };
   };
   return [
     ...checks.map(([number, guarantee, check]) => verdict(number, guarantee, check(before))),
+    ...(isSharded ? [verdict(1, "A watch converges, while shards move", byShard(survivesMoves)(before))] : []),
     ...(restoring ? [verdict(1, "A watch converges, after etcd is restored", recovers(history))] : []),
   ];
 }

@@ -1,0 +1,44 @@
+import { factsOf, type Fact, type History } from "../history.js";
+import type { Findings } from "./check.js";
+import { changeFinder, termsOf } from "./terms.js";
+
+/** A shard that takes longer than this to find its next holder may have lost the one that was ready for it. */
+const moveMs = 3000;
+/** Around lost history, a watch under other faults can be blind for this long. */
+const blindMs = 30_000;
+/** The calls of one list come within this. */
+const batchMs = 2000;
+
+/**
+ * For one shard's history. A violation is a deletion that no replica handled, although the shard was handed over and not
+ * lost. Lost history excuses only an object so young that a holder may never have heard of it.
+ *
+ * It cannot see: a slow move; updates, for which the next holder's `ADDED` stands.
+ */
+export function survivesMoves(history: History): Findings {
+  const changeOf = changeFinder(history);
+  const got = new Set(factsOf(history, "call").flatMap(call => (call.route === "watch" && changeOf(call)) || []));
+  const notes = factsOf(history, "note");
+  const losses = factsOf(history, "historyLost");
+  const isExcused = (deletion: Fact<"note">, until: number): boolean => {
+    const bornAt = notes.find(({ uid }) => uid === deletion.uid)!.at;
+    return losses.some(loss => loss.at < until && loss.until > deletion.at - blindMs && bornAt > loss.at - blindMs);
+  };
+
+  const terms = termsOf(history);
+  const violations: string[] = [];
+  let inMoves = 0;
+  for (const { process, facts } of terms) {
+    const gaveAt = factsOf(facts, "paused").find(({ gave }) => gave)?.at ?? Infinity;
+    const next = terms.find(({ ledAt }) => ledAt > gaveAt && ledAt < gaveAt + moveMs);
+    // A call shows that a holder has begun, and so has delivered what it had noted.
+    const [from, until] = [facts, next?.facts ?? []].map(each => factsOf(each, "call")[0]?.at ?? Infinity);
+    if (!next || until! > history.at(-1)!.at - batchMs) continue;
+    for (const note of notes) {
+      if (note.phase !== "DELETED" || note.at < from! || note.at > next.ledAt || isExcused(note, until!)) continue;
+      if (note.at > gaveAt) inMoves++;
+      if (!got.has(note)) violations.push(`the deletion of ${note.name} was lost when ${process} handed it over`);
+    }
+  }
+  return { evidence: { "deletions between two holders": inMoves }, violations, pending: [] };
+}
