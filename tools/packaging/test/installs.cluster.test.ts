@@ -9,7 +9,8 @@ import { publint } from "publint";
 import { formatMessage } from "publint/utils";
 import ts from "typescript";
 import { afterAll, beforeAll, describe, expect } from "vitest";
-import { test } from "../../test-support/src/index.js";
+import { skopeoFor, writeBase } from "../../../packages/image/test/support.js";
+import { canHaveRegistry, startRegistry, test } from "../../test-support/src/index.js";
 import { pack, packages, publishToGit, readJson, root, run, userEnv } from "./support.js";
 
 const shelf = mkdtempSync(join(tmpdir(), "keelson-packages-"));
@@ -143,7 +144,15 @@ describe.concurrent("keelson", { timeout: 900_000 }, () => {
   });
 });
 
-describe("a tarball", { timeout: 300_000 }, () => {
+/** Runs the first example of an installed package's README. */
+function runExample(directory: string, id: string, env: object, edit = (text: string) => text) {
+  const readme = readFileSync(join(directory, "node_modules/@keelson", id, "README.md"), "utf8");
+  const [, example] = /^```ts\n(.*?)^```$/ms.exec(readme);
+  writeFileSync(join(directory, "example.mjs"), ts.transpile(edit(example), { target: ts.ScriptTarget.ESNext }));
+  return run(directory, ["node", "example.mjs"], env);
+}
+
+describe("a tarball", { timeout: 300_000 }, async () => {
   test.for([
     { id: "queue", needs: [], prints: /order-1: charge\norder-1: ship\n/ },
     { id: "admission", needs: [], libraries: ["fast-json-patch"], prints: /tier: 'web'.*add an owner label/s },
@@ -151,6 +160,11 @@ describe("a tarball", { timeout: 300_000 }, () => {
     { id: "watch", needs: ["client"], prints: /ADDED default\n\d+ of \d+ namespaces are active/ },
     { id: "store", needs: ["client", "watch"], prints: /Run 1: the color is red/ },
     { id: "controller", needs: ["client", "kinds", "queue", "watch"], prints: /greeting succeeded/ },
+    {
+      id: "policy",
+      needs: ["admission", "client", "queue", "watch"],
+      prints: /host-namespaces .*hostPID.*docker\.io 1/s,
+    },
   ])(
     "of $id needs only $needs, and runs its README's example",
     async ({ id, needs, with: others = [], libraries = [], prints }, { directory, cluster }) => {
@@ -161,10 +175,33 @@ describe("a tarball", { timeout: 300_000 }, () => {
       if (needs.length === 0) expect(installed).toEqual([`@keelson/${id}`, ...libraries]);
       expect(installed.filter(name => /^(typescript|pino|prom-client|ramda)$/.test(name))).toEqual([]);
 
-      const readme = readFileSync(join(directory, "node_modules/@keelson", id, "README.md"), "utf8");
-      const [, example] = /^```ts\n(.*?)^```$/ms.exec(readme);
-      writeFileSync(join(directory, "example.mjs"), ts.transpile(example, { target: ts.ScriptTarget.ESNext }));
-      expect(await run(directory, ["node", "example.mjs"], { KUBECONFIG: cluster.kubeconfig })).toMatch(prints);
+      expect(await runExample(directory, id, { KUBECONFIG: cluster.kubeconfig })).toMatch(prints);
+    },
+  );
+
+  test.runIf(await canHaveRegistry())(
+    "of image needs no other, and runs its README's example",
+    async ({ directory, onTestFinished }) => {
+      const registry = await startRegistry();
+      onTestFinished(() => registry.stop());
+      const skopeo = await skopeoFor(registry);
+      const base = await writeBase(join(directory, "base"), ["linux/amd64"]);
+      await skopeo("copy", "--all", `oci:${base}`, `docker://${registry.host}/node:24-slim`);
+      await install(directory, [tarballs["@keelson/image"]]);
+
+      const printed = await runExample(directory, "image", { DOCKER_CONFIG: registry.dockerConfig }, text => {
+        // With other names, the example would reach out to a public registry.
+        expect(text.match(/"[\w./]+:[\w.-]+"/g)).toEqual([
+          '"node:24-slim"',
+          ...Array(2).fill('"registry.example/team/hello:1.0"'),
+        ]);
+        return text.replaceAll("registry.example", registry.host).replace("node:24-slim", `${registry.host}/$&`);
+      });
+      expect(printed).toContain(`${registry.host}/team/hello@sha256:`);
+      const manifestOf = (image: string) => skopeo("inspect", "--raw", image);
+      expect(await manifestOf(`oci-archive:${directory}/hello.tar`)).toBe(
+        await manifestOf(`docker://${printed.trim()}`),
+      );
     },
   );
 
