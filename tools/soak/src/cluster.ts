@@ -4,7 +4,7 @@ import type { Description } from "@keelson/module";
 import { openStore, type OpenStore } from "@keelson/store";
 import { registerWebhooks } from "keelson/testing";
 import { send, type Answer } from "./http.js";
-import { anchor, apiPath, encodeCounts, group, moduleId, namespaces } from "./names.js";
+import { anchor, apiPath, encodeCounts, group, moduleId, namespaces, notice } from "./names.js";
 import { until } from "./wait.js";
 
 export const paths = {
@@ -62,7 +62,7 @@ export class Cluster {
       metadata: { name: `tickets.${group}` },
       spec: { group, scope: "Namespaced", names: { kind: "Ticket", plural: "tickets" }, versions },
     });
-    await this.create(paths.grants, { metadata: { name: anchor } });
+    for (const name of [anchor, notice]) await this.create(paths.grants, { metadata: { name } });
     await this.withStore(store => store.setItemAndWait(anchor, encodeCounts({})));
   }
 

@@ -32,7 +32,7 @@ interface ReplicaFacts {
   /** The tally's versions: as a run was given it and found it in the view, and as the server answered its write. */
   shown: { version: number; viewed: number };
   wrote: { version: number };
-  /** A grant's version as a binding heard of it, and as the view held it then. */
+  /** The notice's version as a binding heard of it, and as the view held it then. */
   woken: { version: number; viewed: number };
   scheduled: { due: string };
   /** The first read of the view that did not throw. */
@@ -44,6 +44,8 @@ interface ReplicaFacts {
   writeFailed: { key: string; n: number; code: string };
   ownRead: { key: string; n: number; found: number };
   /** A write that cannot succeed went out beside the others. */
+  /** A write was acknowledged after the series had ended in a failure. */
+  wroteAgain: object;
   doomedWrite: { rejected: boolean };
   /** A confidential value was put where Keelson has to keep it out of its output. */
   bait: { kind: "secret" | "store" };
@@ -69,6 +71,8 @@ interface CampaignFacts {
     statuses: Record<number, number>;
     healthz: number;
     small: number;
+    /** Whether the flood was still on when those two were sent. */
+    wasBusy: boolean;
     dropped: number;
     peakMB: number;
   };

@@ -15,6 +15,9 @@ export const namespaces = {
 /** A grant and a store key that exist before any replica starts. Data without them is partial. */
 export const anchor = "anchor";
 
+/** A grant that the campaign keeps changing, and never deletes. */
+export const notice = "notice";
+
 /** Stands for the work that runs once, among the shards. */
 export const leaderShard = -1;
 

@@ -36,10 +36,11 @@ export async function overload({ rig: { record, signal }, replica, random }: Sce
   ).finally(() => (ended = true));
 
   await until(async () => ended || (await metric("waiting_reviews")) > reviews / 3, { limitMs: 120_000, signal });
+  const wasBusy = !ended;
   const [healthz, small] = await Promise.all([replica.get("/healthz"), replica.validate()]);
   await flood;
   record("overload", {
-    ...{ process: replica.process, statuses, healthz: healthz.status, small: small.status },
+    ...{ process: replica.process, statuses, healthz: healthz.status, small: small.status, wasBusy },
     dropped: (await metric("dropped_total")) - droppedBefore,
     peakMB: await replica.peakMB(),
   });

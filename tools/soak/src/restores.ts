@@ -1,6 +1,6 @@
 import type { Snapshot } from "@keelson/control-plane";
 import { paths } from "./cluster.js";
-import { factsOf, now, type History } from "./history.js";
+import { factsOf, now, type History, type Route } from "./history.js";
 import type { Replica } from "./replica.js";
 import type { Rig } from "./rig.js";
 import { until } from "./wait.js";
@@ -21,33 +21,45 @@ export async function restoreEach(rig: Rig, snapshots: Snapshot[], replicas: Rep
     record("fault", { sort: "restore", target: "server" });
     const since = now();
     let problems: string[] = [];
-    const recover = async (): Promise<boolean> => {
-      const isOver = async (): Promise<boolean> => (problems = await owed(rig, since, replicas, sites)).length === 0;
+    const recover = async (routes: Route[]): Promise<boolean> => {
+      const isOver = async (): Promise<boolean> =>
+        (problems = await owed(rig, since, routes, replicas, sites)).length === 0;
       return until(isOver, { limitMs: patienceMs, everyMs: 1000, signal });
     };
-    if (await recover()) {
+    // A restored ledger rightly says that the restored states have been handled.
+    if (await recover(["watch", "reconcile"])) {
       const text = String(1e6 + index);
       for (const { metadata } of await cluster.list(paths.notes))
         await cluster.insist("PATCH", `${paths.notes}/${metadata.name}`, { data: { seq: text } });
       for (const { metadata } of await sites.look())
         await cluster.insist("PATCH", `${paths.sites}/${metadata.name}`, { spec: { text } }, 404);
-      await recover();
+      await recover(["watch", "reconcile", "resume"]);
     }
     record("restored", { since, problems });
     if (problems.length > 0) return;
   }
 }
 
-async function owed({ cluster, history }: Rig, since: number, replicas: Replica[], sites: Sites): Promise<string[]> {
-  const watched = factsOf(history, "call").filter(({ route }) => route === "watch");
-  const last = new Map(watched.toSorted((a, b) => a.at - b.at).map(call => [call.name, call]));
-  const unseen = (await cluster.list(paths.notes)).filter(({ metadata: { name, uid }, data }) => {
-    const call = last.get(name);
-    return call?.uid !== uid || call.seq !== Number(data?.seq) || call.phase === "DELETED";
+async function owed(
+  { cluster, history }: Rig,
+  since: number,
+  routes: Route[],
+  replicas: Replica[],
+  sites: Sites,
+): Promise<string[]> {
+  const notes = await cluster.list(paths.notes);
+  const calls = factsOf(history, "call").sort((a, b) => a.at - b.at);
+  const unseen = routes.flatMap(route => {
+    const last = new Map(calls.filter(call => call.route === route).map(call => [call.name, call]));
+    return notes.flatMap(({ metadata: { name, uid }, data }) => {
+      const call = last.get(name);
+      const isCurrent = call?.uid === uid && call.seq === Number(data?.seq) && call.phase !== "DELETED";
+      return isCurrent ? [] : `no ${route} handler has the present state of ${name}`;
+    });
   });
   const terminating = (await sites.look()).filter(({ metadata }) => metadata.deletionTimestamp);
   const problems = [
-    ...unseen.map(({ metadata }) => `no handler has the present state of ${metadata.name}`),
+    ...unseen,
     ...terminating.map(({ metadata }) => `${metadata.name} is still terminating`),
     ...(await sites.stale()).map(name => `the child or status of ${name} is out of date`),
   ];
@@ -58,10 +70,7 @@ async function owed({ cluster, history }: Rig, since: number, replicas: Replica[
   return problems;
 }
 
-/** A process stops a series of writes at its first failure, which the restore itself may cause. */
 function hasWritten(history: History, process: string, since: number): boolean {
-  const own = factsOf(history, "acknowledged", "writeFailed").filter(
-    ({ by, key }) => by === process && key === "counter",
-  );
-  return own.some(({ type }) => type === "writeFailed") || own.filter(({ at }) => at > since).length >= 3;
+  const own = factsOf(history, "acknowledged", "wroteAgain").filter(({ by, at }) => by === process && at > since);
+  return own.filter(fact => fact.type === "wroteAgain" || fact.key === "counter").length >= 3;
 }

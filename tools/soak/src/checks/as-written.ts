@@ -5,7 +5,8 @@ import type { Findings } from "./check.js";
  * A violation is a request that a rule denies and the server admits. One that no enforcing rule is about, and that is
  * denied, or refused because no replica answers.
  *
- * It cannot see: other versions of a kind, subresources, and findings, on which no fault bears.
+ * It cannot see: the pods' own registration, since the campaign registers the plan's webhooks once; rules that overlap;
+ * other versions of a kind; subresources.
  */
 export function asWritten(history: History): Findings {
   const trials = factsOf(history, "ruled");

@@ -26,6 +26,7 @@ export function bounded(history: History): Findings {
   }
   const evidence = {
     overloads: overloads.length,
+    "probes under load": overloads.filter(({ wasBusy }) => wasBusy).length,
     "reviews refused": overloads.reduce((sum, { statuses }) => sum + (statuses[503] ?? 0), 0),
     "reviews dropped": overloads.reduce((sum, { dropped }) => sum + dropped, 0),
   };

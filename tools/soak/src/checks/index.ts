@@ -43,7 +43,7 @@ const checks: [number, string, Check][] = [
 export function judge(history: History): Verdict[] {
   const [restoring] = factsOf(history, "restoring");
   const before = restoring ? history.filter(({ at }) => at < restoring.at) : history;
-  const isSharded = factsOf(before, "paused").some(({ gave }) => gave);
+  const isSharded = factsOf(before, "leading").some(({ shards }) => shards);
   const verdict = (number: number, guarantee: string, findings: Findings): Verdict => {
     const lacking = Object.keys(findings.evidence).filter(what => findings.evidence[what] === 0);
     return { number, guarantee, ...findings, lacking };

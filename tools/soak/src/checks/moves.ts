@@ -1,4 +1,5 @@
 import { factsOf, type Fact, type History } from "../history.js";
+import { stallsIn } from "../stalls.js";
 import type { Findings } from "./check.js";
 import { changeFinder, termsOf } from "./terms.js";
 
@@ -26,14 +27,16 @@ export function survivesMoves(history: History): Findings {
   };
 
   const terms = termsOf(history);
+  const stalled = stallsIn(history);
   const violations: string[] = [];
   let inMoves = 0;
   for (const { process, facts } of terms) {
     const gaveAt = factsOf(facts, "paused").find(({ gave }) => gave)?.at ?? Infinity;
-    const next = terms.find(({ ledAt }) => ledAt > gaveAt && ledAt < gaveAt + moveMs);
+    const next = terms.find(({ ledAt }) => ledAt > gaveAt);
+    if (!next || next.ledAt - gaveAt - stalled([process, next.process], gaveAt, next.ledAt) > moveMs) continue;
     // A call shows that a holder has begun, and so has delivered what it had noted.
-    const [from, until] = [facts, next?.facts ?? []].map(each => factsOf(each, "call")[0]?.at ?? Infinity);
-    if (!next || until! > history.at(-1)!.at - batchMs) continue;
+    const [from, until] = [facts, next.facts].map(each => factsOf(each, "call")[0]?.at ?? Infinity);
+    if (until! > history.at(-1)!.at - batchMs) continue;
     for (const note of notes) {
       if (note.phase !== "DELETED" || note.at < from! || note.at > next.ledAt || isExcused(note, until!)) continue;
       if (note.at > gaveAt) inMoves++;

@@ -56,6 +56,18 @@ export function keepWriting(store: Store, self: string, record: Recorder): void 
     await written;
   };
 
+  /** Shows whether the store still works for a process whose series has ended. */
+  const keepTrying = async (): Promise<void> => {
+    for (let n = 1; ; n++) {
+      const written = store.setItemAndWait(`${self}-again`, encodeCounts({ [self]: n }));
+      await written.then(
+        () => record("wroteAgain", {}),
+        () => undefined,
+      );
+      await sleep(pauseMs);
+    }
+  };
+
   let changes = 0;
   store.subscribe(data => {
     if (++changes % 50 !== 0) return;
@@ -63,7 +75,7 @@ export function keepWriting(store: Store, self: string, record: Recorder): void 
     throw new Error(`A subscriber throws ${data["v2-counter"]}`);
   });
   store.onReady(() => {
-    void series("counter", increment);
+    void series("counter", increment).then(keepTrying);
     void series(self, set);
   });
 }

@@ -1,6 +1,6 @@
 import { paths } from "../cluster.js";
 import { send } from "../http.js";
-import { anchor, canary, group } from "../names.js";
+import { anchor, canary, group, notice } from "../names.js";
 import type { Random } from "../random.js";
 import type { Rig } from "../rig.js";
 
@@ -39,8 +39,10 @@ async function admit(
 /** Adds or removes a grant, and at once sends a ticket, into which the module writes the grants that it sees. */
 export function tickets(rig: Rig, random: Random): () => Promise<void> {
   const { cluster, record } = rig;
-  const grants = new Set([anchor]);
+  const grants = new Set([anchor, notice]);
+  let steps = 0;
   return async () => {
+    await send(cluster.access, "PATCH", `${paths.grants}/${notice}`, { data: { step: String(++steps) } });
     const name = `grant-${random.between(1, 6)}`;
     if (grants.delete(name)) await cluster.insist("DELETE", `${paths.grants}/${name}`, undefined, 404);
     else grants.add((await cluster.create(paths.grants, { metadata: { name } })).metadata.name);
