@@ -134,7 +134,9 @@ export function headline(results: Results): string | undefined {
     const row = scenario?.rows.find(each => each.figure === figure);
     return scenario && row ? compare(row, scenario.samples).ratio : NaN;
   };
-  const rounded = (value: number): string => times(Number(value.toPrecision(2)));
+  // Down, to two digits, so that it never says more than was measured.
+  const digits = new Intl.NumberFormat("en", { maximumSignificantDigits: 2, roundingMode: "floor" } as object);
+  const rounded = (value: number): string => `${digits.format(value)}×`;
   const text =
     "**Measured beside Pepr 1.1.4**, on the same module source: " +
     `${rounded(Math.min(ratio("reviews", "mutateRate"), ratio("reviews", "validateRate")))} the reviews a second, ` +
