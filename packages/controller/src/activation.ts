@@ -34,12 +34,12 @@ export class Activation {
 
   constructor(private readonly options: ActivationOptions) {
     const { routes, sharers, surroundings } = options;
-    const { logger, clock, reports } = surroundings;
+    const { logger, clock, announcer } = surroundings;
     setMaxListeners(0, this.ended);
     for (const route of routes) {
       const { id, resume } = route.options;
       const ledger = resume ? new Ledger({ checkpoints: options.checkpoints!(id), logger, clock }) : undefined;
-      this.#books.set(route, { ledger, backlog: new Backlog(surroundings.backlog, () => reports.overflowed(route)) });
+      this.#books.set(route, { ledger, backlog: new Backlog(surroundings.backlog, () => announcer.overflowed(route)) });
       // Following now keeps the routes in their declared order, however long each takes to load.
       this.#keep(route.feed.follow(change => this.#shardOf(route, change.object.metadata)?.changed(route, change)));
     }

@@ -9,7 +9,7 @@ import { declareSharers, type Sharers } from "./finalizers/finalizers.js";
 import { Loop } from "./loop/loop.js";
 import type { Stored } from "./objects.js";
 import { Ownership } from "./ownership/ownership.js";
-import { Reports } from "./reports.js";
+import { Announcer } from "./announcer.js";
 import { DeclaredRoute, type Surroundings } from "./route.js";
 import type { ControllerEvents, ControllerOptions, Handled, Pending, ReconcileRoute, WatchRoute } from "./types.js";
 
@@ -44,7 +44,7 @@ export class Controller extends EventEmitter<ControllerEvents> {
       pool: options.pool ?? new WatchPool({ client, logger }),
       loop: new Loop({ ownership, clock, concurrency, timeoutMs, overlapLimit: Math.min(overlapLimit, backlog) }),
       recorder: new EventRecorder({ client, reporter, logger, clock }),
-      reports: new Reports(this, logger),
+      announcer: new Announcer(this, logger),
     };
   }
 

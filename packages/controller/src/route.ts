@@ -8,7 +8,7 @@ import { relativesOf, type Relative } from "./events/relations.js";
 import type { Loop, Task } from "./loop/loop.js";
 import type { Stored } from "./objects.js";
 import type { Ownership } from "./ownership/ownership.js";
-import type { Reports } from "./reports.js";
+import type { Announcer } from "./announcer.js";
 import { RouteFeed } from "./route-feed.js";
 import type { RouteTask } from "./task.js";
 import type { ControllerOptions, QueueBy, ReconcileRoute } from "./types.js";
@@ -20,7 +20,7 @@ export interface Surroundings {
   loop: Loop<RouteTask>;
   ownership: Ownership;
   recorder: EventRecorder;
-  reports: Reports;
+  announcer: Announcer;
   logger: Logger;
   clock: Clock;
   queueBy: QueueBy;

@@ -3,7 +3,7 @@ import type { Entry, Metadata, Phase } from "@keelson/watch";
 import { Facts } from "./context/facts.js";
 import type { Run } from "./context/run.js";
 import { wakes, withWake, type Subject, type Wake } from "./events/causes.js";
-import type { Failures } from "./events/failures.js";
+import type { Failures } from "./context/failures.js";
 import type { Task } from "./loop/loop.js";
 import type { Stored } from "./objects.js";
 import type { DeclaredRoute } from "./route.js";
@@ -94,10 +94,10 @@ export class RouteTask implements Task, Subject {
 
   report(report: CallReport<unknown>, given: Outcome | "timeout"): void {
     const { work, current: run } = this;
-    const { reports } = work.route.surroundings;
+    const { announcer } = work.route.surroundings;
     if (given === "timeout") {
       if (!work.ended.aborted) work.failures.failed(this, run, report);
-      return reports.handled(this, report, given);
+      return announcer.handled(this, report, given);
     }
     this.current = undefined;
     const ended = given === "interrupted" && run?.finishedUnawares ? "succeeded" : given;
@@ -109,7 +109,7 @@ export class RouteTask implements Task, Subject {
     if (outcome === "succeeded") work.failures.succeeded(this);
     else if (outcome !== "interrupted" && !report.timedOut) work.failures.failed(this, run, report);
     const worthTelling = run || outcome !== "succeeded" || (this.action === "finalize" && report.attempt > 1);
-    if (worthTelling && outcome !== "interrupted" && !report.timedOut) reports.handled(this, report, outcome);
+    if (worthTelling && outcome !== "interrupted" && !report.timedOut) announcer.handled(this, report, outcome);
     this.facts = undefined;
   }
 

@@ -144,7 +144,7 @@ export class Server {
     return (this.#installing ??= client
       .apply(a.CustomResourceDefinition, storeCrd, { signal, timeoutMs, retry: false })
       .then(
-        () => this.#options.logger.info({ name: crdName }, "Created the store's CustomResourceDefinition"),
+        () => this.#options.logger.info({ name: crdName }, "Applied the store's CustomResourceDefinition"),
         (error: unknown) => {
           if (statusOf(error) !== 409) throw error;
         },

@@ -6,7 +6,7 @@ import type { Target } from "../options.js";
 import type { Source } from "./kubeconfig.js";
 
 /** How to reach the server. It stays the same object for as long as open connections remain good. */
-export interface Route {
+export interface Endpoint {
   origin: string;
   /** The path in the kubeconfig's `server`, which goes before every request's. */
   prefix: string;
@@ -17,7 +17,7 @@ export interface Route {
 
 export interface Session {
   target: Target;
-  route: Route;
+  endpoint: Endpoint;
   headers: Record<string, string>;
   /** Set for a plugin's or an OIDC provider's credential, in epoch milliseconds; Infinity if it lasts until it is refused. */
   expiresAt: number | undefined;
@@ -60,7 +60,7 @@ export class Credentials {
   }
 
   same(a: Session, b: Session): boolean {
-    return a.route === b.route && isDeepStrictEqual(a.headers, b.headers);
+    return a.endpoint === b.endpoint && isDeepStrictEqual(a.headers, b.headers);
   }
 
   async #load(): Promise<Session> {
@@ -70,7 +70,7 @@ export class Credentials {
       // The context is kept, so that `kubectl config use-context` does not move a running program to another cluster.
       const context = previous?.target.context ?? this.#source.context;
       const session = await loadSession({ ...this.#source, context }, this.#logger);
-      if (previous?.route.fingerprint === session.route.fingerprint) session.route = previous.route;
+      if (previous?.endpoint.fingerprint === session.endpoint.fingerprint) session.endpoint = previous.endpoint;
       const now = this.#clock.now();
       const lifeMs = session.expiresAt === undefined ? REREAD_MS : session.expiresAt - now;
       const marginMs = session.expiresAt === undefined ? 0 : Math.min(EXPIRY_MARGIN_MS, lifeMs / 2);

@@ -7,7 +7,7 @@ import { dump } from "js-yaml";
 import { messageOf } from "../errors.js";
 import type { Logger } from "../logger.js";
 import { documentOf, type FullUser } from "./kubeconfig.js";
-import { trusting } from "./route.js";
+import { trusting } from "./endpoint.js";
 
 type Config = Record<string, string | undefined>;
 

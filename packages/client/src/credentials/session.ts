@@ -6,7 +6,7 @@ import type { Session } from "./credentials.js";
 import { select, type FullUser, type Selection, type Source } from "./kubeconfig.js";
 import { idTokenOf } from "./oidc.js";
 import { runPlugin } from "./plugin.js";
-import { createRoute, type Keys } from "./route.js";
+import { createEndpoint, type Keys } from "./endpoint.js";
 
 interface Material extends Keys {
   token: string | undefined;
@@ -93,7 +93,7 @@ export async function loadSession(source: Source, logger: Logger): Promise<Sessi
     headers.authorization = `Basic ${Buffer.from(`${user.username}:${user.password ?? ""}`).toString("base64")}`;
   return {
     target: { server: cluster.server, context, namespace },
-    route: createRoute(cluster, material),
+    endpoint: createEndpoint(cluster, material),
     headers,
     expiresAt: material.expiresAt,
   };

@@ -1,19 +1,19 @@
 import { getEventListeners } from "node:events";
 import type { Dispatcher } from "undici";
-import type { Route } from "../credentials/credentials.js";
+import type { Endpoint } from "../credentials/credentials.js";
 import type { Outgoing, Reply } from "./messages.js";
 
 /** One HTTP/1.1 connection, opened when first used and again after the server closes it. */
 export class Line {
-  readonly route: Route;
+  readonly endpoint: Endpoint;
   /** Whether any of the latest request may have left this process. */
   sent = false;
   readonly #dispatcher: Dispatcher;
   readonly #closing = new AbortController();
 
-  constructor(route: Route) {
-    this.route = route;
-    this.#dispatcher = route.dial(this.#closing.signal);
+  constructor(endpoint: Endpoint) {
+    this.endpoint = endpoint;
+    this.#dispatcher = endpoint.dial(this.#closing.signal);
   }
 
   /** What to send the next request through, once the previous one has ended. */

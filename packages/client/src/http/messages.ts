@@ -33,7 +33,7 @@ export function outgoing(session: Session, request: RawRequest): Outgoing {
   if (typeof request.path !== "string" || !request.path.startsWith("/")) {
     throw new TypeError(`path must start with "/"; received ${inspect(request.path)}`);
   }
-  let path = session.route.prefix + request.path.replace(/[^!-~]+/g, encodeURIComponent);
+  let path = session.endpoint.prefix + request.path.replace(/[^!-~]+/g, encodeURIComponent);
   for (const [name, value] of Object.entries(request.query ?? {})) {
     if (value === undefined) continue;
     path += `${path.includes("?") ? "&" : "?"}${encodeURIComponent(name)}=${encodeURIComponent(value)}`;
@@ -41,7 +41,7 @@ export function outgoing(session: Session, request: RawRequest): Outgoing {
   const headers: Record<string, string> = { ...session.headers };
   if (request.body !== undefined) headers["content-type"] = "application/json";
   for (const [name, value] of Object.entries(request.headers ?? {})) headers[name.toLowerCase()] = value;
-  return { origin: session.route.origin, method: request.method, path, headers, body: request.body };
+  return { origin: session.endpoint.origin, method: request.method, path, headers, body: request.body };
 }
 
 function isJson(reply: Reply): boolean {

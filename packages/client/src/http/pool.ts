@@ -1,4 +1,4 @@
-import type { Route } from "../credentials/credentials.js";
+import type { Endpoint } from "../credentials/credentials.js";
 import { Line } from "./line.js";
 
 /** Reads and writes each have the limit to themselves: a webhook can hold every write while it waits for a read. */
@@ -14,16 +14,16 @@ export class Pool {
   /** Lent since the last `retire()`. Only these count towards the limit, and only these are used again. */
   readonly #lent = { read: new Set<Line>(), write: new Set<Line>() };
   readonly #waiting = { read: new Set<() => void>(), write: new Set<() => void>() };
-  #route: Route | undefined;
+  #endpoint: Endpoint | undefined;
 
   constructor(limit: number) {
     this.#limit = limit;
   }
 
   /** A connection, unless all are in use. */
-  take(route: Route, lane: Lane): Line | undefined {
-    if (route !== this.#route) {
-      this.#route = route;
+  take(endpoint: Endpoint, lane: Lane): Line | undefined {
+    if (endpoint !== this.#endpoint) {
+      this.#endpoint = endpoint;
       this.retire();
     }
     return this.#lent[lane].size < this.#limit ? this.#lend(lane) : undefined;
@@ -54,7 +54,7 @@ export class Pool {
   }
 
   #lend(lane: Lane): Line {
-    const line = this.#idle.pop() ?? new Line(this.#route!);
+    const line = this.#idle.pop() ?? new Line(this.#endpoint!);
     this.#lent[lane].add(line);
     return line;
   }

@@ -78,10 +78,10 @@ export function openConnection(transport: Transport, options: TransportOptions):
         async call => {
           const get = { ...request, method: "GET" };
           const message = outgoing(session, get);
-          if (idle?.route === session.route) line = idle;
+          if (idle?.endpoint === session.endpoint) line = idle;
           else idle?.destroy();
           idle = undefined;
-          line ??= new Line(session.route);
+          line ??= new Line(session.endpoint);
           call.progress = ` with no answer from ${message.origin}`;
           const lost = (cause: unknown): never => {
             throw unanswered(action, message.origin, cause);

@@ -131,7 +131,7 @@ export class Transport {
     call.progress = " while waiting for a free connection";
     const lane = writes ? "write" : "read";
     const line =
-      this.#pool.take(session.route, lane) ?? (await call.step<Line>(resolve => this.#pool.wait(lane, resolve)));
+      this.#pool.take(session.endpoint, lane) ?? (await call.step<Line>(resolve => this.#pool.wait(lane, resolve)));
     call.progress = ` with no answer from ${message.origin}${writes ? "; the write may have been made" : ""}`;
     const startedAt = clock.monotonic();
     try {

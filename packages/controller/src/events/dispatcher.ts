@@ -10,9 +10,9 @@ import { RouteTask, type Work } from "../task.js";
 import type { Backlog } from "./backlog.js";
 import { ownWrite, wakeOf, wakes, type Wake } from "./causes.js";
 import { Echoes } from "./echoes.js";
-import { Failures } from "./failures.js";
+import { Failures } from "../context/failures.js";
 import { reduce, type Delivery, type Effect, type Input, type Letter, type Mailbox } from "./mailbox.js";
-import { Requeues } from "./requeues.js";
+import { Requeues } from "../loop/requeues.js";
 import { isWithdrawn, withWrites } from "./state.js";
 import { isTurnedDown } from "./when.js";
 

@@ -12,7 +12,7 @@ const messages = {
 };
 
 /** Tells the log and the controller's listeners what happens. */
-export class Reports {
+export class Announcer {
   constructor(
     private readonly events: EventEmitter<ControllerEvents>,
     private readonly logger: Logger,

@@ -1,11 +1,11 @@
 import { plainError, unlessAborted } from "@keelson/client";
 import { PermanentError, type CallReport } from "@keelson/queue";
-import { Facts } from "../context/facts.js";
-import type { Run } from "../context/run.js";
+import { Facts } from "./facts.js";
+import type { Run } from "./run.js";
 import type { Stored } from "../objects.js";
 import type { RouteTask } from "../task.js";
 import type { Failure } from "../types.js";
-import type { Dispatcher } from "./dispatcher.js";
+import type { Dispatcher } from "../events/dispatcher.js";
 
 /** Fewer failures in a row than this are everyday conflicts and outages, which the log has. */
 const lastingFrom = 3;

@@ -5,7 +5,7 @@ import type { ConnectionOptions, SecureContextOptions } from "node:tls";
 import type { Cluster } from "@kubernetes/client-node/dist/config_types.js";
 import { messageOf } from "../errors.js";
 import { Client, ProxyAgent } from "../http/undici.js";
-import type { Route } from "./credentials.js";
+import type { Endpoint } from "./credentials.js";
 
 export interface Keys {
   ca?: Buffer;
@@ -44,7 +44,7 @@ function parseUrl(field: string, text: string, schemes: string[]): URL {
   );
 }
 
-export function createRoute(cluster: Cluster, keys: Keys): Route {
+export function createEndpoint(cluster: Cluster, keys: Keys): Endpoint {
   try {
     const server = cluster.server.includes("://") ? cluster.server : `https://${cluster.server}`;
     const { origin, pathname } = parseUrl("server", server, ["https", "http"]);
