@@ -43,14 +43,18 @@ const checks: [number, string, Check][] = [
 export function judge(history: History): Verdict[] {
   const [restoring] = factsOf(history, "restoring");
   const before = restoring ? history.filter(({ at }) => at < restoring.at) : history;
-  const isSharded = factsOf(before, "leading").some(({ shards }) => shards);
+  const takings = factsOf(before, "leading");
+  const sharded = takings.filter(({ shards }) => shards).length;
+  const moves = sharded > 0 && byShard(survivesMoves)(before);
+  // Where only some processes have shards, two of them may never meet.
+  if (moves && sharded < takings.length) moves.evidence = {};
   const verdict = (number: number, guarantee: string, findings: Findings): Verdict => {
     const lacking = Object.keys(findings.evidence).filter(what => findings.evidence[what] === 0);
     return { number, guarantee, ...findings, lacking };
   };
   return [
     ...checks.map(([number, guarantee, check]) => verdict(number, guarantee, check(before))),
-    ...(isSharded ? [verdict(1, "A watch converges, while shards move", byShard(survivesMoves)(before))] : []),
+    ...(moves ? [verdict(1, "A watch converges, while shards move", moves)] : []),
     ...(restoring ? [verdict(1, "A watch converges, after etcd is restored", recovers(history))] : []),
   ];
 }
