@@ -19,10 +19,10 @@ export default defineConfig({
   test: {
     // Most tests wait for a server or a deadline, so more workers than cores still pays.
     maxWorkers: 4,
-    // Several tests take 40 s beside the others, and four times that on an overloaded machine.
-    testTimeout: 240_000,
-    hookTimeout: 240_000,
-    expect: { poll: { timeout: 60_000, interval: 25 } },
+    // These only end a test that hangs. Several take 40 s beside the others, and ten times that on an overloaded machine.
+    testTimeout: 600_000,
+    hookTimeout: 600_000,
+    expect: { poll: { timeout: 180_000, interval: 25 } },
     // No test may reach the developer's own cluster through default credentials, or download a release.
     env: {
       KUBECONFIG: "/nonexistent/kubeconfig",

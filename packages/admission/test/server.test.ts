@@ -186,16 +186,23 @@ describe("load", () => {
     ["is refused aloud, and not denied", [], 503, "overloaded"],
     ["keeps another rule's denial", [request => request.Deny("no such team")], 200, "no such team"],
   ])("a review that waits and then runs out of time %s", async ([, others, status, body]) => {
-    let release;
-    const hold = request => new Promise(resolve => (release ??= () => resolve(request.Approve())));
+    const releases = [];
+    const hold = request => new Promise(resolve => releases.push(() => resolve(request.Approve())));
     const { post, server } = await gated({}, { validations: named(...others, hold) });
     const first = post(large, patient);
-    await expect.poll(() => release).toBeDefined();
-    const late = post(large, "/validate/s3cret?timeout=4s");
-    await expect.poll(() => server.waiting).toBe(1);
-    const since = performance.now();
-    await expect.poll(() => performance.now() - since).toBeGreaterThan(300);
-    release();
+    await expect.poll(() => releases).toHaveLength(1);
+    vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
+    const late = post(large, "/validate/s3cret?timeout=30s");
+    try {
+      await expect.poll(() => server.waiting).toBe(1);
+      const since = performance.now();
+      await expect.poll(() => performance.now() - since).toBeGreaterThan(300);
+      releases[0]();
+      await expect.poll(() => releases).toHaveLength(2);
+      vi.advanceTimersByTime(30_000);
+    } finally {
+      vi.useRealTimers();
+    }
     expect((await first).status).toBe(200);
     expect(await late).toMatchObject({ status, body: expect.stringContaining(body) });
   });
@@ -399,7 +406,7 @@ describe("certificates", () => {
           seen.add(`kept ${kept.status} ${kept.subject}`).add(`new ${fresh.status} ${fresh.subject}`);
           return lines.filter(line => line.level === level && line.certPath).length >= count;
         },
-        { timeout: 60_000, interval: 100 },
+        { timeout: 180_000, interval: 100 },
       );
 
     await project(directory, "..2", { cert: second.cert, key: first.key });

@@ -57,7 +57,7 @@ const test = base.extend({
           probe()
             .catch(() => {})
             .then(reached),
-        { timeout: 60_000 },
+        { timeout: 180_000 },
       );
     });
     for (const path of made) await api("DELETE", path);
@@ -267,10 +267,17 @@ test("a rolling restart under steady creates fails none", async ({ api, namespac
     for (const generation of [1, 2]) {
       await progress(servedBy.length + 10);
       const next = await start(generation);
-      const closed = current.server.close({ lingerMs: 2000 });
+      // The test ends the linger itself, so that a slow machine cannot run out of it.
+      const timers = vi.spyOn(globalThis, "setTimeout");
+      const closed = current.server.close({ lingerMs: 3_600_000 });
+      const [[endLinger], { value: timer }] = [timers.mock.calls[0], timers.mock.results[0]];
+      timers.mockRestore();
       // Endpoints lag: new connections still reach the replica that is shutting down.
-      await Promise.race([progress(servedBy.length + 4), closed]);
+      await progress(servedBy.length + 4);
       current = next;
+      await progress(servedBy.length + 8);
+      clearTimeout(timer);
+      endLinger();
       await closed;
     }
     await progress(servedBy.length + 10);

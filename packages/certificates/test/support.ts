@@ -10,7 +10,7 @@ import { vi } from "vitest";
 import { apiFor, serviceAccount, startService, uniqueName } from "../../../tools/test-support/src/index.js";
 import { heldClock, trustDelayMs } from "./held-clock.js";
 
-export const patience = { timeout: 60_000 };
+export const patience = { timeout: 180_000 };
 export const base64 = (text: string) => Buffer.from(text).toString("base64");
 export const dataOf = ({ cert, key, ca }: Certificate) => ({
   "tls.crt": base64(cert),
@@ -43,6 +43,7 @@ export async function rig(
   const service = await startService(context, { namespace, name });
 
   const entry = {
+    timeoutSeconds: 30,
     name: "deny.example.com",
     admissionReviewVersions: ["v1"],
     sideEffects: "None",

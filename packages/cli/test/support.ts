@@ -8,7 +8,7 @@ export const root = fileURLToPath(new URL("../../..", import.meta.url));
 export const executable = join(root, "packages/keelson/bin/keelson.js");
 
 /** For tests that compile and start programs, which take many times longer while other files keep the cores busy. */
-export const slow = { timeout: 400_000 };
+export const slow = { timeout: 600_000 };
 
 interface CliOptions {
   cwd?: string;

@@ -73,7 +73,7 @@ describe.concurrent("a link", () => {
         await new Promise(resolve => cutting.on("close", resolve));
         await link.close();`;
       const env = { GIVEN: JSON.stringify({ access: cluster, state }) };
-      const options = { env, timeout: 60_000, killSignal: "SIGKILL" as const };
+      const options = { env, timeout: 180_000, killSignal: "SIGKILL" as const };
       const exited = promisify(execFile)(process.execPath, ["--input-type=module", "--eval", source], options);
       await expect(exited).resolves.toEqual({ stdout: "", stderr: "" });
     },

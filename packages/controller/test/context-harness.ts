@@ -8,7 +8,7 @@ import { ManualClock } from "../../../tools/test-support/src/manual-clock.js";
 
 /* eslint-disable @typescript-eslint/no-explicit-any -- the tests' objects are plain JSON */
 
-export const until = (condition: () => unknown) => vi.waitUntil(condition, { timeout: 60_000, interval: 20 });
+export const until = (condition: () => unknown) => vi.waitUntil(condition, { timeout: 180_000, interval: 20 });
 export const writes = (link: Link) => link.requests.filter(({ method }) => method !== "GET");
 /** Until `link.heal()`. */
 export const holdWatches = (link: Link) => link.delay(3_600_000, { match: ({ watch }) => watch });

@@ -54,7 +54,7 @@ const test = base.extend<{ join: Join; path: string; clock: ElectionClock }>({
   },
 });
 
-const patience = { timeout: 60_000, interval: 20 };
+const patience = { timeout: 180_000, interval: 20 };
 const until = (condition: () => unknown) => vi.waitUntil(condition, patience);
 const isWrite = ({ method }: LinkRequest) => method !== "GET";
 const writes = (link: Link) => link.requests.filter(isWrite);

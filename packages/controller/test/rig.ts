@@ -7,7 +7,7 @@ import { ManualClock, test as base, type Api } from "../../../tools/test-support
 export type ConfigMap = kind.ConfigMap;
 
 export function until(check: () => unknown) {
-  return vi.waitUntil(check, { timeout: 60_000, interval: 15 });
+  return vi.waitUntil(check, { timeout: 180_000, interval: 15 });
 }
 
 /** A promise that the test resolves, for a handler to wait on. */

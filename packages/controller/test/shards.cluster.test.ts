@@ -6,9 +6,9 @@ import { describe, expect } from "vitest";
 import { gate, memoryCheckpoints, test as base, until } from "./rig.js";
 
 const names = (count: number) => Array.from({ length: count }, (_, at) => `map-${at}`);
-/** Long enough that no Lease runs out, however busy the machine is. */
-const patient = { leaseMs: 600_000, renewDeadlineMs: 500_000, retryMs: 2000 };
-const hasty = { leaseMs: 6000, renewDeadlineMs: 4000, retryMs: 500 };
+/** However busy the machine is, no Lease runs out, and a write of the table fits between two renewals. */
+const patient = { leaseMs: 600_000, renewDeadlineMs: 500_000, retryMs: 10_000 };
+const hasty = { leaseMs: 12_000, renewDeadlineMs: 10_000, retryMs: 2500 };
 
 const test = base.extend<{ fleet }>({
   async fleet({ rig, cluster, namespace }, use) {

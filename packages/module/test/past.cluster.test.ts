@@ -333,10 +333,10 @@ describe.concurrent("readers of one kind", () => {
     link.delay(Infinity, { match: isWatchOf("configmaps") });
     await api("PATCH", `${shop.core}/configmaps/a`, { metadata: { labels: { tier: "web" } } });
     link.clearRequests();
-    await web.fresh({ name: "a" });
+    await web.fresh({ name: "a", timeoutMs: 60_000 });
     expect(web.get("a").data).toEqual({ v: "1" });
     await api("DELETE", `${shop.core}/configmaps/a`);
-    await bare.fresh({ name: "a", namespace });
+    await bare.fresh({ name: "a", namespace, timeoutMs: 60_000 });
     expect([all.get("a"), web.list()]).toEqual([undefined, []]);
     const reads = link.requests.filter(({ path, watch }) => path.endsWith("/configmaps") && !watch);
     expect(reads.map(({ query }) => query.get("fieldSelector"))).toEqual(["metadata.name=a", "metadata.name=a"]);

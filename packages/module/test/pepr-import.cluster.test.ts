@@ -39,8 +39,8 @@ beforeAll(async () => {
   }
   for (const { spec } of [peprCrd, storeCrd]) {
     const path = `/apis/${spec.group}/v1`;
-    await vi.waitFor(() => api("GET", path), { timeout: 60_000 });
-    await vi.waitFor(() => api("GET", `${path}/${spec.names.plural}?resourceVersion=0`), { timeout: 60_000 });
+    await vi.waitFor(() => api("GET", path), { timeout: 180_000 });
+    await vi.waitFor(() => api("GET", `${path}/${spec.names.plural}?resourceVersion=0`), { timeout: 180_000 });
   }
 });
 

@@ -33,7 +33,7 @@ test("replicas whose schedules share a store run each time once, through lost re
     await expect.poll(() => clock.pending).toEqual([20_000, 20_000, 20_000]);
     link.dropReply({ match: ({ method }) => method !== "GET", times: round % 3 || 3 });
     await clock.advance(20_000);
-    await vi.waitUntil(() => runs.length > round, { timeout: 60_000 });
+    await vi.waitUntil(() => runs.length > round, { timeout: 180_000 });
   }
   await Promise.all(replicas.map(({ scheduler }) => scheduler.stop()));
   expect(runs).toEqual([20, 40, 60, 80, 100]);

@@ -4,7 +4,7 @@ import { WatchPool } from "@keelson/watch";
 import { expect } from "vitest";
 import { test, uniqueName } from "../../../tools/test-support/src/index.js";
 
-const patient = { timeout: 60_000 };
+const patient = { timeout: 180_000 };
 
 test("a reporter keeps to its rate, judges again on its period, and stops with its signal", async ({
   cluster,

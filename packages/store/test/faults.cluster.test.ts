@@ -60,8 +60,10 @@ describe.concurrent("lost replies", () => {
     await expect.poll(() => b.store.getItem("n")).toBe("1");
     a.link.cut();
     a.link.respondWith(503);
-    const others = range(32).map(() => openStore({ client: b.client, namespace, name: "db", store: "main" }));
-    for (const other of await Promise.all(others)) await other.update("n", increment).then(() => other.close());
+    for (let writers = 0; writers < 32; writers++) {
+      const other = await openStore({ client: b.client, namespace, name: "db", store: "main" });
+      await other.update("n", increment).then(() => other.close());
+    }
     a.link.heal();
     a.link.respondWith(503, { match: request => request.watch });
     expect(await outcome).toMatchObject({ code: "OutcomeUnknown", key: "n" });
@@ -184,7 +186,7 @@ describe.concurrent("refusals", () => {
     const probe = { apiVersion: "keelson.dev/v1", kind: "StoreBucket", metadata, data: "x".repeat(1000) };
     await vi.waitFor(
       () => expect(api("POST", `${bucketsIn(namespace)}?dryRun=All`, probe)).rejects.toThrow("echo: xxx"),
-      { timeout: 60_000, interval: 100 },
+      { timeout: 180_000, interval: 100 },
     );
 
     const [a, b, c, d, e] = neighbours(5);

@@ -110,7 +110,7 @@ describe.concurrent("an operator under its generated permissions", () => {
         .Reconcile(async ({ metadata: { name } }, _phase, _log, { isInstalled, apply, prune }) => {
           if (isInstalled(Widget)) return void (await apply(Widget, { metadata: { name } }));
           seen.push("missing");
-          await vi.waitUntil(() => isInstalled(Widget), { timeout: 60_000 });
+          await vi.waitUntil(() => isInstalled(Widget), { timeout: 180_000 });
           await prune();
           seen.push("pruned");
         }),

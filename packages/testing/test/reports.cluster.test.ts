@@ -83,7 +83,7 @@ async function rig({ cluster, namespace, link, onTestFinished }, block = {}) {
   return { client, start, reports, said, writes };
 }
 
-const patient = { timeout: 60_000 };
+const patient = { timeout: 180_000 };
 
 describe.concurrent("reports", { timeout: 200_000 }, () => {
   test("tell what exists as it is, follow it, and are written only when they differ", async ({

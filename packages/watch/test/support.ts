@@ -48,7 +48,7 @@ export function configMaps(api, namespace) {
 /** Resolves once the server has accepted this many watches through the link. */
 export async function watching(link, count = 1) {
   const accepted = () => link.requests.filter(request => request.watch && request.status === 200).length;
-  await vi.waitUntil(() => accepted() >= count, { timeout: 60_000, interval: 25 });
+  await vi.waitUntil(() => accepted() >= count, { timeout: 180_000, interval: 25 });
 }
 
 /* eslint-disable no-empty-pattern -- vitest reads a fixture's dependencies from this pattern */

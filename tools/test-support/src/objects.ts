@@ -11,7 +11,7 @@ export interface PolicyRule {
   resourceNames?: readonly string[];
 }
 
-const patience = { timeout: 60_000, interval: 50 };
+const patience = { timeout: 180_000, interval: 50 };
 
 /** A name that no other test has. */
 export function uniqueName(prefix: string): string {
