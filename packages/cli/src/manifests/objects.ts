@@ -89,7 +89,8 @@ export function partsOf(plan: Installation): Parts {
         metadata: {
           name: payloadSecretName(plan, index),
           namespace,
-          labels: { [bundleLabel]: payload.hash.slice(0, 12) },
+          // Helm would print a digest such as 89e351463569 unquoted, and other readers of YAML would take it for a number.
+          labels: { [bundleLabel]: `sha256-${payload.hash.slice(0, 12)}` },
         },
         data: { [file]: content.toString("base64") },
       })),
