@@ -159,7 +159,8 @@ describe.concurrent("keelson build", slow, () => {
     expect(comparable(await render("defaults", {}))).toEqual(comparable(manifests));
     expect(find(manifests, "Deployment").metadata.annotations["keelson.dev/description"]).toBe(description);
     // Digits and one "e" alone would be a number to some readers of Helm's output.
-    expect(find(manifests, "Secret").metadata.labels["keelson.dev/bundle"]).toMatch(/^sha256-[\da-f]{12}$/);
+    const { labels } = manifests.find(({ immutable }) => immutable).metadata;
+    expect(labels["keelson.dev/bundle"]).toMatch(/^sha256-[\da-f]{12}$/);
     expect(parse(files["zarf.yaml"]!).metadata).toEqual({ name: "keelson-shop", description, version: "1.2.3" });
     expect(await helm("lint", chart())).toContain("0 chart(s) failed");
   });
