@@ -43,9 +43,9 @@ interface ReplicaFacts {
   acknowledged: { key: string; n: number; counts?: Record<string, number> };
   writeFailed: { key: string; n: number; code: string };
   ownRead: { key: string; n: number; found: number };
-  /** A write that cannot succeed went out beside the others. */
   /** A write was acknowledged after the series had ended in a failure. */
   wroteAgain: object;
+  /** A write that cannot succeed went out beside the others. */
   doomedWrite: { rejected: boolean };
   /** A confidential value was put where Keelson has to keep it out of its output. */
   bait: { kind: "secret" | "store" };

@@ -1,6 +1,6 @@
 import { factsOf, type Fact, type History } from "../history.js";
 import { groupBy, type Findings } from "./check.js";
-import { changeFinder, termsOf, type Term } from "./terms.js";
+import { batchMs, changeFinder, termsOf, type Term } from "./terms.js";
 
 type Note = Fact<"note">;
 interface Seen {
@@ -8,8 +8,6 @@ interface Seen {
   note: Note;
 }
 
-/** A list's differences come in no particular order, so a term's last calls do not show how far it had got. */
-const batchMs = 2000;
 /** No call waits for the ledger of the route for deletions. It is taken to hold a note after this much more leading. */
 const ledgerMs = 45_000;
 

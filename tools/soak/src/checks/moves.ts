@@ -1,14 +1,12 @@
 import { factsOf, type Fact, type History } from "../history.js";
 import { stallsIn } from "../stalls.js";
 import type { Findings } from "./check.js";
-import { changeFinder, termsOf } from "./terms.js";
+import { batchMs, changeFinder, termsOf } from "./terms.js";
 
 /** A shard that takes longer than this to find its next holder may have lost the one that was ready for it. */
 const moveMs = 3000;
 /** Around lost history, a watch under other faults can be blind for this long. */
 const blindMs = 30_000;
-/** The calls of one list come within this. */
-const batchMs = 2000;
 
 /**
  * For one shard's history. A violation is a deletion that no replica handled, although the shard was handed over and not
@@ -35,13 +33,17 @@ export function survivesMoves(history: History): Findings {
     const next = terms.find(({ ledAt }) => ledAt > gaveAt);
     if (!next || next.ledAt - gaveAt - stalled([process, next.process], gaveAt, next.ledAt) > moveMs) continue;
     // A call shows that a holder has begun, and so has delivered what it had noted.
-    const [from, until] = [facts, next.facts].map(each => factsOf(each, "call")[0]?.at ?? Infinity);
-    if (until! > history.at(-1)!.at - batchMs) continue;
+    const [from, until] = [firstCallAt(facts), firstCallAt(next.facts)];
+    if (until > history.at(-1)!.at - batchMs) continue;
     for (const note of notes) {
-      if (note.phase !== "DELETED" || note.at < from! || note.at > next.ledAt || isExcused(note, until!)) continue;
+      if (note.phase !== "DELETED" || note.at < from || note.at > next.ledAt || isExcused(note, until)) continue;
       if (note.at > gaveAt) inMoves++;
       if (!got.has(note)) violations.push(`the deletion of ${note.name} was lost when ${process} handed it over`);
     }
   }
   return { evidence: { "deletions between two holders": inMoves }, violations, pending: [] };
+}
+
+function firstCallAt(facts: History): number {
+  return factsOf(facts, "call")[0]?.at ?? Infinity;
 }

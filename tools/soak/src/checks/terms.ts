@@ -1,5 +1,8 @@
 import { factsOf, type Fact, type History } from "../history.js";
 
+/** A list's differences come in no particular order, so a term's last calls do not show how far it had got. */
+export const batchMs = 2000;
+
 /** One process's work from a start with no memory of earlier events. It lasts through pauses that it continues from. */
 export interface Term {
   process: string;
