@@ -8,6 +8,7 @@ export const internals = {
   "packages/client/src/fluent-client.ts": "kubernetes-fluent-client",
   "packages/client/src/http/undici.ts": "undici",
   "packages/compat/src/prom-client.ts": "prom-client",
+  "packages/module/src/run/lazy-child.ts": "pino",
   "packages/module/src/run/wasm.ts": "node:v8",
   "packages/module/src/run/memory.ts": "node:v8",
 };

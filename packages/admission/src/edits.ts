@@ -1,8 +1,13 @@
 import { isObject, put, type JsonObject } from "./json.js";
 import { diff } from "./patch.js";
 
-/** Room for a pod of several containers. Growing to it in steps would leave twice as much again as garbage. */
-const usualSize = 1500;
+/** Where a part's numbers and content are, counted from its container. */
+const [endAt, subtreeEndAt, contentAt] = [1, 2, 3];
+
+/** The list of an earlier review, emptied. A new one would be more garbage than the object and its copy together. */
+let spare: unknown[] | undefined;
+/** Enough for an object of 1.5 MiB. */
+const longestSpare = 300_000;
 
 /**
  * Tells which of a review's mutations changed the object. It remembers what each of its arrays and objects held, and
@@ -12,19 +17,20 @@ export class Edits {
   readonly #ignored: readonly (string | undefined)[];
   readonly #root: { draft: object };
   /**
-   * One part after another: a container, where the next part begins, and then the items, or the keys and values in turn.
-   * One list for all leaves no garbage for each. In a part that has been replaced, the second number is negative.
+   * One part after another: a container, where the part ends, where the parts of all that it holds end, and then its
+   * items, or its keys and values in turn. In a part that has been replaced, the first number is negative.
    */
-  readonly #held = new Array<unknown>(usualSize);
+  readonly #held = spare ?? [];
   /** How much of `#held` is in use. */
   #size = 0;
-  /** The part that `#restore` reads next. */
-  #next = 0;
+  /** Every part that was ever found touched. Undefined once a search has failed, and may have missed some. */
+  #everTouched: number[] | undefined = [];
   /** What `made` last found touched: where each container's part began before, and where it does now. */
   #replaced: [number, number][] = [];
 
   /** `ignored` names the annotations that are not the handlers' doing. */
   constructor(draft: object, ignored: readonly (string | undefined)[]) {
+    spare = undefined;
     this.#ignored = ignored;
     this.#root = { draft };
     this.#follow(this.#root);
@@ -43,6 +49,7 @@ export class Edits {
       }
     } catch {
       // A cycle, which the patch reports if it is still there at the end.
+      this.#everTouched = undefined;
       return true;
     }
     return changed;
@@ -54,7 +61,7 @@ export class Edits {
     for (const [part, now] of this.#replaced.splice(0)) {
       const container = held[part] as JsonObject;
       const content = this.#content(part);
-      [held[part + 1], held[now + 1]] = [this.#end(part), -this.#end(now)];
+      [held[part + endAt], held[now + endAt]] = [this.#end(part), -this.#end(now)];
       if (Array.isArray(container)) {
         container.length = 0;
         for (const item of content) container.push(item);
@@ -67,40 +74,47 @@ export class Edits {
   }
 
   /**
-   * The draft as it was first given. It shares with the present one all that is untouched, which a patch then passes
-   * over. It does not rely on `made`, so it holds whatever has happened since.
+   * The draft as it was first given, if that is known. It shares with the present one all that `made` never found
+   * touched, which a patch then passes over. So nothing may have been edited since the last `made`.
    */
-  original(): unknown {
-    this.#next = 0;
-    return (this.#restore() as { draft: unknown }).draft;
+  original(): object | undefined {
+    const touched = this.#everTouched?.sort((a, b) => b - a);
+    return touched && (this.#restore(0, touched) as { draft: object }).draft;
   }
 
-  /** The first parts are in the order of a walk, so each container's children come right after it. */
-  #restore(): unknown {
-    const held = this.#held;
-    const container = held[this.#next] as object;
-    const start = this.#next + 2;
-    const end = (this.#next = this.#end(this.#next));
-    let content = isUntouched(container, held, start, end) ? undefined : held.slice(start, end);
-    for (let at = start; at < end; at++) {
-      const child = held[at];
-      if (typeof child !== "object" || child === null) continue;
-      const restored = this.#restore();
-      if (restored !== child) (content ??= held.slice(start, end))[at - start] = restored;
+  /** It must not be used afterwards. */
+  release(): void {
+    if (this.#held.length <= longestSpare) spare = this.#held.fill(undefined, 0, this.#size);
+  }
+
+  /** The first parts are in the order of a walk, so each container's children follow it. `touched` has the next one last. */
+  #restore(part: number, touched: number[]): unknown {
+    const container = this.#held[part];
+    while (touched.at(-1)! < part) touched.pop();
+    if (touched.length === 0 || touched.at(-1)! >= this.#subtreeEnd(part)) return container;
+    const content = this.#content(part);
+    for (let at = 0, child = this.#end(part); at < content.length; at++) {
+      if (typeof content[at] !== "object" || content[at] === null) continue;
+      content[at] = this.#restore(child, touched);
+      child = this.#subtreeEnd(child);
     }
-    return content ? (Array.isArray(container) ? content : objectOf(content)) : container;
+    return Array.isArray(container) ? content : objectOf(content);
+  }
+
+  #subtreeEnd(part: number): number {
+    return this.#held[part + subtreeEndAt] as number;
   }
 
   #end(part: number): number {
-    return Math.abs(this.#held[part + 1] as number);
+    return Math.abs(this.#held[part + endAt] as number);
   }
 
   /** The first part from `part` on whose container no longer holds what it says, or else `limit`. */
   #touched(part: number, limit: number): number {
     const held = this.#held;
     while (part < limit) {
-      const end = held[part + 1] as number;
-      if (end > 0 && !isUntouched(held[part] as object, held, part + 2, end)) break;
+      const end = held[part + endAt] as number;
+      if (end > 0 && !isUntouched(held[part] as object, held, part + contentAt, end)) break;
       part = Math.abs(end);
     }
     return part;
@@ -112,8 +126,9 @@ export class Edits {
     const now = this.#record(held[part] as object);
     const [oldEnd, end] = [this.#end(part), this.#size];
     this.#replaced.push([part, now]);
-    held[part + 1] = -oldEnd;
-    for (let at = now + 2, old = part + 2; at < end; at++, old++) {
+    this.#everTouched?.push(part);
+    held[part + endAt] = -oldEnd;
+    for (let at = now + contentAt, old = part + contentAt; at < end; at++, old++) {
       if (old >= oldEnd || held[at] !== held[old]) this.#follow(held[at]);
     }
     return now;
@@ -127,16 +142,21 @@ export class Edits {
   #follow(value: unknown): void {
     if (typeof value !== "object" || value === null) return;
     const held = this.#held;
-    for (let at = this.#record(value) + 2, end = this.#size; at < end; at++) {
+    const part = this.#record(value);
+    for (let at = part + contentAt, end = this.#size; at < end; at++) {
       if (typeof held[at] === "object") this.#follow(held[at]);
     }
+    held[part + subtreeEndAt] = this.#size;
   }
 
   /** Adds a part, and gives where it begins. If a getter throws, it adds nothing. */
   #record(container: object): number {
     const held = this.#held;
     const part = this.#size;
-    let at = part + 2;
+    held[part] = container;
+    held[part + endAt] = 0;
+    held[part + subtreeEndAt] = 0;
+    let at = part + contentAt;
     if (Array.isArray(container)) for (let index = 0; index < container.length; index++) held[at++] = container[index];
     else {
       for (const key in container) {
@@ -144,13 +164,12 @@ export class Edits {
         held[at++] = (container as JsonObject)[key];
       }
     }
-    held[part] = container;
-    held[part + 1] = this.#size = at;
+    held[part + endAt] = this.#size = at;
     return part;
   }
 
   #content(part: number): unknown[] {
-    return this.#held.slice(part + 2, this.#end(part));
+    return this.#held.slice(part + contentAt, this.#end(part));
   }
 
   /** What counts of a content. Of an object, that is only what `other` does not have in the same place. */
@@ -174,12 +193,15 @@ function objectOf(content: unknown[], object: object = {}): object {
   return object;
 }
 
+/** V8 compares values of mixed types in place for `Object.is`, and by a call for `===`. */
 function isUntouched(container: object, held: unknown[], at: number, end: number): boolean {
   if (Array.isArray(container)) {
     if (container.length !== end - at) return false;
-    for (let index = 0; at < end; index++) if (container[index] !== held[at++]) return false;
+    for (let index = 0; at < end; index++) if (!Object.is(container[index], held[at++])) return false;
   } else {
-    for (const key in container) if (key !== held[at++] || (container as JsonObject)[key] !== held[at++]) return false;
+    for (const key in container) {
+      if (!Object.is(key, held[at++]) || !Object.is((container as JsonObject)[key], held[at++])) return false;
+    }
   }
   return at === end;
 }

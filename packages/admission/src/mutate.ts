@@ -35,15 +35,13 @@ export async function runMutations(
     const startedAt = performance.now();
     let changed: boolean | undefined;
     let failure: { thrown: unknown } | undefined;
-    // The last one's annotation is not this one's edit, to be undone with it.
-    if (annotation && mutation.ruling) edits?.made(kept());
     try {
       if (annotation) draft.SetAnnotation(annotation, "started");
       const result = runUnlessTrapping(review, mutation, draft, context);
       if (isThenable(result)) await review.deadline.race(result, mutation.name, context);
       if (!isObject(draft.Raw)) throw new TypeError(`${mutation.name} replaced Raw with something that is no object`);
-      changed = edits?.made(kept());
       if (annotation) draft.SetAnnotation(annotation, "succeeded");
+      changed = edits?.made(kept());
     } catch (thrown) {
       failure = { thrown };
     }
@@ -74,12 +72,15 @@ export async function runMutations(
       }
       continue;
     }
+    // While the ruling was awaited, work that a handler left running may have gone on editing.
+    if (ruling) edits?.made(kept());
     review.handled(mutation.name, changed ? "mutated" : "unchanged", startedAt);
   }
 
   try {
     // A Secret's draft began decoded.
-    const original = edits && !review.secret && !unedited ? edits.original() : request.object;
+    const original = (review.secret || unedited ? undefined : edits?.original()) ?? request.object;
+    edits?.release();
     if (patchable) addPatch(review, response, original as JsonObject, kept() as JsonObject, json);
     return response;
   } catch (cause) {

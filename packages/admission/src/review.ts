@@ -83,7 +83,8 @@ export class Review {
   /** Every handler ends here, so this is also where a review stops if its caller has gone. */
   handled(name: string, outcome: HandlerReport["outcome"], startedAt: number, why?: Why): void {
     const durationMs = performance.now() - startedAt;
-    const report = { phase: this.phase, name, outcome, durationMs, ...why };
+    const report: HandlerReport = { phase: this.phase, name, outcome, durationMs };
+    if (why) Object.assign(report, why);
     this.#handlers.push(report);
     this.options.onHandled?.(report);
     if (this.logs("debug")) this.log("debug", { binding: name, outcome, durationMs }, "Handler finished");

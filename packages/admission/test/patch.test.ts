@@ -73,6 +73,24 @@ describe("applying the patch gives the handler's object", () => {
     await fc.assert(property, { seed: 5, numRuns: 1000 });
   });
 
+  test("when reviews overlap, and work that is left running edits a replaced Raw during a ruling", async () => {
+    const left = new Map();
+    const run = request => {
+      left.set(request.Request, request.Raw);
+      request.Raw = { ...structuredClone(request.Raw), added: 1 };
+    };
+    const ruling = async ({ request }) => {
+      await null;
+      left.get(request).spec.late = true;
+      return {};
+    };
+    const mutations = [{ name: "replaces", run, ruling }];
+    const review = spec => mutate({ spec }, [], { mutations });
+    for (const { patch } of [await review({ a: [1, 2, {}] }), ...(await Promise.all([review({}), review({ b: 1 })]))]) {
+      expect(patch).toEqual([{ op: "add", path: "/added", value: 1 }]);
+    }
+  });
+
   test("by applyPatch, with keys that JavaScript treats specially", async () => {
     const special = objects(["a", "", "__proto__", "constructor", "toJSON", "length"]);
     const property = fc.asyncProperty(special, special, async (before, after) => {

@@ -7,7 +7,7 @@ import { BindingIndex } from "../plan/binding-index.js";
 import type { Definition } from "../plan/definition.js";
 import type { Entry, EntryOf } from "../plan/entries.js";
 import { leavesWorkload, namespaceOf, whyNotNamespace, whyNotRequest } from "../plan/matcher.js";
-import { bindingLog, handlerLog } from "./handler-log.js";
+import { bindingLogs, handlerLog } from "./handler-log.js";
 import type { History } from "./history.js";
 import { sparingKeptFields } from "./kept-fields.js";
 import { namespaceRefresher } from "./namespace-labels.js";
@@ -26,11 +26,11 @@ export function admissionOf(definition: Definition, given: ModuleAdmissionOption
   const rulings = new Rulings(definition, log, { stored, madeBy, findOwner });
   const { entries, config, hooks } = definition;
   const { denialCode, signsDenials } = profileOf(config);
-  const logs = new Map(entries.map(entry => [entry, bindingLog(log, entry)]));
+  const logs = new Map(entries.map(entry => [entry, bindingLogs(log, entry)]));
   const call = <T>(entry: Entry, request: AdmissionRequest, handle: (log: Logger) => T): T => {
     const { uid, dryRun } = request;
     const redact = redactor(request);
-    const own = handlerLog(logs.get(entry)!, { uid }, redact);
+    const own = logs.get(entry)!({ uid }, redact);
     if (dryRun) return withWriteScope(dryRunOf(request, log), () => handle(own));
     // What a Secret's handler leaves unawaited must be masked from the first time.
     if (!(redact || tracesRejections()) || currentWriteScope()) return handle(own);

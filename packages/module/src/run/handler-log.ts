@@ -5,15 +5,21 @@ import type { Logger } from "pino";
 import type { DeclaredKind } from "../declare/binding.js";
 import { serializeError } from "../log.js";
 import type { Entry } from "../plan/entries.js";
+import { lazyChildren } from "./lazy-child.js";
 
 export type Redact = (text: string) => string;
 
-/** What every call of this binding logs with. */
-export function bindingLog(log: Logger, { alias = "no alias provided" }: Entry): Logger {
-  return log.child({ alias });
+/** Gives the way to make each call's `handlerLog` for this binding. */
+export function bindingLogs(
+  log: Logger,
+  { alias = "no alias provided" }: Entry,
+): (about: object, redact: Redact | undefined) => Logger {
+  const own = log.child({ alias });
+  const plain = lazyChildren(own);
+  return (about, redact) => (redact ? handlerLog(own, about, redact) : plain(about));
 }
 
-/** One call's own logger, made from its binding's. With `redact`, what the handler logs through it is masked. */
+/** One call's own logger. With `redact`, what the handler logs through it is masked. */
 export function handlerLog(log: Logger, about: object, redact: Redact | undefined): Logger {
   if (!redact) return log.child(about);
   return log.child(about, {

@@ -6,7 +6,7 @@ import type { Owned } from "../declare/binding.js";
 import type { EntryOf } from "../plan/entries.js";
 import { phasesOf, whyNot } from "../plan/matcher.js";
 import { scopeOf } from "./data.js";
-import { bindingLog, handlerLog, maskError, maskingThrows, objectRedactor } from "./handler-log.js";
+import { bindingLogs, maskError, maskingThrows, objectRedactor } from "./handler-log.js";
 import { signScope } from "./rejections.js";
 import { tracedRun } from "./spans.js";
 
@@ -20,7 +20,7 @@ export function addRoute(controller: Controller, entry: Watching, config: Config
 
 /** The controller's form of a binding. */
 export function routeFor(entry: Watching, config: Config, log: Logger): ReconcileRoute<KubernetesObject> {
-  const call = caller(entry, bindingLog(log, entry));
+  const call = caller(entry, log);
   const { finalize, finalizer: name, finalizerMarker: marker } = entry;
   const finalizer: Finalizer<KubernetesObject> | undefined =
     finalize && name
@@ -82,9 +82,10 @@ function routeOf(entry: Watching, log: Logger): Route<KubernetesObject> {
 /** Calls a handler with its logger. For a Secret, neither its lines nor its errors carry the values. */
 function caller(entry: Watching, log: Logger): (object: KubernetesObject, run: (log: Logger) => unknown) => unknown {
   const { kind } = entry.kind;
+  const logFor = bindingLogs(log, entry);
   return (object, run) => {
     const redact = objectRedactor(entry, object);
-    const child = handlerLog(log, { kind, namespace: object.metadata?.namespace, name: object.metadata?.name }, redact);
+    const child = logFor({ kind, namespace: object.metadata?.namespace, name: object.metadata?.name }, redact);
     signScope(entry.name, child);
     if (!redact) return run(child);
     return new Promise(resolve => resolve(run(child))).catch((thrown: unknown) => {
