@@ -282,16 +282,9 @@ export class Client {
     if (dryRun) return reply;
     const verb = action === "create" || action === "delete" ? action : "update";
     const { label, ...place } = at;
+    place.name ??= label;
     const scope = currentWriteScope();
-    const write: Write = {
-      verb,
-      kind,
-      at: { ...place, name: at.name ?? label },
-      subresource,
-      fieldManager,
-      scope,
-      reply,
-    };
+    const write: Write = { verb, kind, at: place, subresource, fieldManager, scope, reply };
     for (const listener of this.#writeListeners) listener(write, this);
     scope?.onWrite?.(write);
     return reply;

@@ -54,7 +54,7 @@ export class Objects {
           data: { message },
         });
       }
-      const request = { ...build(resource), path: resourcePath(resource, at), sensitive: options.sensitive };
+      const request = { path: resourcePath(resource, at), sensitive: options.sensitive, ...build(resource) };
       try {
         const reply = await this.#transport.send<T & { items?: object[] | null }>(call, request);
         if (scope?.onSecret) for (const secret of reply.items ?? [reply]) scope.onSecret(secret);

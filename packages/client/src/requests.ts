@@ -61,7 +61,7 @@ function unconditional(object: unknown): boolean {
 export function apply(resource: Resource, object: unknown, query: Query, force = false): Request {
   return {
     method: "PATCH",
-    query: { ...query, fieldValidation: "Strict", force: String(force) },
+    query: { fieldValidation: "Strict", force: String(force), ...query },
     headers: APPLY,
     body: serialize(resource, object).replace(
       NOT_YAML,

@@ -44,7 +44,7 @@ export class SecretApplier {
     if (!dryRun && !this.#settled.has(key)) {
       // A new Secret, which has no past to read, takes one request this way.
       if (stored === undefined && !secret.metadata?.resourceVersion && !secret.metadata?.uid) {
-        const metadata = { ...secret.metadata, resourceVersion: CREATE_ONLY_VERSION };
+        const metadata = Object.assign({}, secret.metadata, { resourceVersion: CREATE_ONLY_VERSION });
         try {
           return settle(await send({ ...secret, metadata }, { force, idempotent: true }));
         } catch (error) {
@@ -114,15 +114,10 @@ function withoutStringData(given: Secret): { secret: Secret; moved: string[] } {
   const entries = Object.entries(stringData ?? {}).filter(([, value]) => value !== undefined);
   const texts = entries.filter(([, value]) => typeof value === "string");
   const others = entries.filter(([, value]) => typeof value !== "string");
-  const encoded = Object.fromEntries(texts.map(([key, text]) => [key, Buffer.from(text).toString("base64")]));
-  return {
-    secret: {
-      ...secret,
-      ...(texts.length > 0 && { data: { ...secret.data, ...encoded } }),
-      ...(others.length > 0 && { stringData: Object.fromEntries(others) }),
-    },
-    moved: texts.map(([key]) => key),
-  };
+  const encoded = texts.map(([key, text]) => [key, Buffer.from(text).toString("base64")]);
+  if (texts.length > 0) secret.data = Object.fromEntries([...Object.entries(secret.data ?? {}), ...encoded]);
+  if (others.length > 0) (secret as Secret).stringData = Object.fromEntries(others);
+  return { secret, moved: texts.map(([key]) => key) };
 }
 
 /** Undefined if there is nothing to rewrite. */

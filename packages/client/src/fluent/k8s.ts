@@ -46,7 +46,7 @@ function chain(client: () => Client, model: GenericClass, filters: K8sOptions, e
     return { signal: signals.length > 1 ? AbortSignal.any(signals) : signals[0], dryRun: scope?.dryRun };
   }
 
-  const updating = (): WriteOptions => ({ ...writing(), ...updateOptions(client()) });
+  const updating = (): WriteOptions => Object.assign(writing(), updateOptions(client()));
 
   function byName(name: string | undefined): ObjectRef {
     if (name && filters.name) throw new Error(`Name already specified: ${filters.name}`);
@@ -113,7 +113,6 @@ function chain(client: () => Client, model: GenericClass, filters: K8sOptions, e
   };
 
   return {
-    ...filtered,
     InNamespace(namespace: string): object {
       if (filters.namespace) throw new Error(`Namespace already specified: ${filters.namespace}`);
       filters.namespace = namespace;
@@ -121,8 +120,8 @@ function chain(client: () => Client, model: GenericClass, filters: K8sOptions, e
     },
     Apply: async (object: KubernetesObject, config?: { force?: boolean; signal?: AbortSignal }) =>
       client().apply(kind(), placed(object, ["name", "namespace"]), {
-        ...writing(config?.signal),
         force: Boolean(config?.force),
+        ...writing(config?.signal),
       }),
     Create: async (object: KubernetesObject) => client().create(kind(), placed(object, ["namespace"]), updating()),
     async Patch(patch: Operation[]): Promise<unknown> {
@@ -134,11 +133,12 @@ function chain(client: () => Client, model: GenericClass, filters: K8sOptions, e
         kind(),
         byTarget(object),
         { status: placed(object, []).status },
-        { ...updating(), subresource: "status" },
+        { subresource: "status", ...updating() },
       ),
     async Raw(path: string, method = "GET"): Promise<unknown> {
       const { signal, dryRun }: WriteOptions = ["GET", "HEAD"].includes(method) ? reading() : writing();
       return client().request({ method, path, signal, query: { dryRun: dryRun ? "All" : undefined } });
     },
+    ...filtered,
   };
 }

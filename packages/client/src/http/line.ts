@@ -27,14 +27,14 @@ export class Line {
   }
 
   /** Sends a request and reads the whole reply. `silenceMs` is the longest pause allowed in it; 0 allows any. */
-  exchange(request: Outgoing, silenceMs: number): Promise<Reply> {
+  exchange({ origin, method, path, headers, body }: Outgoing, silenceMs: number): Promise<Reply> {
     this.sent = false;
     return new Promise((resolve, reject) => {
       const reply: Reply = { status: 0, headers: {}, text: "" };
       const chunks: Buffer[] = [];
       this.next().dispatch(
         // Left to itself, undici closes the connection after a DELETE with a body.
-        { ...request, reset: false, headersTimeout: silenceMs, bodyTimeout: silenceMs },
+        { origin, method, path, headers, body, reset: false, headersTimeout: silenceMs, bodyTimeout: silenceMs },
         {
           onRequestStart: () => {
             this.sent = true;
@@ -47,8 +47,8 @@ export class Line {
             chunks.push(chunk);
           },
           onResponseEnd() {
-            const bytes = Buffer.concat(chunks.splice(0));
-            resolve({ ...reply, text: bytes.toString() });
+            reply.text = Buffer.concat(chunks.splice(0)).toString();
+            resolve(reply);
           },
           onResponseError: (_controller, error) => reject(error),
         },

@@ -38,7 +38,7 @@ export function outgoing(session: Session, request: RawRequest): Outgoing {
     if (value === undefined) continue;
     path += `${path.includes("?") ? "&" : "?"}${encodeURIComponent(name)}=${encodeURIComponent(value)}`;
   }
-  const headers: Record<string, string> = { ...session.headers };
+  const headers: Record<string, string> = Object.assign({}, session.headers);
   if (request.body !== undefined) headers["content-type"] = "application/json";
   for (const [name, value] of Object.entries(request.headers ?? {})) headers[name.toLowerCase()] = value;
   return { origin: session.endpoint.origin, method: request.method, path, headers, body: request.body };

@@ -22,7 +22,6 @@ export interface TransportOptions {
 type Outcome = { reply: Reply } | { error: ApiError; sent: boolean; code: string };
 
 const MAX_RETRIES = 10;
-const BACKOFF = { firstMs: 100, maxMs: 3000 };
 /** How long a read may hear nothing before its connection counts as dead. */
 const READ_SILENCE_MS = 3000;
 /** Admission webhooks can rightly hold a write for many seconds. */
@@ -105,7 +104,8 @@ export class Transport {
       throw error;
     };
     return retry(once, {
-      ...BACKOFF,
+      firstMs: 100,
+      maxMs: 3000,
       attempts: call.retry ? MAX_RETRIES + 1 : 1,
       when: (_error, waitMs) => repeatable && waitMs < call.remainingMs,
       onRetry: (err, attempt, waitMs) => logger.debug({ err, attempt, waitMs }, "Retrying a request"),

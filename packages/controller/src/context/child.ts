@@ -83,8 +83,7 @@ export function asChild(
   const owner = referenceTo(parent);
   const keptBy = onDelete === "orphan" ? `${owner.apiVersion} ${owner.kind} ${owner.name} ${owner.uid}` : undefined;
   const owners = keptBy ? otherOwners : [...otherOwners, owner];
-  return {
-    ...object,
+  return Object.assign({}, object, {
     apiVersion: resource.apiVersion,
     kind: resource.kind,
     metadata: {
@@ -95,7 +94,7 @@ export function asChild(
       finalizers: metadata.finalizers,
       ownerReferences: owners.length > 0 ? owners : undefined,
     },
-  };
+  });
 }
 
 export function referenceTo(parent: KubernetesObject): OwnerReference {
@@ -134,12 +133,12 @@ export function digestOf(child: KubernetesObject, withStatus: boolean): string {
   // Whose mark it bears does not count, or two bindings that apply the same child would take turns for ever.
   const marked = { ...annotations, [APPLIED_BY]: markOf(child) !== undefined };
   const metadata = { uid, labels, annotations: marked, finalizers, ownerReferences };
-  const content = {
+  const content: KubernetesObject & { status?: unknown } = {
     ...child,
     metadata,
     apiVersion: undefined,
     kind: undefined,
-    ...(!withStatus && { status: undefined }),
   };
+  if (!withStatus && "status" in content) content.status = undefined;
   return hash("sha256", JSON.stringify(content), "base64");
 }
