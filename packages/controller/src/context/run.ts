@@ -115,8 +115,8 @@ export class Run implements AuthoredScope {
     const context = route.action === "watch" && !this.#state.finalizing ? new WatchContext(this) : this.#context(read);
     try {
       const result = await withWriteScope(this, () => handler(read(), context as ReconcileContext<Stored>));
-      for (const [reply, viaContext] of this.#unanswered ?? []) if (viaContext) await reply;
-      for (const reply of this.#failures ?? []) if (!reply.isSeen) await reply;
+      if (this.#unanswered) for (const [reply, viaContext] of this.#unanswered) if (viaContext) await reply;
+      if (this.#failures) for (const reply of this.#failures) if (!reply.isSeen) await reply;
       this.#returned = true;
       if (!(context instanceof WatchContext)) this.facts.returned(result, this.#state.finalizing);
       return result;

@@ -189,8 +189,8 @@ export class Dispatcher implements Work {
       const streamed = route.feed.streamed(name, namespace);
       base = streamed?.metadata.uid === state.metadata.uid ? streamed : latest;
     }
-    const all =
-      phase === "DELETED" ? [] : [...route.feed.pooled.writesTo(base), ...(this.#parting.get(base.key) ?? [])];
+    const all = phase === "DELETED" ? [] : route.feed.pooled.writesTo(base).concat(this.#parting.get(base.key) ?? []);
+    if (all.length === 0) return () => base.copy();
     // A change's first run is told of it as it was, but for the route's own writes: another route may be an observer.
     const writes = readsLatest || runs > 1 ? all : all.filter(({ author }) => route.wrote(author, state.metadata.uid));
     // A retry still has its work to do, whatever the run that failed has written.
@@ -265,7 +265,10 @@ export class Dispatcher implements Work {
     if (this.ended.aborted) return;
     const { mailbox, effects } = reduce(this.#mailboxes.get(key) ?? [], input, this.route.action === "watch");
     if (mailbox.length > 0) this.#mailboxes.set(key, mailbox);
-    else if (this.#mailboxes.delete(key)) for (const notes of [this.#failing, this.#parting]) notes.delete(key);
+    else if (this.#mailboxes.delete(key)) {
+      this.#failing.delete(key);
+      this.#parting.delete(key);
+    }
     for (const effect of effects) this.#perform(effect, wake);
   }
 

@@ -22,7 +22,8 @@ export class Echoes {
   }
 
   #release(line: string): void {
-    const held = this.#held.get(line) ?? [];
+    const held = this.#held.get(line);
+    if (!held) return;
     this.#held.delete(line);
     for (const judge of held) judge();
   }

@@ -55,7 +55,7 @@ export interface Step<S> {
 
 /** `overlapping`: runs for one name do not wait for each other. */
 export function reduce<S>(mailbox: Mailbox<S>, input: Input<S>, overlapping: boolean): Step<S> {
-  const step: Step<S> = { mailbox: [...mailbox], effects: [] };
+  const step: Step<S> = { mailbox: mailbox.slice(), effects: [] };
   switch (input.type) {
     case "changed":
       changed(step, input.letter, input.full);
@@ -77,8 +77,9 @@ export function reduce<S>(mailbox: Mailbox<S>, input: Input<S>, overlapping: boo
       supersede(step, input.uid);
       break;
     case "started": {
-      const delivery = step.mailbox.find(({ id }) => id === input.id)!;
-      edit(step, delivery, { status: "running", runs: delivery.runs + 1 });
+      const at = mailbox.findIndex(({ id }) => id === input.id);
+      const delivery = mailbox[at]!;
+      step.mailbox[at] = { ...delivery, status: "running", runs: delivery.runs + 1 };
       break;
     }
     case "ended":
@@ -88,7 +89,7 @@ export function reduce<S>(mailbox: Mailbox<S>, input: Input<S>, overlapping: boo
         input.outcome,
       );
   }
-  dropSuperseded(step, overlapping ? 0 : runsBeforeNamesake);
+  if (step.mailbox.some(isRetrying)) dropSuperseded(step, overlapping ? 0 : runsBeforeNamesake);
   return step;
 }
 
@@ -129,9 +130,13 @@ function withdraw<S>(step: Step<S>, { uid, full, unmet }: { uid: string; full: b
   }
 }
 
+function isRetrying({ status }: Delivery<unknown>): boolean {
+  return status === "retrying";
+}
+
 /** Only a delivery that has failed can be superseded: every other one still gets its run. */
 function dropSuperseded<S>(step: Step<S>, patience: number): void {
-  for (const delivery of step.mailbox.filter(({ status }) => status === "retrying")) {
+  for (const delivery of step.mailbox.filter(isRetrying)) {
     const at = step.mailbox.findIndex(({ id }) => id === delivery.id);
     const [current, next] = [step.mailbox[at]!, step.mailbox[at + 1]];
     const same = next?.uid === current.uid;
@@ -185,7 +190,8 @@ function append<S>(step: Step<S>, letter: Letter<S>): void {
     obsolete: false,
     covered: false,
   };
-  step.mailbox.push(delivery);
+  // A push would reserve room for sixteen more, and a first sync keeps a mailbox for every object and route.
+  step.mailbox = step.mailbox.concat(delivery);
   step.effects.push({ type: "wake", delivery });
 }
 

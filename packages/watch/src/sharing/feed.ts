@@ -137,6 +137,7 @@ export class PooledFeed<T> extends Reader<T> implements Feed<T> {
 
   /** Waits for the feeds of the kind's other versions, which have watches of their own, to have this change too. */
   elsewhere({ name, namespace, resourceVersion }: Metadata): Promise<unknown> | undefined {
+    if (this.kind.otherVersions.length === 0) return undefined;
     const waits = this.kind.otherVersions.flatMap(other => other.catchUp({ name, namespace }, resourceVersion) ?? []);
     return waits.length > 0 ? Promise.all(waits) : undefined;
   }

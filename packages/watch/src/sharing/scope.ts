@@ -57,11 +57,14 @@ export function matcherFor(scope: Scope): (object: unknown) => boolean {
 }
 
 export function selectorOf({ namespaces = [], labels = {}, name }: Scope): (metadata: Metadata) => boolean {
-  const wanted = Object.entries(labels);
+  const wanted = { ...labels };
   return ({ name: actualName, namespace, labels: actual = {} }) => {
     if (name && actualName !== name) return false;
     if (namespace && namespaces.length > 0 && !namespaces.includes(namespace)) return false;
-    return wanted.every(([key, value]) => Object.hasOwn(actual, key) && (!value || actual[key] === value));
+    for (const key in wanted) {
+      if (!Object.hasOwn(actual, key) || (wanted[key] && actual[key] !== wanted[key])) return false;
+    }
+    return true;
   };
 }
 
