@@ -1,6 +1,6 @@
 import type { IncomingHttpHeaders, IncomingMessage } from "node:http";
 import type { Socket } from "node:net";
-import type { AdmissionRequest, ReviewCaller, ServedReview } from "./types.js";
+import type { RequestSummary, ReviewCaller, ServedReview } from "./types.js";
 
 /** Nobody waits for the answer any more, so the rest of the review is dropped. */
 export class CallerGoneError extends Error {
@@ -33,7 +33,7 @@ export class Caller implements ReviewCaller, ServedReview {
   waitedMs = 0;
   onGone: (() => void) | undefined;
   unfinished: Promise<unknown>[] | undefined;
-  request: AdmissionRequest | undefined;
+  request: RequestSummary | undefined;
   allowed: boolean | undefined;
   readonly #socket: Socket;
 

@@ -123,7 +123,8 @@ export class Review {
 
   /** Of a Secret's request, nothing that may hold its content is logged. */
   arrived(): void {
-    if (this.caller) this.caller.request = this.request;
+    const { uid, operation, kind, namespace, name } = this.request;
+    if (this.caller) this.caller.request = { uid, operation, kind, namespace, name };
     this.#dropIfGone();
     if (!this.logs("debug")) return;
     const request = this.secret ? { ...this.request, object: mask, oldObject: mask } : this.request;

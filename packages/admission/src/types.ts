@@ -236,16 +236,19 @@ export interface ReviewCaller {
   onGone?: () => void;
   /** The handlers that it was answered without. */
   unfinished?: Promise<unknown>[];
-  request?: AdmissionRequest;
+  request?: RequestSummary;
   allowed?: boolean;
 }
+
+/** A request without its objects. What holds it can stay in the heap for long after its review. */
+export type RequestSummary = Pick<AdmissionRequest, "uid" | "operation" | "kind" | "namespace" | "name">;
 
 /** A review or a conversion at the server. */
 export interface ServedReview {
   readonly route: Phase | "convert";
   readonly headers: Readonly<Record<string, string | string[] | undefined>>;
   /** Set once a review's body has been parsed. */
-  readonly request?: AdmissionRequest;
+  readonly request?: RequestSummary;
   /** Set once it has a verdict. */
   readonly allowed?: boolean;
 }

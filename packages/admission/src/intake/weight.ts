@@ -16,7 +16,7 @@ export function weightOf(json: Buffer): number {
   for (let at = 0; at < json.length; at++) {
     const byte = json[at];
     if (byte === comma || byte === brace || byte === bracket) marks++;
-    else if (byte === quote) at = endOfString(json, at);
+    else if (byte === quote) while (++at < json.length && json[at] !== quote) if (json[at] === backslash) at++;
   }
   return fixedBytes + json.length * perByte + marks * perMark;
 }
@@ -24,13 +24,4 @@ export function weightOf(json: Buffer): number {
 /** The weight of a review of this size that is all structure. */
 export function worstWeightOf(size: number): number {
   return fixedBytes + size * (perByte + perMark);
-}
-
-function endOfString(json: Buffer, start: number): number {
-  for (let at = json.indexOf(quote!, start + 1); at >= 0; at = json.indexOf(quote!, at + 1)) {
-    let before = at - 1;
-    while (json[before] === backslash) before--;
-    if ((at - before) % 2 === 1) return at;
-  }
-  return json.length;
 }
