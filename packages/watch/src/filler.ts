@@ -148,8 +148,8 @@ export class Filler<T> {
     const source = this.#source.forMetadata(narrowed);
     const freshness = new Freshness({
       ...{ reader, partition, stream, clock, failure: this.#failure, lastError: () => health.lastError },
-      list: async (signal, onItem) =>
-        source.list(stream.resource ?? (await source.resolve({ signal })), { signal }, onItem),
+      list: async (signal, onItem, onMore) =>
+        source.list(stream.resource ?? (await source.resolve({ signal })), { signal }, onItem, onMore),
     });
     this.#freshness.set(reader, { freshness, source });
     return freshness;

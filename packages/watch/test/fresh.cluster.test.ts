@@ -44,6 +44,37 @@ describe.concurrent("after fresh(), the cache holds every acknowledged write", (
     await expect.poll(() => read).toEqual(["recent=1"]);
   });
 
+  test("a watch that passes the version of a long list spares its other pages", async ({
+    follow,
+    maps,
+    link,
+    expect,
+  }) => {
+    for (let from = 0; from < 520; from += 20) {
+      await Promise.all(Array.from({ length: 20 }, (_, n) => maps.create(`map-${from + n}`)));
+    }
+    const { watcher } = await follow({ clock: new ManualClock() });
+    const laterPages = request => request.query.has("continue");
+    const valueWhenFresh = () => watcher.fresh().then(() => watcher.cache.get("map-0").data.v);
+
+    link.clearRequests();
+    link.delay(Infinity, { match: watches });
+    await maps.update("map-0", "2");
+    const behind = valueWhenFresh();
+    await expect.poll(() => link.requests.find(laterPages)?.status).toBe(200);
+    link.heal();
+    expect(await behind).toBe("2");
+
+    link.clearRequests();
+    link.delay(Infinity, { match: lists });
+    const passed = valueWhenFresh();
+    await expect.poll(() => link.requests.find(lists)?.status).toBe(200);
+    await maps.update("map-0", "3");
+    await expect.poll(() => watcher.cache.get("map-0").data.v).toBe("3");
+    link.heal();
+    expect([await passed, link.requests.filter(laterPages)]).toEqual(["3", []]);
+  });
+
   test("callers who arrive during a list share the next one", async ({ follow, maps, link, expect }) => {
     const { watcher } = await follow({ clock: new ManualClock() });
     link.delay(Infinity);

@@ -35,8 +35,8 @@ interface Caller {
 export interface FreshnessOptions<T> {
   reader: Reader<T>;
   partition: Partition<T>;
-  /** Lists the metadata of the reader's objects, and perhaps of others, and gives the list's version. */
-  list(signal: AbortSignal, onItem: (item: Item) => void): Promise<string>;
+  /** Lists the metadata of the reader's objects, and perhaps of others, and gives the list's version, also between its pages. */
+  list(signal: AbortSignal, onItem: (item: Item) => void, onMore: (version: string) => void): Promise<string>;
   stream: { rewind(): void; hurry(since: number, quietMs: number): void };
   clock: Clock;
   /** Completes "Could not confirm that … is fresh". */
@@ -149,11 +149,17 @@ export class Freshness<T> {
     const before = partition.newest;
     let newest: string | undefined;
     let count = 0;
-    const version = await list(signal, ({ metadata }) => {
+    const onItem = ({ metadata }: Item): void => {
       if (!reader.selects(metadata)) return;
       if (!hasReached(newest, metadata.resourceVersion)) newest = metadata.resourceVersion;
       count++;
-    });
+    };
+    // The watch of a busy kind soon passes the list's version, and then the other pages can prove nothing more.
+    const onMore = (version: string): void => {
+      checkListed(version, before, stream);
+      if (hasReached(partition.position, version)) for (const caller of this.#served) caller.settle();
+    };
+    const version = await list(signal, onItem, onMore);
     checkListed(version, before, stream);
     partition.heardOf(version);
     this.#listError = undefined;

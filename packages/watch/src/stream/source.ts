@@ -65,14 +65,21 @@ export class Source {
     );
   }
 
-  /** Reads one consistent snapshot, holding an object at a time, and gives its version. */
-  async list(resource: Resource, call: Call, onItem: (item: Item) => void): Promise<string> {
+  /** Reads one consistent snapshot, holding an object at a time, and gives its version. `onMore` hears that between pages. */
+  async list(
+    resource: Resource,
+    call: Call,
+    onItem: (item: Item) => void,
+    onMore?: (version: string) => void,
+  ): Promise<string> {
     let next: string | undefined;
     for (;;) {
       const request = this.#request(resource, "List", { limit: `${pageSize}`, continue: next });
       const page = await this.#page(request, call, json => onItem(itemOf(json)));
       next = page.metadata?.continue;
-      if (!next) return page.metadata?.resourceVersion ?? "";
+      const version = page.metadata?.resourceVersion ?? "";
+      if (!next) return version;
+      onMore?.(version);
     }
   }
 
