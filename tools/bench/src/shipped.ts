@@ -21,6 +21,7 @@ async function build(cluster: Access): Promise<ProgramOptions> {
   const directory = await writeModule("keelson", cluster, {
     "package.json": JSON.stringify({ type: "module", pepr: { uuid: "policy", onError: "reject" } }),
     "pepr.ts": `// @ts-nocheck\n${await fixture("policy")}`,
+    "rules.js": await fixture("rules"),
   });
   const cli = join(directory, "node_modules/keelson/bin/keelson.js");
   const env = { HOME: directory, KUBECONFIG: cluster.kubeconfig };

@@ -34,6 +34,7 @@ export class Stage {
     const files = {
       "module.js": await fixture(name),
       "stopwatch.js": await fixture("stopwatch"),
+      "rules.js": await fixture("rules"),
       "bare-api.js": await fixture("bare-api"),
     };
     const access = side === "bare" ? { SERVER: cluster.url, TOKEN: cluster.token, CA: cluster.tls.ca } : {};

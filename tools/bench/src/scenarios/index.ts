@@ -2,6 +2,7 @@ import type { Scenario } from "../scenario.js";
 import { largeSecrets, manySecrets, pods } from "./cache.js";
 import { churn } from "./churn.js";
 import { exceptions } from "./exceptions.js";
+import { floor } from "./floor.js";
 import { podCache, publisher } from "./go.js";
 import { latency } from "./latency.js";
 import { reconcile } from "./reconcile.js";
@@ -17,7 +18,7 @@ import { fresh, objects, sync } from "./watch.js";
 /** In the order of running. Those that leave the API server holding a lot come late, so that it slows no other. */
 export const scenarios: readonly Scenario[] = [
   ...[reviews, reconcile, sync, store, start, publisher, podCache],
-  ...[bindings, exceptions, records, latency, largeReview, fresh, references, keys, objects, shards],
+  ...[floor, bindings, exceptions, records, latency, largeReview, fresh, references, keys, objects, shards],
   ...[reports, pods, manySecrets, largeSecrets],
   churn,
 ];

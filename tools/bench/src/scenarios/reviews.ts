@@ -17,7 +17,7 @@ export interface Response {
   status?: { message?: string };
 }
 
-interface Work {
+export interface Work {
   side: Side;
   phase: Phase;
   bytes: number;

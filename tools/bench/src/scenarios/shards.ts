@@ -1,6 +1,7 @@
 import assert from "node:assert/strict";
+import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
-import { until } from "../api.js";
+import { api, until } from "../api.js";
 import type { Program } from "../program.js";
 import type { Budget } from "../scenario.js";
 import type { Stage } from "../stage.js";
@@ -41,6 +42,38 @@ async function work(stage: Stage, replicas: Program[], emptyMb: number): Promise
   return { rate, heldMb: Math.max(...held) - emptyMb };
 }
 
+/** Stops the first replica. In seconds: until the others work on its shards, and for how much of that nobody does. */
+async function stopOne([leaver, ...others]: Program[]): Promise<{ stop: number; gap: number }> {
+  const stoppedAt = performance.now();
+  let gaveAt = stoppedAt;
+  // If the others take too long to load, it stops without handing over.
+  const note = (): unknown => (gaveAt = performance.now());
+  leaver!.ask("gave").then(note, note);
+  const exited = leaver!.stop("SIGTERM");
+  await until(
+    "the others to take over",
+    async () => sum((await statesOf(others)).map(each => each.working)) === 256,
+    20,
+  );
+  const now = performance.now();
+  await exited;
+  return { stop: (now - stoppedAt) / 1000, gap: (now - gaveAt) / 1000 };
+}
+
+/** Changes one of the objects ten times a second, until `work` has ended. */
+async function whileEditing<T>({ cluster }: Stage, work: () => Promise<T>): Promise<T> {
+  let isOver = false;
+  const edit = async (): Promise<void> => {
+    while (!isOver) {
+      const metadata = { name: "map-0", annotations: { edited: randomUUID() } };
+      const path = "/api/v1/namespaces/inventory/configmaps/map-0";
+      await Promise.all([api(cluster, "PATCH", path, { apiVersion: "v1", kind: "ConfigMap", metadata }), sleep(100)]);
+    }
+  };
+  const [result] = await Promise.all([work().finally(() => (isOver = true)), edit()]);
+  return result;
+}
+
 export const shards: Budget = {
   kind: "budget",
   name: "shards",
@@ -51,7 +84,8 @@ export const shards: Budget = {
     { label: "Memory that one replica holds for them", figure: "oneHeld", unit: "MB" },
     { label: "The most that one of four holds, over that", figure: "share", unit: "", most: 0.4 },
     { label: "From SIGTERM until the others work on its shards", figure: "stop", unit: "s" },
-    { label: "Of that, the time for which nobody does", figure: "gap", unit: "s" },
+    { label: "Of that, the time for which nobody does", figure: "gap", unit: "s", most: 2 },
+    { label: "That time for one of three, while no object changes", figure: "quietGap", unit: "s" },
   ],
   async measure(stage) {
     await fillInventory(stage);
@@ -62,20 +96,8 @@ export const shards: Budget = {
     const replicas = await startGroup(stage, 4, "sync");
     const four = await work(stage, replicas, emptyMb);
 
-    const [leaver, ...others] = replicas;
-    const stoppedAt = performance.now();
-    let gaveAt: number | undefined;
-    // If the others take too long to load, it stops without handing over.
-    const note = (): unknown => (gaveAt = performance.now());
-    leaver!.ask("gave").then(note, note);
-    const exited = leaver!.stop("SIGTERM");
-    await until(
-      "the others to take over",
-      async () => sum((await statesOf(others)).map(each => each.working)) === 256,
-      20,
-    );
-    const [stop, gap] = [stoppedAt, gaveAt ?? stoppedAt].map(at => (performance.now() - at) / 1000) as [number, number];
-    await exited;
+    const { stop, gap } = await whileEditing(stage, () => stopOne(replicas));
+    const { gap: quietGap } = await stopOne(replicas.slice(1));
     return {
       oneRate: one.rate,
       speedUp: four.rate / one.rate,
@@ -83,6 +105,7 @@ export const shards: Budget = {
       share: four.heldMb / one.heldMb,
       stop,
       gap,
+      quietGap,
     };
   },
 };
