@@ -22,7 +22,7 @@ function asJson(value: unknown): unknown {
 /** The keys that lead to a value. It becomes a pointer only where something changed. */
 type Trail = (string | number)[];
 
-function pointer(trail: Trail): string {
+export function pointer(trail: Trail): string {
   let path = "";
   for (const key of trail) {
     const escapes = typeof key === "string" && (key.includes("/") || key.includes("~"));

@@ -12,9 +12,13 @@ test.for([undefined, "example.com/progress"])(
       [request => request.Raw.list.push([]), "mutated"],
       [request => request.Raw.list.pop(), "mutated"],
       [request => request.SetAnnotation("b", "1"), "mutated"],
+      [request => request.Merge({ metadata: { annotations: { b: "1" } } }), "unchanged"],
+      [request => (request.Raw = structuredClone(request.Raw)), "unchanged"],
+      [request => request.Merge({ metadata: { annotations: { b: "2" } } }), "mutated"],
       [request => request.SetLabel("c", "1").Raw.absent.field, "error"],
       [() => {}, "unchanged"],
       [request => request.RemoveAnnotation("b"), "mutated"],
+      [request => (delete request.Raw.metadata.annotations, request.Merge({ metadata: {} })), "unchanged"],
     ];
     const outcomes = [];
     const admission = new Admission({

@@ -133,7 +133,7 @@ export function digestOf(child: KubernetesObject, withStatus: boolean): string {
   // Whose mark it bears does not count, or two bindings that apply the same child would take turns for ever.
   const marked = { ...annotations, [APPLIED_BY]: markOf(child) !== undefined };
   const metadata = { uid, labels, annotations: marked, finalizers, ownerReferences };
-  const content: KubernetesObject & { status?: unknown } = {
+  const content: Record<string, unknown> = {
     ...child,
     metadata,
     apiVersion: undefined,

@@ -12,7 +12,7 @@ export function lazyChildren(log: Logger): (bindings: object) => Logger {
   const parent: Logger = Object.create(log, {
     [asJson]: {
       get(this: Child): string {
-        return (log.child(this[given]) as Child)[asJson];
+        return (log.child(this[given]) as Child)[asJson] as string;
       },
       set(this: Child, value: string): void {
         Object.defineProperty(this, asJson, { value, writable: true });

@@ -157,6 +157,7 @@ export class Freshness<T> {
     // The watch of a busy kind soon passes the list's version, and then the other pages can prove nothing more.
     const onMore = (version: string): void => {
       checkListed(version, before, stream);
+      this.#listError = undefined;
       if (hasReached(partition.position, version)) for (const caller of this.#served) caller.settle();
     };
     const version = await list(signal, onItem, onMore);
