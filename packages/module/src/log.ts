@@ -3,6 +3,7 @@ import { plainError } from "@keelson/client";
 import { readVariable } from "@keelson/compat";
 import { pino, type DestinationStream, type Logger } from "pino";
 import { logLevels } from "./config/config.js";
+import { Output } from "./output.js";
 
 /** pino's own serializer writes to the error, and follows its fields, so it throws for a frozen or a circular one. */
 export function serializeError(thrown: unknown): ReturnType<typeof pino.stdSerializers.err> {
@@ -21,21 +22,9 @@ function createLog(env: NodeJS.ProcessEnv): Logger {
     timestamp: read("PINO_TIME_STAMP") === "iso" ? pino.stdTimeFunctions.isoTime : pino.stdTimeFunctions.epochTime,
   };
   if (read("PEPR_PRETTY_LOGS") === "true") return pino(options, prettyStream());
-  // As in pino, a test that has replaced `process.stdout.write` gets the lines.
-  return pino(options, Object.hasOwn(process.stdout, "write") ? process.stdout : standardOutput());
-}
-
-/**
- * pino's own stream writes 16 KiB in a round of the event loop, which is less than a busy webhook logs, so the rest would
- * pile up in memory. It also copies all the text that waits whenever a line is added, which it does not do with bytes.
- */
-function standardOutput(): DestinationStream & Pick<ReturnType<typeof pino.destination>, "flush" | "flushSync"> {
-  const stream = pino.destination({ dest: 1, sync: false, contentMode: "buffer", maxWrite: 4 * 2 ** 20 });
-  return {
-    write: line => stream.write(Buffer.from(line) as never),
-    flush: done => stream.flush(done),
-    flushSync: () => stream.flushSync(),
-  };
+  // As in pino, a test that has replaced `process.stdout.write` gets the lines. Reading `process.stdout` also makes
+  // a pipe non-blocking.
+  return pino(options, Object.hasOwn(process.stdout, "write") ? process.stdout : new Output());
 }
 
 /** Loaded only when asked for, and in this thread, so that lines keep their order and survive an exit. */

@@ -1,54 +1,55 @@
 import { spawn } from "node:child_process";
 import { once } from "node:events";
-import { closeSync, mkdtempSync, openSync, readFileSync, rmSync } from "node:fs";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
 import { text } from "node:stream/consumers";
 import { a } from "@keelson/client";
 import { expect, test } from "vitest";
 import { admission, capability, define, request } from "./support.js";
 
-/** Its output goes to a file, where writes are whole. */
-async function run(before, after) {
-  const source = `${before}; const { Log } = await import("@keelson/module"); ${after}`;
-  const directory = mkdtempSync(join(tmpdir(), "keelson-log-"));
-  const output = openSync(join(directory, "output"), "a");
-  const options = { cwd: import.meta.dirname, env: {}, stdio: ["ignore", output, "pipe"] };
-  const child = spawn(process.execPath, ["--input-type=module", "-e", source], options);
-  closeSync(output);
-  const [stderr] = await Promise.all([text(child.stderr), once(child, "exit")]);
-  const lines = readFileSync(join(directory, "output"), "utf8").split("\n").slice(0, -1);
-  rmSync(directory, { recursive: true });
-  return { lines: lines.map(line => JSON.parse(line)), stderr };
+function start(body, before = "") {
+  const source = `import fs from "node:fs"; ${before}; const { Log } = await import("@keelson/module"); ${body}`;
+  return spawn(process.execPath, ["--input-type=module", "-e", source], { cwd: import.meta.dirname, env: {} });
 }
 
-const burst = `for (let n = 0; n < 500; n++) Log.info({ n }, "é".repeat(500));`;
-const logged = Array.from({ length: 500 }, (_, n) => expect.objectContaining({ n, msg: "é".repeat(500) }));
+const linesOf = async stream =>
+  (await text(stream))
+    .split("\n")
+    .slice(0, -1)
+    .map(line => JSON.parse(line));
 
-test("the lines that wait go out in one write, so that the log keeps up with a busy event loop", async () => {
-  const spy = `
-    import fs from "node:fs";
-    const { write } = fs;
-    let largest = 0;
-    fs.write = (fd, data, ...rest) => ((largest = Math.max(largest, Buffer.byteLength(data))), write(fd, data, ...rest));
-    process.on("exit", () => console.error(largest))`;
-  const { lines, stderr } = await run(spy, burst);
-  expect(lines).toEqual(logged);
-  expect(Number(stderr)).toBeGreaterThan(499_000);
+test("lines are written without a round of the event loop, so that none pile up in a busy process", async () => {
+  const child = start(`
+    for (let n = 0; n < 30; n++) Log.info({ n }, "x".repeat(1000));
+    process.kill(process.pid, "SIGKILL");`);
+  expect(await linesOf(child.stdout)).toHaveLength(30);
 });
 
-test.for(["process.exit()", "Log.fatal('last'); process.kill(process.pid, 'SIGKILL')"])(
-  "the lines that wait are written before %s",
+test.for(["", "process.exit()", "throw new Error()", "Log.fatal('last'); process.kill(process.pid, 'SIGKILL')"])(
+  "a full pipe halts nothing, and gets every line whole and in order, before the end `%s`",
   async ending => {
-    const { lines } = await run("", burst + ending);
-    // The first line was already on its way, on another thread.
-    expect(lines.filter(({ n }) => n > 0)).toEqual(logged.slice(1));
+    // Far more than a pipe holds, in lines of which it takes only a part. Nobody reads until they are all logged.
+    const child = start(`
+      for (let n = 0; n < 50; n++) Log.info({ n }, "é".repeat(50_000));
+      fs.writeSync(2, "logged");
+      ${ending}`);
+    await once(child.stderr, "data");
+    const lines = await linesOf(child.stdout);
+    const logged = Array.from({ length: 50 }, (_, n) => [n, 50_000]);
+    if (ending.includes("fatal")) logged.push([undefined, 4]);
+    expect(lines.map(({ n, msg }) => [n, msg.length])).toEqual(logged);
   },
 );
 
+test("a process outlives the reader of its log", async () => {
+  const child = start(`process.stdin.on("data", () => Log.info("unheard"))`);
+  child.stdout.destroy();
+  await once(child.stdout, "close");
+  child.stdin.end("go");
+  expect(await once(child, "exit")).toEqual([0, null]);
+});
+
 test("a test that has replaced process.stdout.write gets the lines", async () => {
-  const { lines, stderr } = await run("process.stdout.write = line => process.stderr.write(line)", `Log.info("seen")`);
-  expect([lines, JSON.parse(stderr).msg]).toEqual([[], "seen"]);
+  const child = start(`Log.info("seen")`, "process.stdout.write = line => process.stderr.write(line)");
+  expect(await Promise.all([child.stdout, child.stderr].map(linesOf))).toMatchObject([[], [{ msg: "seen" }]]);
 });
 
 test("a handler's logger is a pino child of its own", async () => {

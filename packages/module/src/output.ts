@@ -1,0 +1,61 @@
+import { writeSync } from "node:fs";
+
+const retryMs = 5;
+
+/**
+ * Standard output, for the log. A line is written at once. If a pipe is full it waits in memory, and for the reader at exit.
+ *
+ * The streams that pino offers do not serve a webhook. Its own writes 16 KiB in a round of the event loop, which is less
+ * than a busy one logs, so lines pile up without end. Its synchronous one halts the process for 100 ms at a full pipe,
+ * and `process.stdout` drops what waits at exit.
+ */
+export class Output {
+  readonly #waiting: Buffer[] = [];
+  #retry: NodeJS.Timeout | undefined;
+
+  constructor() {
+    process.on("exit", () => this.flushSync());
+  }
+
+  write(line: string): void {
+    this.#waiting.push(Buffer.from(line));
+    this.#writeOrRetry();
+  }
+
+  /** pino calls it after a fatal line. */
+  flushSync(): void {
+    while (!this.#writeWaiting()) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, retryMs);
+  }
+
+  flush(done: () => void): void {
+    if (this.#writeWaiting()) done();
+    else setTimeout(() => this.flush(done), retryMs);
+  }
+
+  #writeOrRetry(): void {
+    if (this.#writeWaiting()) return;
+    this.#retry ??= setTimeout(() => {
+      this.#retry = undefined;
+      this.#writeOrRetry();
+    }, retryMs);
+  }
+
+  /** False if the pipe is full. */
+  #writeWaiting(): boolean {
+    const waiting = this.#waiting;
+    let done = 0;
+    try {
+      while (done < waiting.length) {
+        const bytes = waiting[done]!;
+        const written = writeSync(1, bytes);
+        if (written === bytes.length) done++;
+        else waiting[done] = bytes.subarray(written);
+      }
+    } catch (error) {
+      // If the reader has gone or the disk is full, there is nowhere to say so, and the module must go on.
+      if ((error as NodeJS.ErrnoException).code !== "EAGAIN") done = waiting.length;
+    }
+    waiting.splice(0, done);
+    return waiting.length === 0;
+  }
+}
