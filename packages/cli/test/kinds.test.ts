@@ -50,7 +50,10 @@ test(
     await publishes("two");
     expect((await client.get(v2, at)).spec.note).toBe("kept");
 
+    expect(dev.output.stderr).not.toContain("breaking");
     await edit(original.replace(".max(80)", ".max(40)"));
+    const warning = "warning: A breaking change to sites.example.com: v1 spec.title maxLength changes from 80 to 40";
+    await soon(() => expect(dev.output.stderr).toContain(warning));
     await publishes("three");
 
     const cli = (...args: string[]) => runCli(["crd", ...args], { cwd, env: { KUBECONFIG: kubeconfig } });

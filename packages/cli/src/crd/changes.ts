@@ -1,6 +1,6 @@
 import { a, type Client } from "@keelson/client";
 import { diffCrds, type Crd, type CrdChange } from "@keelson/kinds";
-import { table } from "../output.js";
+import { table, warn } from "../output.js";
 
 export type Change = CrdChange & { crd: string };
 
@@ -27,4 +27,10 @@ export function showChanges(changes: readonly Change[]): void {
     ["CRD", "VERSION", "FIELD", "CHANGE", "BREAKING"],
     changes.map(each => [each.crd, each.version ?? "", each.field ?? "", each.change, each.breaking ? "yes" : "no"]),
   );
+}
+
+export function warnOfBreaks(before: readonly Crd[], after: readonly Crd[]): void {
+  for (const { crd, version, field, change, breaking } of changesBetween(before, after)) {
+    if (breaking) warn(`A breaking change to ${crd}: ${[version, field, change].filter(Boolean).join(" ")}`);
+  }
 }

@@ -4,6 +4,7 @@ import { planOf } from "@keelson/module";
 import { registerKinds, registerWebhooks, unregisterWebhooks } from "@keelson/testing";
 import { reportFindings } from "../findings.js";
 import { retireStranded } from "../crd/alter.js";
+import { warnOfBreaks } from "../crd/changes.js";
 import { count, messageOf, paint, print, progress, reportError, UserError } from "../output.js";
 import { bundle, readProject, type Bundle, type Project } from "../project/index.js";
 import { grantGenerated, type Permissions } from "./permissions.js";
@@ -102,6 +103,7 @@ export class Session {
 
     const previous = this.#current;
     this.#current = next;
+    if (previous) warnOfBreaks(previous.description.crds, next.description.crds);
     void next.ended.then(reason => this.#inTurn(() => this.#lost(next, reason)));
     await previous?.stop();
     print(
