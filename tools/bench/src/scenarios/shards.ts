@@ -49,6 +49,8 @@ async function stopOne([leaver, ...others]: Program[]): Promise<{ stop: number; 
   // If the others take too long to load, it stops without handing over.
   const note = (): unknown => (gaveAt = performance.now());
   leaver!.ask("gave").then(note, note);
+  // Commands are taken in order, so it is now listening.
+  await leaver!.ask("state");
   const exited = leaver!.stop("SIGTERM");
   await until(
     "the others to take over",
