@@ -7,7 +7,7 @@ import { connect } from "node:tls";
 import { Worker } from "node:worker_threads";
 import { Admission, WebhookServer } from "@keelson/admission";
 import { describe, expect, onTestFinished, vi } from "vitest";
-import { test } from "../../../tools/test-support/src/index.js";
+import { test, patience } from "../../../tools/test-support/src/index.js";
 import { keyPair, named, never, recorder, requestFor, reviewOf } from "./support.js";
 
 const [first, second] = await Promise.all([keyPair("first"), keyPair("second")]);
@@ -406,7 +406,7 @@ describe("certificates", () => {
           seen.add(`kept ${kept.status} ${kept.subject}`).add(`new ${fresh.status} ${fresh.subject}`);
           return lines.filter(line => line.level === level && line.certPath).length >= count;
         },
-        { timeout: 180_000, interval: 100 },
+        { ...patience, interval: 100 },
       );
 
     await project(directory, "..2", { cert: second.cert, key: first.key });

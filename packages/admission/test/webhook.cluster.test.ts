@@ -5,7 +5,7 @@ import { pipeline } from "node:stream";
 import { text } from "node:stream/consumers";
 import { Admission, containers, WebhookServer } from "@keelson/admission";
 import { vi } from "vitest";
-import { defineKind, test as base } from "../../../tools/test-support/src/index.js";
+import { defineKind, test as base, patience } from "../../../tools/test-support/src/index.js";
 import { base64, named, never, recorder } from "./support.js";
 
 const isProbe = request => request.name === "probe";
@@ -57,7 +57,7 @@ const test = base.extend({
           probe()
             .catch(() => {})
             .then(reached),
-        { timeout: 180_000 },
+        patience,
       );
     });
     for (const path of made) await api("DELETE", path);

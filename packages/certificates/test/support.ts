@@ -7,10 +7,10 @@ import { identityRules, WebhookIdentity, type Certificate, type WebhookIdentityO
 import { Client, silentLogger } from "@keelson/client";
 import type { Access } from "@keelson/control-plane";
 import { vi } from "vitest";
-import { apiFor, serviceAccount, startService, uniqueName } from "../../../tools/test-support/src/index.js";
+import { apiFor, serviceAccount, startService, uniqueName, patience } from "../../../tools/test-support/src/index.js";
 import { heldClock, trustDelayMs } from "./held-clock.js";
 
-export const patience = { timeout: 180_000 };
+export { patience };
 export const base64 = (text: string) => Buffer.from(text).toString("base64");
 export const dataOf = ({ cert, key, ca }: Certificate) => ({
   "tls.crt": base64(cert),

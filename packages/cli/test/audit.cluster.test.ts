@@ -1,7 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { exceptionCrd } from "@keelson/policy";
 import { describe } from "vitest";
-import { serviceAccount, test } from "../../../tools/test-support/src/index.js";
+import { serviceAccount, test, patience } from "../../../tools/test-support/src/index.js";
 import { whyMisspelt } from "../src/check/spelling.js";
 import { company, exception, pod, policies, workload } from "./policies.js";
 import { runCli, slow, writeModule } from "./support.js";
@@ -118,7 +118,7 @@ describe.concurrent("against a real API server", slow, () => {
     // Another test may have installed it.
     await api("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", exceptionCrd()).catch(() => undefined);
     const exceptions = `/apis/keelson.dev/v1/namespaces/${namespace}/policyexceptions`;
-    await expect.poll(() => api("GET", exceptions), { timeout: 180_000 }).toHaveProperty("items");
+    await expect.poll(() => api("GET", exceptions), patience).toHaveProperty("items");
     await api("POST", exceptions, exception("old", namespace));
     await api("PATCH", `/api/v1/namespaces/${namespace}`, { metadata: { labels: { tier: "prod" } } });
     const owner = await api(

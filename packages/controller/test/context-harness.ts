@@ -3,12 +3,12 @@ import type { Link } from "@keelson/control-plane";
 import { Contexts, EventRecorder } from "@keelson/controller";
 import { type Feed, WatchPool } from "@keelson/watch";
 import { vi } from "vitest";
-import { test as base } from "../../../tools/test-support/src/index.js";
+import { test as base, until } from "../../../tools/test-support/src/index.js";
 import { ManualClock } from "../../../tools/test-support/src/manual-clock.js";
 
 /* eslint-disable @typescript-eslint/no-explicit-any -- the tests' objects are plain JSON */
 
-export const until = (condition: () => unknown) => vi.waitUntil(condition, { timeout: 180_000, interval: 20 });
+export { until };
 export const writes = (link: Link) => link.requests.filter(({ method }) => method !== "GET");
 /** Until `link.heal()`. */
 export const holdWatches = (link: Link) => link.delay(3_600_000, { match: ({ watch }) => watch });

@@ -3,7 +3,7 @@ import type { Link, LinkRequest } from "@keelson/control-plane";
 import { createLink } from "@keelson/control-plane";
 import { Election } from "@keelson/controller";
 import { describe, expect, vi } from "vitest";
-import { test as base, serviceAccount } from "../../../tools/test-support/src/index.js";
+import { test as base, serviceAccount, patience } from "../../../tools/test-support/src/index.js";
 import { ManualClock } from "../../../tools/test-support/src/manual-clock.js";
 import { holdWatchesOpen } from "../../../tools/test-support/src/watches.js";
 
@@ -54,7 +54,6 @@ const test = base.extend<{ join: Join; path: string; clock: ElectionClock }>({
   },
 });
 
-const patience = { timeout: 180_000, interval: 20 };
 const until = (condition: () => unknown) => vi.waitUntil(condition, patience);
 const isWrite = ({ method }: LinkRequest) => method !== "GET";
 const writes = (link: Link) => link.requests.filter(isWrite);

@@ -1,14 +1,11 @@
 import { Client, kind, silentLogger, type KubernetesObject } from "@keelson/client";
 import { Controller, type ControllerOptions, type Handled } from "@keelson/controller";
 import type { Link } from "@keelson/control-plane";
-import { vi } from "vitest";
-import { ManualClock, test as base, type Api } from "../../../tools/test-support/src/index.js";
+import { ManualClock, test as base, type Api, until } from "../../../tools/test-support/src/index.js";
 
 export type ConfigMap = kind.ConfigMap;
 
-export function until(check: () => unknown) {
-  return vi.waitUntil(check, { timeout: 180_000, interval: 15 });
-}
+export { until };
 
 /** A promise that the test resolves, for a handler to wait on. */
 export function gate() {

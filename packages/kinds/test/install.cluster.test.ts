@@ -1,10 +1,9 @@
 import { Client, type kind } from "@keelson/client";
 import { ensureCrds } from "@keelson/kinds";
-import { describe, expect, vi } from "vitest";
-import { serviceAccount, test, uniqueName } from "../../../tools/test-support/src/index.js";
+import { describe, expect } from "vitest";
+import { serviceAccount, test, uniqueName, until } from "../../../tools/test-support/src/index.js";
 
 const CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
-const until = (condition: () => unknown) => vi.waitUntil(condition, { timeout: 180_000, interval: 20 });
 const newGroup = () => `${uniqueName("crds")}.example.com`;
 
 /** With empty values that the server drops, and without the ones that it fills in. */

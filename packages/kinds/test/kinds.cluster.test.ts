@@ -2,12 +2,12 @@ import { a } from "@keelson/client";
 import { defineKind, diffCrds, ensureCrds, pruneCrd, retireVersions } from "@keelson/kinds";
 import { describe, vi } from "vitest";
 import { z } from "zod";
-import { test, uniqueName } from "../../../tools/test-support/src/index.js";
+import { test, uniqueName, patience } from "../../../tools/test-support/src/index.js";
 import { clientFor, firstSite, liveCrd, names, secondSite, serve } from "./support.js";
 
 const newGroup = () => `${uniqueName("kinds")}.example.com`;
 /** A changed CRD takes effect a moment after it is written. */
-const soon = attempt => vi.waitFor(attempt, { timeout: 180_000, interval: 50 });
+const soon = attempt => vi.waitFor(attempt, patience);
 const quickly = { settleMs: 500, perSecond: 1000 };
 
 describe.concurrent("a defined kind", () => {
@@ -148,7 +148,7 @@ describe.concurrent("a defined kind", () => {
     link.respondWith(403, { match: request => isRewrite(request) && /sites\/[de]/.test(request.path), times: 2 });
     const leader = clientFor(context, link.kubeconfig);
     const crashed = Second.migrate({ client: leader, ...quickly, signal: crash.signal }).catch(() => "crashed");
-    await vi.waitUntil(() => link.requests.filter(isRewrite).length === 5, { timeout: 180_000, interval: 1 });
+    await vi.waitUntil(() => link.requests.filter(isRewrite).length === 5, { ...patience, interval: 1 });
     crash.abort();
     expect([await crashed, await stored()]).toEqual(["crashed", ["v1alpha1", "v1"]]);
     link.clearRequests();

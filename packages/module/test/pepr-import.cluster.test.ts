@@ -1,7 +1,7 @@
 import { peprStoreRules } from "@keelson/compat";
 import { storeCrd, storeRules } from "@keelson/store";
 import { beforeAll, describe, inject, vi } from "vitest";
-import { apiFor, serviceAccount, spawnModule, test } from "../../../tools/test-support/src/index.js";
+import { apiFor, serviceAccount, spawnModule, test, patience } from "../../../tools/test-support/src/index.js";
 import { capability, define, run } from "./support.js";
 
 const peprStores = namespace => `/apis/pepr.dev/v1/namespaces/${namespace}/peprstores`;
@@ -39,8 +39,8 @@ beforeAll(async () => {
   }
   for (const { spec } of [peprCrd, storeCrd]) {
     const path = `/apis/${spec.group}/v1`;
-    await vi.waitFor(() => api("GET", path), { timeout: 180_000 });
-    await vi.waitFor(() => api("GET", `${path}/${spec.names.plural}?resourceVersion=0`), { timeout: 180_000 });
+    await vi.waitFor(() => api("GET", path), patience);
+    await vi.waitFor(() => api("GET", `${path}/${spec.names.plural}?resourceVersion=0`), patience);
   }
 });
 

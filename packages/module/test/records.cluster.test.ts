@@ -1,9 +1,8 @@
 import { a } from "@keelson/client";
-import { describe, vi } from "vitest";
-import { test } from "../../../tools/test-support/src/index.js";
+import { describe } from "vitest";
+import { test, until } from "../../../tools/test-support/src/index.js";
 import { capability, define, request, run } from "./support.js";
 
-const until = check => vi.waitUntil(check, { timeout: 180_000, interval: 15 });
 const recordsIn = lines => lines.filter(({ msg }) => msg === "Run");
 const loopsIn = lines => lines.filter(({ loop }) => loop);
 

@@ -2,7 +2,7 @@ import { Client } from "@keelson/client";
 import { Scheduler } from "@keelson/controller";
 import { openStore } from "@keelson/store";
 import { expect, vi } from "vitest";
-import { test } from "../../../tools/test-support/src/index.js";
+import { test, patience } from "../../../tools/test-support/src/index.js";
 import { ManualClock } from "../../../tools/test-support/src/manual-clock.js";
 
 test("replicas whose schedules share a store run each time once, through lost replies", async ({
@@ -33,7 +33,7 @@ test("replicas whose schedules share a store run each time once, through lost re
     await expect.poll(() => clock.pending).toEqual([20_000, 20_000, 20_000]);
     link.dropReply({ match: ({ method }) => method !== "GET", times: round % 3 || 3 });
     await clock.advance(20_000);
-    await vi.waitUntil(() => runs.length > round, { timeout: 180_000 });
+    await vi.waitUntil(() => runs.length > round, patience);
   }
   await Promise.all(replicas.map(({ scheduler }) => scheduler.stop()));
   expect(runs).toEqual([20, 40, 60, 80, 100]);

@@ -1,10 +1,9 @@
 import { a } from "@keelson/client";
 import { planOf, describeModule, Module } from "@keelson/module";
 import { expect, vi } from "vitest";
-import { serviceAccount, test } from "../../../tools/test-support/src/index.js";
+import { serviceAccount, test, until } from "../../../tools/test-support/src/index.js";
 import { capability, define, manifest, run } from "./support.js";
 
-const until = (check: () => unknown) => vi.waitUntil(check, { timeout: 180_000, interval: 20 });
 const working = ({ runtime }) => runtime.worker.sharding.stats.working;
 
 test("a sharded module keeps its store, progress and schedule through a join and a stop", async ({

@@ -2,9 +2,7 @@ import { a, Client } from "@keelson/client";
 import { installReportCrds, policyReportKind, Reporter, reportCrds, type PolicyReport } from "@keelson/policy";
 import { WatchPool } from "@keelson/watch";
 import { expect } from "vitest";
-import { test, uniqueName } from "../../../tools/test-support/src/index.js";
-
-const patient = { timeout: 180_000 };
+import { test, uniqueName, patience } from "../../../tools/test-support/src/index.js";
 
 test("a reporter keeps to its rate, judges again on its period, and stops with its signal", async ({
   cluster,
@@ -35,10 +33,10 @@ test("a reporter keeps to its rate, judges again on its period, and stops with i
 
   const results = async () =>
     (await client.list<PolicyReport>(policyReportKind, { namespace })).items.map(({ results }) => results[0]!.result);
-  await expect.poll(results, patient).toEqual(Array(6).fill("pass"));
+  await expect.poll(results, patience).toEqual(Array(6).fill("pass"));
   expect(sentAt[5]! - startedAt).toBeGreaterThanOrEqual(990);
   outcome = "denied";
-  await expect.poll(results, patient).toEqual(Array(6).fill("fail"));
+  await expect.poll(results, patience).toEqual(Array(6).fill("fail"));
   expect(reporter.violations()).toEqual([{ rule: "moody", namespace, count: 6 }]);
   leading.abort();
   expect(reporter.violations()).toEqual([]);
@@ -70,10 +68,10 @@ test("a report that is deleted before the watch has found its CRD is written aga
   await reporter.run(leading.signal);
 
   const reports = async () => (await direct.list<PolicyReport>(policyReportKind, { namespace })).items;
-  await expect.poll(reports, patient).toHaveLength(1);
+  await expect.poll(reports, patience).toHaveLength(1);
   await direct.delete(policyReportKind, (await reports())[0]!.metadata!);
   link.heal();
-  await expect.poll(reports, patient).toHaveLength(1);
+  await expect.poll(reports, patience).toHaveLength(1);
 });
 
 test("report CRDs that exist are left as they are", async ({ cluster, onTestFinished }) => {

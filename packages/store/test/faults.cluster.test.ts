@@ -1,7 +1,7 @@
 import { inspect } from "node:util";
 import { Database, limits, openStore } from "@keelson/store";
 import { describe, vi } from "vitest";
-import { serviceAccount, uniqueName } from "../../../tools/test-support/src/index.js";
+import { serviceAccount, uniqueName, patience } from "../../../tools/test-support/src/index.js";
 import { bucketsIn, contents, holdWatch, increment, isWrite, neighbours, range, test } from "./support.js";
 
 describe.concurrent("lost replies", () => {
@@ -186,7 +186,7 @@ describe.concurrent("refusals", () => {
     const probe = { apiVersion: "keelson.dev/v1", kind: "StoreBucket", metadata, data: "x".repeat(1000) };
     await vi.waitFor(
       () => expect(api("POST", `${bucketsIn(namespace)}?dryRun=All`, probe)).rejects.toThrow("echo: xxx"),
-      { timeout: 180_000, interval: 100 },
+      { ...patience, interval: 100 },
     );
 
     const [a, b, c, d, e] = neighbours(5);

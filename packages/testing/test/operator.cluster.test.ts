@@ -1,6 +1,6 @@
 import { describe, vi } from "vitest";
 import { a } from "@keelson/client";
-import { defineKind, test, uniqueName } from "../../../tools/test-support/src/index.js";
+import { defineKind, test, uniqueName, patience } from "../../../tools/test-support/src/index.js";
 import { operate } from "./operate.js";
 
 describe.concurrent("an operator under its generated permissions", () => {
@@ -110,7 +110,7 @@ describe.concurrent("an operator under its generated permissions", () => {
         .Reconcile(async ({ metadata: { name } }, _phase, _log, { isInstalled, apply, prune }) => {
           if (isInstalled(Widget)) return void (await apply(Widget, { metadata: { name } }));
           seen.push("missing");
-          await vi.waitUntil(() => isInstalled(Widget), { timeout: 180_000 });
+          await vi.waitUntil(() => isInstalled(Widget), patience);
           await prune();
           seen.push("pruned");
         }),

@@ -9,7 +9,7 @@ import {
 } from "@keelson/policy";
 import { runModule, waitUntil } from "@keelson/testing";
 import { describe } from "vitest";
-import { test, uniqueName } from "../../../tools/test-support/src/index.js";
+import { test, uniqueName, patience } from "../../../tools/test-support/src/index.js";
 
 const spec = (image: string) => ({ containers: [{ name: "app", image }] });
 
@@ -83,8 +83,6 @@ async function rig({ cluster, namespace, link, onTestFinished }, block = {}) {
   return { client, start, reports, said, writes };
 }
 
-const patient = { timeout: 180_000 };
-
 describe.concurrent("reports", { timeout: 200_000 }, () => {
   test("tell what exists as it is, follow it, and are written only when they differ", async ({
     cluster,
@@ -109,7 +107,7 @@ describe.concurrent("reports", { timeout: 200_000 }, () => {
 
     const first = await start();
     await expect
-      .poll(said, patient)
+      .poll(said, patience)
       .toEqual(
         [
           ...[
@@ -139,7 +137,7 @@ describe.concurrent("reports", { timeout: 200_000 }, () => {
     await client.patch(policyReportKind, (await about("bad")).metadata!, { results: [] });
     await client.delete(policyReportKind, (await about("good")).metadata!);
     const pods = ["bad no-latest fail audited", "fixed no-latest pass", "good no-latest pass"];
-    await expect.poll(() => said("Pod"), patient).toEqual(pods);
+    await expect.poll(() => said("Pod"), patience).toEqual(pods);
     expect(await first.metrics()).toContain(`keelson_policy_violations{rule="no-latest",namespace="${namespace}"} 1`);
     await first.stop();
 
@@ -148,7 +146,7 @@ describe.concurrent("reports", { timeout: 200_000 }, () => {
     await client.patch(a.ConfigMap, at("map"), { metadata: { labels: { judged: null } } });
     const second = await start();
     await client.patch(a.Pod, at("good"), { metadata: { annotations: { changes: "no verdict" } } });
-    await expect.poll(() => said("ConfigMap"), patient).toEqual([]);
+    await expect.poll(() => said("ConfigMap"), patience).toEqual([]);
     await waitUntil(async () => (await second.metrics()).includes("keelson_reports_pending 0"));
     expect(writes().slice(before)).toMatchObject([{ method: "DELETE", path: expect.stringContaining(stale) }]);
   });
@@ -182,7 +180,7 @@ describe.concurrent("reports", { timeout: 200_000 }, () => {
     }
     const module = await start();
     const becomes = (made: string, stray: string) =>
-      expect.poll(() => said("Pod"), patient).toEqual([`made no-latest ${made}`, `stray no-latest ${stray}`]);
+      expect.poll(() => said("Pod"), patience).toEqual([`made no-latest ${made}`, `stray no-latest ${stray}`]);
     await becomes("fail audited", "fail audited");
 
     await client.patch(a.Namespace, { name: namespace }, { metadata: { labels: { tier: "prod" } } });
@@ -192,7 +190,7 @@ describe.concurrent("reports", { timeout: 200_000 }, () => {
     const match = { kinds: ["ReplicaSet"], labels: { waived: "yes" } };
     await client.apply(exceptionKind, { metadata: at, spec: { rules: ["no-latest"], match, reason: "No tag yet" } });
     await becomes("skip excepted vendor", "warn warned");
-    await expect.poll(() => said("ReplicaSet"), patient).toEqual(["old no-latest skip excepted vendor"]);
+    await expect.poll(() => said("ReplicaSet"), patience).toEqual(["old no-latest skip excepted vendor"]);
     expect(await module.metrics()).toContain(`keelson_policy_violations{rule="no-latest",namespace="${namespace}"} 1`);
 
     const relabel = (waived: string) => client.patch(a.ReplicaSet, metadata!, { metadata: { labels: { waived } } });
@@ -217,7 +215,7 @@ describe.concurrent("reports", { timeout: 200_000 }, () => {
     link.clearRequests();
     link.respondWith(403, { match: readsOwner });
     await start(podsOnly);
-    await expect.poll(() => link.requests.filter(readsOwner).length, patient).toBeGreaterThan(1);
+    await expect.poll(() => link.requests.filter(readsOwner).length, patience).toBeGreaterThan(1);
     link.heal();
     await becomes("skip excepted vendor", "warn warned");
   });

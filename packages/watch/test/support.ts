@@ -1,7 +1,7 @@
 import { a, Client, systemClock } from "@keelson/client";
 import { Watcher, WatchPool } from "@keelson/watch";
 import { vi } from "vitest";
-import { ManualClock, test as base } from "../../../tools/test-support/src/index.js";
+import { ManualClock, test as base, patience } from "../../../tools/test-support/src/index.js";
 import { holdWatchesOpen } from "../../../tools/test-support/src/watches.js";
 
 export const watches = request => request.watch;
@@ -48,7 +48,7 @@ export function configMaps(api, namespace) {
 /** Resolves once the server has accepted this many watches through the link. */
 export async function watching(link, count = 1) {
   const accepted = () => link.requests.filter(request => request.watch && request.status === 200).length;
-  await vi.waitUntil(() => accepted() >= count, { timeout: 180_000, interval: 25 });
+  await vi.waitUntil(() => accepted() >= count, patience);
 }
 
 /* eslint-disable no-empty-pattern -- vitest reads a fixture's dependencies from this pattern */

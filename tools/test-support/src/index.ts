@@ -6,3 +6,4 @@ export { condaProgram, debianProgram, isDebian, isEquipped } from "./programs.js
 export { type ModuleProcess, spawnModule } from "./module-process.js";
 export { type Pod, type Service, startPod, startService } from "./pod.js";
 export { canHaveRegistry, type Registry, startRegistry } from "./registry.js";
+export { patience, until } from "./until.js";

@@ -3,6 +3,7 @@ import { dirname, join } from "node:path";
 import { type Access, writeKubeconfig } from "@keelson/control-plane";
 import { vi } from "vitest";
 import { apiFor } from "./api.js";
+import { patience } from "./until.js";
 
 export interface PolicyRule {
   verbs: readonly string[];
@@ -10,8 +11,6 @@ export interface PolicyRule {
   resources?: readonly string[];
   resourceNames?: readonly string[];
 }
-
-const patience = { timeout: 180_000, interval: 50 };
 
 /** A name that no other test has. */
 export function uniqueName(prefix: string): string {
