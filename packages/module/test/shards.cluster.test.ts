@@ -68,6 +68,40 @@ test("a sharded module keeps its store, progress and schedule through a join and
   expect(ticks).toEqual(["one"]);
 });
 
+test("one replica reports on the objects of all shards, and the next goes on when it stops", async ({
+  cluster,
+  namespace,
+  api,
+  onTestFinished,
+}) => {
+  for (let at = 0; at < 12; at++)
+    await api("POST", `/api/v1/namespaces/${namespace}/configmaps`, {
+      metadata: { name: `map-${at}`, labels: { judged: "" } },
+    });
+  const judges = new Set();
+  function start(by: string) {
+    const rules = capability({ namespaces: [namespace] });
+    const maps = () => rules.When(a.ConfigMap).IsCreatedOrUpdated().WithLabel("judged");
+    maps()
+      .Alias("never")
+      .Validate(map => (judges.add(by), map.Deny("no")));
+    maps().Reconcile(() => {});
+    const definition = define(rules, { uuid: namespace, sharding: true, reports: true });
+    // A module's own namespace is exempt.
+    return run({ cluster, namespace: "default", onTestFinished }, definition, { role: "watcher" });
+  }
+  const violations = ({ runtime }) => runtime.worker.reporter.violations().map(({ count }) => count);
+  const one = await start("one");
+  await until(() => working(one) === 256);
+  const two = await start("two");
+  await until(() => working(one) === 128 && working(two) === 128);
+  await expect.poll(() => violations(one)).toEqual([12]);
+  expect([violations(two), [...judges]]).toEqual([[], ["one"]]);
+
+  await one.runtime.stop();
+  await expect.poll(() => violations(two)).toEqual([12]);
+});
+
 test("a cluster-scoped parent's children in any namespace follow its shard", async ({
   cluster,
   namespace,
