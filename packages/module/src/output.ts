@@ -12,14 +12,20 @@ const retryMs = 5;
 export class Output {
   readonly #waiting: Buffer[] = [];
   #retry: NodeJS.Timeout | undefined;
+  /** Later listeners for the exit may still log, and no timer will fire. */
+  #isExiting = false;
 
   constructor() {
-    process.on("exit", () => this.flushSync());
+    process.on("exit", () => {
+      this.#isExiting = true;
+      this.flushSync();
+    });
   }
 
   write(line: string): void {
     this.#waiting.push(Buffer.from(line));
-    this.#writeOrRetry();
+    if (this.#isExiting) this.flushSync();
+    else this.#writeOrRetry();
   }
 
   /** pino calls it after a fatal line. */

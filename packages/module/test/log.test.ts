@@ -39,6 +39,11 @@ test.for(["", "process.exit()", "throw new Error()", "Log.fatal('last'); process
   },
 );
 
+test("a line that is logged during the exit is written, however long", async () => {
+  const child = start(`process.on("exit", () => Log.info("x".repeat(5_000_000)))`);
+  expect((await linesOf(child.stdout)).map(({ msg }) => msg.length)).toEqual([5_000_000]);
+});
+
 test("a process outlives the reader of its log", async () => {
   const child = start(`process.stdin.on("data", () => Log.info("unheard"))`);
   child.stdout.destroy();
