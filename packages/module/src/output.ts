@@ -39,8 +39,8 @@ export class Output {
   }
 
   #writeOrRetry(): void {
-    if (this.#writeWaiting()) return;
-    this.#retry ??= setTimeout(() => {
+    if (this.#writeWaiting() || this.#retry) return;
+    this.#retry = setTimeout(() => {
       this.#retry = undefined;
       this.#writeOrRetry();
     }, retryMs);
