@@ -16,7 +16,7 @@ export function weightOf(json: Buffer): number {
   for (let at = 0; at < json.length; at++) {
     const byte = json[at];
     if (byte === comma || byte === brace || byte === bracket) marks++;
-    else if (byte === quote) while (++at < json.length && json[at] !== quote) if (json[at] === backslash) at++;
+    else if (byte === quote) at = endOfString(json, at);
   }
   return fixedBytes + json.length * perByte + marks * perMark;
 }
@@ -24,4 +24,10 @@ export function weightOf(json: Buffer): number {
 /** The weight of a review of this size that is all structure. */
 export function worstWeightOf(size: number): number {
   return fixedBytes + size * (perByte + perMark);
+}
+
+function endOfString(json: Buffer, start: number): number {
+  let at = start + 1;
+  while (at < json.length && json[at] !== quote) at += json[at] === backslash ? 2 : 1;
+  return at;
 }

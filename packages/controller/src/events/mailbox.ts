@@ -77,9 +77,8 @@ export function reduce<S>(mailbox: Mailbox<S>, input: Input<S>, overlapping: boo
       supersede(step, input.uid);
       break;
     case "started": {
-      const at = mailbox.findIndex(({ id }) => id === input.id);
-      const delivery = mailbox[at]!;
-      step.mailbox[at] = { ...delivery, status: "running", runs: delivery.runs + 1 };
+      const delivery = step.mailbox.find(({ id }) => id === input.id)!;
+      edit(step, delivery, { status: "running", runs: delivery.runs + 1 });
       break;
     }
     case "ended":
@@ -89,7 +88,7 @@ export function reduce<S>(mailbox: Mailbox<S>, input: Input<S>, overlapping: boo
         input.outcome,
       );
   }
-  if (step.mailbox.some(isRetrying)) dropSuperseded(step, overlapping ? 0 : runsBeforeNamesake);
+  dropSuperseded(step, overlapping ? 0 : runsBeforeNamesake);
   return step;
 }
 
@@ -130,13 +129,9 @@ function withdraw<S>(step: Step<S>, { uid, full, unmet }: { uid: string; full: b
   }
 }
 
-function isRetrying({ status }: Delivery<unknown>): boolean {
-  return status === "retrying";
-}
-
 /** Only a delivery that has failed can be superseded: every other one still gets its run. */
 function dropSuperseded<S>(step: Step<S>, patience: number): void {
-  for (const delivery of step.mailbox.filter(isRetrying)) {
+  for (const delivery of step.mailbox.filter(({ status }) => status === "retrying")) {
     const at = step.mailbox.findIndex(({ id }) => id === delivery.id);
     const [current, next] = [step.mailbox[at]!, step.mailbox[at + 1]];
     const same = next?.uid === current.uid;

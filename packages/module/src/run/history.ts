@@ -28,7 +28,7 @@ export interface ReviewRecord extends Pick<ReviewReport, "phase" | "allowed" | "
   subResource: string | undefined;
   dryRun: boolean;
   user: string | undefined;
-  bindings: readonly ReviewedBinding[];
+  bindings: ReviewedBinding[];
 }
 
 export interface ReviewedBinding {
@@ -55,7 +55,6 @@ export class History extends EventEmitter<{ run: [RunRecord] }> {
   readonly #starts = new Starts();
   readonly #reviews = new Recent(limits, reviewBytes);
   readonly #skips = new WeakMap<AdmissionRequest, ReviewedBinding[]>();
-  #lastOutcomes: readonly ReviewedBinding[] = [];
 
   constructor(private readonly log: Logger) {
     super();
@@ -100,9 +99,8 @@ export class History extends EventEmitter<{ run: [RunRecord] }> {
     handlers: readonly HandlerReport[],
   ): void {
     const { uid, operation, subResource, resource, dryRun = false, userInfo } = request;
-    const ran = this.#outcomesOf(handlers);
-    const skips = this.#skips.get(request);
-    const bindings = skips ? [...ran, ...skips] : ran;
+    const bindings = handlers.map(({ name, outcome }): ReviewedBinding => ({ binding: name, outcome }));
+    bindings.push(...(this.#skips.get(request) ?? []));
     this.#skips.delete(request);
     // With `generateName`, an object has no name until the mutations are over.
     const name = request.name || metadataOf(request)?.name;
@@ -111,15 +109,6 @@ export class History extends EventEmitter<{ run: [RunRecord] }> {
     const key = keyOf(group, plural, !group && plural === "namespaces" ? "" : request.namespace, name);
     const [at, user] = [Date.now(), userInfo?.username];
     this.#reviews.add(key, { at, uid, phase, operation, subResource, dryRun, user, allowed, durationMs, bindings });
-  }
-
-  /** Most reviews end as the one before did. Their records share a list, which the collector then need not move. */
-  #outcomesOf(handlers: readonly HandlerReport[]): readonly ReviewedBinding[] {
-    const last = this.#lastOutcomes;
-    const isAsLast = ({ name, outcome }: HandlerReport, at: number): boolean =>
-      last[at]!.binding === name && last[at]!.outcome === outcome;
-    if (handlers.length === last.length && handlers.every(isAsLast)) return last;
-    return (this.#lastOutcomes = handlers.map(({ name, outcome }) => ({ binding: name, outcome })));
   }
 }
 
