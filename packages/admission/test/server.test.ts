@@ -219,6 +219,30 @@ describe("load", () => {
     expect(await statuses(answers)).toEqual(Array(20).fill(200));
   });
 
+  test("quick reviews that arrive together run together, and slow ones go back to one at a time", async () => {
+    let [running, most, stallMs, now] = [0, 0, 0, performance.now()];
+    const rule = async request => {
+      most = Math.max(most, ++running);
+      await undefined;
+      now += stallMs;
+      running--;
+      return request.Approve();
+    };
+    // On a clock that only the rule moves, a starved machine makes no review slow.
+    const clock = vi.spyOn(performance, "now").mockImplementation(() => now);
+    onTestFinished(() => clock.mockRestore());
+    const { post } = await serve({}, { validations: named(rule) });
+    const mostAtOnce = async () => {
+      most = 0;
+      expect(await statuses(Array.from({ length: 40 }, () => post(good, patient)))).toEqual(Array(40).fill(200));
+      return most;
+    };
+    await expect.poll(mostAtOnce).toBe(16);
+    stallMs = 30;
+    expect(await mostAtOnce()).toBeLessThanOrEqual(16);
+    expect(await mostAtOnce()).toBe(1);
+  });
+
   test("a review weighs by its structure, and text that looks like structure does not", async () => {
     const running = async filling => {
       const { post, server, signals, release } = await gated({ memoryBytes: 8 * 1024 * 1024 });

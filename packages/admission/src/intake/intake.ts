@@ -60,6 +60,7 @@ export class Intake {
     const entering = room.take(weight, caller);
     if (entering) await entering;
     try {
+      await this.turns.gather();
       const turn = entering ? this.turns.wait(caller) : this.turns.take(caller);
       if (turn) await turn;
       return await answer(body.takeText());
