@@ -24,7 +24,8 @@ function createLog(env: NodeJS.ProcessEnv): Logger {
   if (read("PEPR_PRETTY_LOGS") === "true") return pino(options, prettyStream());
   // As in pino, a test that has replaced `process.stdout.write` gets the lines. Reading `process.stdout` also makes
   // a pipe non-blocking.
-  return pino(options, Object.hasOwn(process.stdout, "write") ? process.stdout : new Output());
+  if (Object.hasOwn(process.stdout, "write")) return pino(options, process.stdout);
+  return pino(options, new Output(lines => Log.error({ lines }, "Dropped log lines, since their reader had stalled")));
 }
 
 /** Loaded only when asked for, and in this thread, so that lines keep their order and survive an exit. */

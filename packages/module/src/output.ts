@@ -1,9 +1,12 @@
 import { writeSync } from "node:fs";
 
 const retryMs = 5;
+/** A reader that has stalled must not cost the module its life. */
+const mostWaitingBytes = 32 * 1024 * 1024;
 
 /**
  * Standard output, for the log. A line is written at once. If a pipe is full it waits in memory, and for the reader at exit.
+ * Past a limit, lines are dropped until the reader has caught up, and `onDropped` then hears how many.
  *
  * The streams that pino offers do not serve a webhook. Its own writes 16 KiB in a round of the event loop, which is less
  * than a busy one logs, so lines pile up without end. Its synchronous one halts the process for 100 ms at a full pipe,
@@ -11,11 +14,13 @@ const retryMs = 5;
  */
 export class Output {
   readonly #waiting: Buffer[] = [];
+  #waitingBytes = 0;
+  #dropped = 0;
   #retry: NodeJS.Timeout | undefined;
   /** Later listeners for the exit may still log, and no timer will fire. */
   #isExiting = false;
 
-  constructor() {
+  constructor(private readonly onDropped: (lines: number) => void) {
     process.on("exit", () => {
       this.#isExiting = true;
       this.flushSync();
@@ -23,7 +28,12 @@ export class Output {
   }
 
   write(line: string): void {
-    this.#waiting.push(Buffer.from(line));
+    if (this.#dropped > 0 || this.#waitingBytes > mostWaitingBytes) this.#dropped++;
+    else {
+      const bytes = Buffer.from(line);
+      this.#waiting.push(bytes);
+      this.#waitingBytes += bytes.length;
+    }
     if (this.#isExiting) this.flushSync();
     else this.#writeOrRetry();
   }
@@ -54,6 +64,7 @@ export class Output {
       while (done < waiting.length) {
         const bytes = waiting[done]!;
         const written = writeSync(1, bytes);
+        this.#waitingBytes -= written;
         if (written === bytes.length) done++;
         else waiting[done] = bytes.subarray(written);
       }
@@ -62,6 +73,10 @@ export class Output {
       if ((error as NodeJS.ErrnoException).code !== "EAGAIN") done = waiting.length;
     }
     waiting.splice(0, done);
+    if (waiting.length > 0) return false;
+    const dropped = this.#dropped;
+    this.#waitingBytes = this.#dropped = 0;
+    if (dropped > 0) this.onDropped(dropped);
     return waiting.length === 0;
   }
 }

@@ -39,6 +39,21 @@ test.for(["", "process.exit()", "throw new Error()", "Log.fatal('last'); process
   },
 );
 
+test.for([
+  "Log.flush(() => { Log.info('on'); process.exit() })",
+  "process.on('exit', () => Log.info('on')); process.exit()",
+])("past 32 MiB for a stalled reader, lines are counted and not kept, before `%s`", async ending => {
+  const child = start(`
+      for (let n = 0; n < 100; n++) Log.info({ n }, "x".repeat(2 ** 20));
+      fs.writeSync(2, "logged");
+      ${ending}`);
+  await once(child.stderr, "data");
+  const lines = await linesOf(child.stdout);
+  const kept = lines.slice(0, -2).map(({ n }) => n);
+  expect(kept).toEqual([...Array(33).keys()]);
+  expect(lines.slice(-2)).toMatchObject([{ level: 50, lines: 67 }, { msg: "on" }]);
+});
+
 test("a line that is logged during the exit is written, however long", async () => {
   const child = start(`process.on("exit", () => Log.info("x".repeat(5_000_000)))`);
   expect((await linesOf(child.stdout)).map(({ msg }) => msg.length)).toEqual([5_000_000]);

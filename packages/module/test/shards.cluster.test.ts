@@ -1,7 +1,9 @@
 import { a } from "@keelson/client";
+import { ensureCrds } from "@keelson/kinds";
 import { planOf, describeModule, Module } from "@keelson/module";
 import { expect, vi } from "vitest";
 import { serviceAccount, test, until } from "../../../tools/test-support/src/index.js";
+import { clientFor, firstSite, liveCrd, secondSite, serve } from "../../kinds/test/support.js";
 import { capability, define, manifest, run } from "./support.js";
 
 const working = ({ runtime }) => runtime.worker.sharding.stats.working;
@@ -100,6 +102,35 @@ test("one replica reports on the objects of all shards, and the next goes on whe
 
   await one.runtime.stop();
   await expect.poll(() => violations(two)).toEqual([12]);
+});
+
+test("one replica migrates the objects of all shards", async ({ cluster, namespace, onTestFinished }) => {
+  const context = { cluster, namespace, onTestFinished };
+  const client = clientFor(context);
+  const [First, Second] = [firstSite, secondSite].map(kind => kind(`${namespace}.example.com`));
+  await ensureCrds({ client, crds: [First.crd] });
+  for (let at = 0; at < 12; at++) await client.create(First, { metadata: { name: `site-${at}`, namespace } });
+  // No migration can begin until the converter works.
+  let converts = false;
+  const review = text => (converts ? Second.review(text) : "{}");
+  await serve(context, { crd: Second.crd, publish: Second.publish, review });
+  function start() {
+    const sites = capability({ namespaces: [namespace], crds: [Second] });
+    sites
+      .When(a.ConfigMap)
+      .IsCreatedOrUpdated()
+      .Reconcile(() => {});
+    return run(context, define(sites, { sharding: true }), { role: "watcher" });
+  }
+  const one = await start();
+  await until(() => working(one) === 256);
+  const two = await start();
+  await until(() => working(one) === 128 && working(two) === 128);
+
+  converts = true;
+  await expect.poll(async () => (await liveCrd(client, Second)).status.storedVersions).toEqual(["v1"]);
+  const told = ({ lines }) => lines.filter(({ crd, version }) => crd && version).map(({ rewritten }) => rewritten);
+  await expect.poll(() => [one, two].map(told)).toEqual([[undefined, 12], []]);
 });
 
 test("a cluster-scoped parent's children in any namespace follow its shard", async ({
