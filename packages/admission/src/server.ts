@@ -54,6 +54,8 @@ export interface WebhookServerOptions {
 export interface CloseOptions {
   /** How long to keep serving while the cluster stops sending reviews here. Default 5,000. */
   lingerMs?: number;
+  /** It also keeps serving until this has settled. */
+  after?: Promise<unknown>;
   /** How long to wait after that for the reviews under way. Default 20,000. */
   drainMs?: number;
 }
@@ -137,14 +139,15 @@ export class WebhookServer {
   }
 
   /** Fails readiness, serves on for `lingerMs` with `Connection: close`, then stops listening and drains. */
-  async close({ lingerMs = 5000, drainMs = 20_000 }: CloseOptions = {}): Promise<void> {
+  async close({ lingerMs = 5000, after, drainMs = 20_000 }: CloseOptions = {}): Promise<void> {
     checkDuration("lingerMs", lingerMs, 0);
     checkDuration("drainMs", drainMs, 0);
-    await (this.#closing ??= this.#drain(lingerMs, drainMs));
+    await (this.#closing ??= this.#drain(lingerMs, after, drainMs));
   }
 
-  async #drain(lingerMs: number, drainMs: number): Promise<void> {
-    if (this.#server.listening) await new Promise(resolve => setTimeout(resolve, lingerMs));
+  async #drain(lingerMs: number, after: Promise<unknown> | undefined, drainMs: number): Promise<void> {
+    if (this.#server.listening)
+      await Promise.allSettled([new Promise(resolve => setTimeout(resolve, lingerMs)), after]);
     this.#stopped.abort(new Error("The webhook server is closed"));
     const closed = new Promise(resolve => this.#server.close(resolve));
     const giveUpAt = performance.now() + drainMs;

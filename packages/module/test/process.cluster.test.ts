@@ -122,6 +122,31 @@ describe.concurrent("a module as a plain Node process", () => {
     expect(await next.logged("loaded")).toMatchObject({ "v2-last": "write" });
   });
 
+  test("a watcher that stops is unready, and serves metrics for as long as it works", async ({
+    cluster,
+    namespace,
+    api,
+    onTestFinished,
+    expect,
+  }) => {
+    const slow = source(`
+      When(a.ConfigMap).IsCreated().WithName("one").Reconcile(() => {
+        Log.info("working");
+        return new Promise(resolve => process.once("SIGHUP", resolve));
+      });`);
+    const env = { KEELSON_NAMESPACE: namespace, PEPR_WATCH_MODE: "true" };
+    const module = await spawnModule({ cluster, onTestFinished }, slow, env);
+    await module.ready();
+    await api("POST", `/api/v1/namespaces/${namespace}/configmaps`, { metadata: { name: "one" } });
+    await module.logged("working");
+
+    module.kill("SIGTERM");
+    await expect.poll(async () => (await module.fetch("/readyz")).status).toBe(503);
+    expect((await module.fetch("/metrics")).text).toContain("keelson_queue_running 1");
+    module.kill("SIGHUP");
+    expect(await module.exited).toBe(143);
+  });
+
   test("writes as the module before it is constructed, and listens only upon start()", async ({
     cluster,
     namespace,

@@ -140,10 +140,9 @@ export class Runtime {
   async #stop(lingerMs: number): Promise<void> {
     // Work cannot finish while its writes wait for the budget, and a large backlog needs more than the last 5 s.
     for (const database of this.#data.databases) database.drain();
-    await Promise.all([
-      this.#server?.close({ lingerMs, drainMs: workGraceMs }),
-      this.worker?.stop(AbortSignal.timeout(workGraceMs)),
-    ]);
+    // While it holds shards or has runs under way, metrics and `why` must go on saying so.
+    const worked = this.worker?.stop(AbortSignal.timeout(workGraceMs));
+    await Promise.all([worked, this.#server?.close({ lingerMs, after: worked, drainMs: workGraceMs })]);
     this.recorder?.flush();
     await this.#data.close(AbortSignal.timeout(flushGraceMs));
     await this.worker?.release();
