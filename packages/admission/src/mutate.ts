@@ -61,7 +61,7 @@ export async function runMutations(
     }
     if (failure) {
       const { thrown } = failure;
-      recordFailure(review, response, review.failed(mutation.name, thrown, startedAt));
+      recordFailure(review, response, review.failed(mutation.name, thrown, startedAt), mutation);
       if (!response.allowed) return response;
       try {
         if (isTimeout(thrown)) draft = detach(review, draft);
@@ -147,13 +147,13 @@ function unusable(review: Review, response: AdmissionResponse, cause: unknown): 
   return response;
 }
 
-function recordFailure(review: Review, response: AdmissionResponse, reason: string): void {
+function recordFailure(review: Review, response: AdmissionResponse, reason: string, by?: Mutation): void {
   const message = `Action failed: ${reason}`;
   addWarning(response, message);
   const onError = review.options.onError ?? "reject";
   if (onError === "reject") {
     response.allowed = false;
-    response.status = { code: 500, message };
+    response.status = { code: 500, message: by?.signed ? `[${by.name}] ${message}` : message };
   } else if (onError === "audit") {
     const annotations = (response.auditAnnotations ??= {});
     let key = Date.now();

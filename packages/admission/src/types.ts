@@ -131,6 +131,8 @@ export interface Mutation {
   annotation?: string;
   /** It is meant for terminating objects, so its edits are kept in an update that only removes finalizers. */
   terminating?: boolean;
+  /** Puts `[name]` before the denial that its failure causes. */
+  signed?: boolean;
   run(request: MutateRequest<any>, context: HandlerContext): unknown;
   /** Asked only when it changes the object or fails. A rejection fails the review. */
   ruling?(objection: Objection): Promise<Ruling>;

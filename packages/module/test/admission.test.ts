@@ -80,6 +80,20 @@ test("configuration overrides a validation's mode by its alias", async () => {
   expect([audited.allowed, audited.warnings]).toEqual([true, undefined]);
 });
 
+test.for([
+  ["keelson", "[defaults] Action failed: boom"],
+  ["pepr", "Action failed: boom"],
+])("with a %s block, a mutation that throws denies with %s", async ([flavor, message]) => {
+  const rules = capability();
+  rules
+    .When(a.Pod)
+    .IsCreated()
+    .Alias("defaults")
+    .Mutate(() => Promise.reject(new Error("boom")));
+  const { status } = await admission(define(rules, {}, flavor)).admission.mutate(request({ name: "web" }));
+  expect(status.message).toBe(message);
+});
+
 test("a handler's logger carries its alias and the review's uid", async () => {
   const rules = capability();
   const created = () => rules.When(a.Pod).IsCreated();

@@ -128,10 +128,12 @@ export function offlineFrom(definition: Definition, seeds: Seeds = {}): OfflineM
       const objected = handled
         .filter(each => each.phase === "validate" && !["allowed", "excepted"].includes(each.outcome))
         .map(({ name }) => name);
-      const unjudged = [
+      const all = [
         ...(options.asIs ? [] : unjudgedBy(definition, "mutate", request)),
         ...unjudgedBy(definition, "validate", { ...request, object: mutated! }, objected),
       ];
+      // The actions of one chain share their alias.
+      const unjudged = [...new Map(all.map(each => [`${each.name} ${each.lacks}`, each])).values()];
       if (unjudged[0] && !denial && !options.partial) {
         const fix = "pass { partial: true } to go by the other bindings, or use runModule";
         throw new Error(`The ${object.kind} was not judged by ${unjudged[0].name}: ${unjudged[0].reason}; ${fix}`);

@@ -26,6 +26,7 @@ export function admissionOf(definition: Definition, given: ModuleAdmissionOption
   const rulings = new Rulings(definition, log, { stored, madeBy, findOwner });
   const { entries, config, hooks } = definition;
   const { denialCode, signsDenials } = profileOf(config);
+  const isSigned = ({ signed, alias }: Entry): boolean => Boolean(signsDenials || signed) && alias !== undefined;
   const logs = new Map(entries.map(entry => [entry, bindingLogs(log, entry)]));
   const call = <T>(entry: Entry, request: AdmissionRequest, handle: (log: Logger) => T): T => {
     const { uid, dryRun } = request;
@@ -44,6 +45,7 @@ export function admissionOf(definition: Definition, given: ModuleAdmissionOption
       name: entry.name,
       annotation: entry.annotation,
       terminating: entry.filters.deletionTimestamp,
+      signed: isSigned(entry),
       ruling: rulings.for(entry),
       run: sparingKeptFields(definition, entry, (request, context) =>
         call(entry, request.Request, log => entry.handler(request, log, context)),
@@ -56,7 +58,7 @@ export function admissionOf(definition: Definition, given: ModuleAdmissionOption
       name: entry.name,
       mode: entry.mode,
       ruling: rulings.for(entry),
-      signed: (signsDenials || entry.signed) && entry.alias !== undefined,
+      signed: isSigned(entry),
       ...(entry.workload && { spares: (request: AdmissionRequest) => leavesWorkload(entry, request) }),
       run: (request, context) => call(entry, request.Request, log => entry.handler(request, log, context)),
     }));
