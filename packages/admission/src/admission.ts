@@ -7,6 +7,10 @@ import type { AdmissionOptions, AdmissionRequest, AdmissionResponse, Phase, Revi
 import type { ExactJson } from "./types.js";
 import { isErrorCode, runValidations } from "./validate.js";
 
+interface Eviction {
+  deleteOptions?: { dryRun?: string[] };
+}
+
 const overloaded = "The webhook is overloaded: the review started too late to finish";
 
 /** A review failed outside its handlers: in a hook, or while they were picked. It has been logged, with its uid. */
@@ -52,11 +56,12 @@ export class Admission {
 
   async #answer(
     phase: Phase,
-    request: AdmissionRequest,
+    given: AdmissionRequest,
     { timeoutMs = this.#options.timeoutMs ?? 10_000, caller }: ReviewOptions = {},
     json: ExactJson = JSON,
   ): Promise<AdmissionResponse> {
     checkDuration("timeoutMs", timeoutMs, 1);
+    const request = isDryEviction(given) ? { ...given, dryRun: true } : given;
     const { mutations, validations, beforeHook, afterHook } = this.#options;
     const review = new Review(phase, request, this.#options, timeoutMs, caller);
     try {
@@ -65,6 +70,7 @@ export class Admission {
       const response = await (phase === "mutate"
         ? runMutations(review, pick(mutations, request), json)
         : runValidations(review, pick(validations, request)));
+      await caller?.onJudged?.();
       // A denial would refuse a write that only rules which fail open are about, for the webhook's own overload.
       if (!response.allowed && review.lackedTime) throw new Refusal(503, overloaded);
       if (phase === "mutate") review.callHook(afterHook, response);
@@ -79,6 +85,12 @@ export class Admission {
       review.deadline.release();
     }
   }
+}
+
+/** `kubectl drain --dry-run=server` says so only inside the Eviction, where the API server looks after admission. */
+function isDryEviction({ kind, object }: AdmissionRequest): boolean {
+  const options = kind.kind === "Eviction" && kind.group === "policy" && (object as Eviction | null)?.deleteOptions;
+  return options ? Boolean(options.dryRun?.length) : false;
 }
 
 function pick<T>(

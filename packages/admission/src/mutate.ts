@@ -1,7 +1,7 @@
 import { Context, isThenable } from "./deadline.js";
 import { Edits } from "./edits.js";
 import { asItWas, onlyRemovesFinalizers, throwsAtOnce } from "./finalizers.js";
-import { isObject, type JsonObject } from "./json.js";
+import { copy, isObject, type JsonObject } from "./json.js";
 import { diff } from "./patch.js";
 import { MutateRequest } from "./requests.js";
 import { addWarning, type Review } from "./review.js";
@@ -22,26 +22,28 @@ export async function runMutations(
   if (mutations.length === 0) return response;
   let draft = review.open(new MutateRequest(request));
   // Other edits would keep an object from ever going: a pod's spec cannot change, and a rule may object to any update.
-  const finalizersOnly = onlyRemovesFinalizers(request) && !mutations.some(({ terminating }) => terminating);
-  const unedited = finalizersOnly ? review.open(new MutateRequest(request)).Raw : undefined;
-  const kept = (): object => (unedited ? withFinalizersOf(draft.Raw, unedited) : draft.Raw);
+  const scratch = onlyRemovesFinalizers(request) ? review.open(new MutateRequest(request)) : undefined;
   const ignored = mutations.map(({ annotation }) => annotation);
   const needsEdits = review.reportsHandlers || mutations.some(({ ruling }) => ruling);
-  const edits = patchable && needsEdits ? new Edits(kept(), ignored) : undefined;
+  const edits = patchable && needsEdits ? new Edits(draft.Raw, ignored) : undefined;
 
   for (const mutation of mutations) {
-    const annotation = patchable ? mutation.annotation : undefined;
+    const aside = mutation.terminating ? undefined : scratch;
+    const annotation = patchable && !aside ? mutation.annotation : undefined;
     const context = new Context();
     const startedAt = performance.now();
     let changed: boolean | undefined;
     let failure: { thrown: unknown } | undefined;
     try {
       if (annotation) draft.SetAnnotation(annotation, "started");
-      const result = runUnlessTrapping(review, mutation, draft, context);
+      if (aside) copyFinalizers(draft.Raw, aside.Raw);
+      const given = aside ?? draft;
+      const result = runUnlessTrapping(review, mutation, given, context);
       if (isThenable(result)) await review.deadline.race(result, mutation.name, context);
-      if (!isObject(draft.Raw)) throw new TypeError(`${mutation.name} replaced Raw with something that is no object`);
+      if (!isObject(given.Raw)) throw new TypeError(`${mutation.name} replaced Raw with something that is no object`);
+      if (aside) copyFinalizers(aside.Raw, draft.Raw);
       if (annotation) draft.SetAnnotation(annotation, "succeeded");
-      changed = edits?.made(kept());
+      changed = edits?.made(draft.Raw);
     } catch (thrown) {
       failure = { thrown };
     }
@@ -49,10 +51,10 @@ export async function runMutations(
     const ruling = (changed || failure) && mutation.ruling?.(objectionOf(review, mutation));
     const exception = ruling && (await ruling).exception;
     if (exception) {
-      if (failure) edits?.made(kept());
-      if (edits) draft.Raw = unedited ? structuredClone(edits.undo()) : edits.undo();
+      if (failure) edits?.made(draft.Raw);
+      if (edits) draft.Raw = edits.undo();
       if (isTimeout(failure?.thrown)) draft = detach(review, draft);
-      edits?.made(kept());
+      edits?.made(draft.Raw);
       review.excepted(mutation.name, startedAt, {
         exception,
         message: failure && review.safeError(failure.thrown).message,
@@ -66,22 +68,22 @@ export async function runMutations(
       try {
         if (isTimeout(thrown)) draft = detach(review, draft);
         if (annotation) draft.SetAnnotation(annotation, "warning");
-        edits?.made(kept());
+        edits?.made(draft.Raw);
       } catch (cause) {
         return unusable(review, response, cause);
       }
       continue;
     }
     // While the ruling was awaited, work that a handler left running may have gone on editing.
-    if (ruling) edits?.made(kept());
+    if (ruling) edits?.made(draft.Raw);
     review.handled(mutation.name, changed ? "mutated" : "unchanged", startedAt);
   }
 
   try {
     // A Secret's draft began decoded.
-    const original = (review.secret || unedited ? undefined : edits?.original()) ?? request.object;
+    const original = (review.secret ? undefined : edits?.original()) ?? request.object;
     edits?.release();
-    if (patchable) addPatch(review, response, original as JsonObject, kept() as JsonObject, json);
+    if (patchable) addPatch(review, response, original as JsonObject, draft.Raw as JsonObject, json);
     return response;
   } catch (cause) {
     return unusable(review, response, cause);
@@ -113,8 +115,8 @@ async function changesAsItWas(review: Review, mutation: Mutation): Promise<boole
   return edits.made(draft.Raw);
 }
 
-function withFinalizersOf({ metadata }: KubernetesObject, object: KubernetesObject): KubernetesObject {
-  return { ...object, metadata: { ...object.metadata, finalizers: metadata?.finalizers } };
+function copyFinalizers(from: KubernetesObject, to: KubernetesObject): void {
+  (to.metadata ??= {}).finalizers = copy(from.metadata?.finalizers);
 }
 
 /** A draft with the edits so far, out of the reach of a hung handler that still holds the old one. */

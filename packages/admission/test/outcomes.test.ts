@@ -1,4 +1,4 @@
-import { Admission } from "@keelson/admission";
+import { Admission, applyPatch } from "@keelson/admission";
 import { expect, test } from "vitest";
 import { named, requestFor } from "./support.js";
 
@@ -80,6 +80,22 @@ test.for([
   const admission = new Admission({ mutations: [{ name: "keep", terminating: isMeant, run }] });
   const { patch } = await admission.mutate(update(terminating(["b"])));
   expect(JSON.parse(atob(patch)).map(({ path }) => path.replace(/\/\d$/, ""))).toEqual(paths);
+});
+
+test("when finalizers are removed, one mutation that is meant for that lets no other's edits in", async () => {
+  const mutations = [
+    { name: "default", annotation: "x/y", run: ({ Raw }) => (Raw.spec = {}) },
+    { name: "meant", terminating: true, run: request => request.SetLabel("a", "1").Raw.metadata.finalizers.push("c") },
+    { name: "keep", run: async ({ Raw }) => ((Raw.spec.relied = true), Raw.metadata.finalizers.push("a")) },
+  ];
+  const outcomes = [];
+  const request = update(terminating(["b"]));
+  const response = await new Admission({ mutations, onHandled: ({ outcome }) => outcomes.push(outcome) }).mutate(
+    request,
+  );
+  const { metadata } = terminating(["b", "c", "a"]);
+  expect(applyPatch(request.object, response)).toEqual({ metadata: { ...metadata, labels: { a: "1" } } });
+  expect(outcomes).toEqual(["unchanged", "mutated", "mutated"]);
 });
 
 test.for([

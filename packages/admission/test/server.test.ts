@@ -219,28 +219,31 @@ describe("load", () => {
     expect(await statuses(answers)).toEqual(Array(20).fill(200));
   });
 
-  test("quick reviews that arrive together run together, and slow ones go back to one at a time", async () => {
-    let [running, most, stallMs, now] = [0, 0, 0, performance.now()];
+  test("reviews that arrive together are answered together, unless judging them takes time", async () => {
+    let [steps, takesMs, now] = ["", 0, performance.now()];
     const rule = async request => {
-      most = Math.max(most, ++running);
+      steps += "(";
       await undefined;
-      now += stallMs;
-      running--;
+      now += takesMs;
+      steps += ")";
       return request.Approve();
     };
     // On a clock that only the rule moves, a starved machine makes no review slow.
     const clock = vi.spyOn(performance, "now").mockImplementation(() => now);
     onTestFinished(() => clock.mockRestore());
-    const { post } = await serve({}, { validations: named(rule) });
-    const mostAtOnce = async () => {
-      most = 0;
-      expect(await statuses(Array.from({ length: 40 }, () => post(good, patient)))).toEqual(Array(40).fill(200));
-      return most;
+    const { post } = await serve({}, { validations: named(rule), onReviewed: () => (steps += "a") });
+    const burst = async () => {
+      steps = "";
+      expect(await statuses(Array.from({ length: 32 }, () => post(good, patient)))).toEqual(Array(32).fill(200));
+      return steps;
     };
-    await expect.poll(mostAtOnce).toBe(16);
-    stallMs = 30;
-    expect(await mostAtOnce()).toBeLessThanOrEqual(16);
-    expect(await mostAtOnce()).toBe(1);
+    // It opens the connections, one in each round.
+    await burst();
+    expect(await burst()).toContain("a".repeat(15));
+    // Each is judged alone, so that what follows an `await` counts against the slice too.
+    expect(steps.replaceAll("a", "")).toBe("()".repeat(32));
+    takesMs = 30;
+    expect(await burst()).toBe("()a".repeat(32));
   });
 
   test("a review weighs by its structure, and text that looks like structure does not", async () => {

@@ -14,7 +14,7 @@ const plan = (declare, options) => planOf(JSON.parse(JSON.stringify(describeModu
 const found = (declare, options) =>
   plan(declare, options).findings.map(each => `${each.severity}: ${findingText(each)}`);
 const maps = When => When(a.ConfigMap).IsCreated();
-const named = (group, version, kind) => When => When(GenericKind, { group, version, kind }).IsDeleted();
+const named = (group, version, kind, plural) => When => When(GenericKind, { group, version, kind, plural }).IsDeleted();
 const strict = { block: { strict: true } };
 
 describe("findings", () => {
@@ -54,6 +54,20 @@ describe("findings", () => {
     [named("apps/v1", undefined, "Deployment"), 'write group: "apps"'],
     [named("rbac.k8s.io", "v1", "Role"), 'write group: "rbac.authorization.k8s.io"'],
     [named("autoscaling", "v2beta2", "HorizontalPodAutoscaler"), 'write version: "v2"'],
+    [
+      named("", "v1", "ConfigMap", "configmap"),
+      'no request for a ConfigMap names "configmap"; write plural: "configmaps"',
+    ],
+    [named("example.com", "v1", "Thing", "Things"), 'write plural: "things"'],
+    [named("example.com", "example.com/v1", "Thing", "things"), '"example.com/v1" is no version'],
+    [named("example.com", "*", "Thing", "things"), "leave it out for all"],
+    [W => maps(W).InNamespaceRegex(/^kube-system$/), 'not called for the namespace "kube-system"'],
+    [W => maps(W).InNamespaceWithLabel("kubernetes.io/metadata.name", "kube-system"), "not called for the namespace"],
+    [W => maps(W).InNamespaceRegex(/^(Prod|Stage)$/), "which no namespace can match"],
+    [W => maps(W).WithName("my_map"), "which no ConfigMap can be called"],
+    [W => maps(W).WithName("web-"), "which no ConfigMap can be called"],
+    [W => maps(W).WithNameRegex(/^Web-/), "which no ConfigMap can match"],
+    [W => maps(W).WithOldOrNewLabel("a").WithoutLabel("a"), "a new object has no past"],
     [W => maps(W).WithDeletionTimestamp(), "never holds for a CREATE request"],
     [W => W(a.Pod).IsConnected().SubResource("exce"), 'a Pod has no subresource "exce"; choose one of'],
     [W => W(a.DaemonSet).IsUpdated().SubResource("scale"), 'a DaemonSet has no subresource "scale"'],
@@ -80,7 +94,9 @@ describe("findings", () => {
         ["coordination.k8s.io", "v1beta1", "LeaseCandidate"],
         ["batch", undefined, "Job"],
       ]) {
-        When(GenericKind, { group, version, kind, plural: "things" }).IsDeleted().Validate(nothing);
+        When(GenericKind, { group, version, kind, plural: `${kind.toLowerCase()}s` })
+          .IsDeleted()
+          .Validate(nothing);
       }
     };
     expect(found(declare, strict)).toEqual([]);
@@ -138,7 +154,10 @@ describe("findings", () => {
       When(a.ClusterRole).IsUpdated().WithName("system:Some*Role").NotInNamespace("a").Validate(nothing);
       maps(When).InNamespace("kube-node-lease").Watch(nothing).Finalize(nothing);
       maps(When).InNamespace("kube-system").WithAnnotation("Example.com/Key", "any text").Validate(nothing);
-      maps(When).InNamespaceRegex(/^Team/i, /^a_*b/, /^\D+$/, /A|b/).Validate(nothing);
+      maps(When)
+        .InNamespaceRegex(/^Team/i, /^a_*b/, /^\D+$/, /A|b/, /^(A)|(b)$/)
+        .Validate(nothing);
+      When(a.Role).IsUpdated().WithNameRegex(/^Web_/).WithOldOrNewLabel("a").WithoutLabel("a").Validate(nothing);
       const reused = maps(When).WithLabel("example.com/a_b.c");
       for (const team of ["a", "b"]) reused.WithLabel("team", team).WithLabel("team", team).Validate(nothing);
       When(a.Pod).IsCreated().Mutate(nothing).Validate(nothing);

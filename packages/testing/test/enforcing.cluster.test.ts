@@ -1,6 +1,6 @@
 import { describe } from "vitest";
 import { a, GenericKind } from "@keelson/client";
-import { Capability, defineModule, describeModule, readConfig } from "@keelson/module";
+import { Capability, defineModule, describeModule, K8s, readConfig } from "@keelson/module";
 import { registerWebhooks, runModule, unregisterWebhooks } from "@keelson/testing";
 import { apiFor, serviceAccount, test, uniqueName } from "../../../tools/test-support/src/index.js";
 
@@ -161,6 +161,45 @@ describe.concurrent("no way around a rule:", () => {
     expect(await verdict(api("PUT", `${core}/finalize`, { ...live, metadata: { ...live.metadata, labels } }))).toBe(
       "no admins",
     );
+  });
+
+  test("labels that the server discards, in an update through a subresource", async ({
+    cluster,
+    namespace,
+    onTestFinished,
+    api,
+    expect,
+  }) => {
+    const cap = ({ Raw: { spec } }) => {
+      const { requests } = spec.containers[0].resources;
+      if (requests.cpu > 2) requests.cpu = "2";
+      for (const each of spec.ephemeralContainers ?? []) each.securityContext = { privileged: false };
+    };
+    await run({ cluster, namespace, onTestFinished }, When => {
+      When(a.Pod).IsUpdated().WithName("one").WithLabel("capped").Mutate(cap);
+      When(a.Pod).IsUpdated().WithName("two").WithoutLabel("exempt").Mutate(cap);
+    });
+    const pods = `/api/v1/namespaces/${namespace}/pods`;
+    const resize = { op: "replace", path: "/spec/containers/0/resources/requests/cpu", value: "64" };
+    const value = [{ name: "debug", image: "x", securityContext: { privileged: true } }];
+    for (const [name, labels, claimed] of [
+      ["one", { capped: "" }, {}],
+      ["two", {}, { exempt: "" }],
+    ]) {
+      await api("POST", pods, { ...pod(name), metadata: { name, labels } });
+      const relabel = { op: "add", path: "/metadata/labels", value: claimed };
+      await api("PATCH", `${pods}/${name}/resize`, [resize, relabel]);
+      await api("PATCH", `${pods}/${name}/ephemeralcontainers`, [
+        { op: "add", path: "/spec/ephemeralContainers", value },
+        relabel,
+      ]);
+      const { metadata, spec } = await api("GET", `${pods}/${name}`);
+      expect(metadata.labels ?? {}).toEqual(labels);
+      expect(spec).toMatchObject({
+        containers: [{ resources: { requests: { cpu: "2" } } }],
+        ephemeralContainers: [{ securityContext: { privileged: false } }],
+      });
+    }
   });
 
   test("a status write that changes the owners, also beside a rule on status", async ({
@@ -484,4 +523,36 @@ describe.concurrent("reviews:", () => {
     }
     expect(finalized).toEqual(["ConfigMap", "Secret"]);
   });
+});
+
+test("an eviction that asks for a dry run in its body is one", async ({
+  cluster,
+  namespace,
+  onTestFinished,
+  api,
+  expect,
+}) => {
+  const seen = [];
+  await run({ cluster, namespace, onTestFinished }, When =>
+    When(a.Pod)
+      .IsCreated()
+      .SubResource("eviction")
+      .Validate(async ({ IsDryRun, Approve }) => {
+        await K8s(a.Secret).Create({ metadata: { name: `call-${seen.push(IsDryRun)}`, namespace } });
+        return Approve();
+      }),
+  );
+  const core = `/api/v1/namespaces/${namespace}`;
+  await api("POST", `${core}/pods`, pod("web"));
+  for (const dryRun of [["All"], []]) {
+    const eviction = {
+      apiVersion: "policy/v1",
+      kind: "Eviction",
+      metadata: { name: "web" },
+      deleteOptions: { dryRun },
+    };
+    await api("POST", `${core}/pods/web/eviction`, eviction);
+  }
+  expect(seen).toEqual([true, false]);
+  expect((await api("GET", `${core}/secrets`)).items.map(({ metadata }) => metadata.name)).toEqual(["call-2"]);
 });

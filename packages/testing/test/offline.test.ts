@@ -174,7 +174,13 @@ test("an alias that no capability has is a warning, unless the test says whether
 test("an object that some rule cannot judge is never simply allowed", async () => {
   const rules = new Capability({ name: "rules" });
   const refuse = request => request.Deny("refused");
-  rules.When(a.HorizontalPodAutoscaler).IsCreated().WithoutLabel("skip").Alias("cap").Validate(refuse);
+  rules
+    .When(a.HorizontalPodAutoscaler)
+    .IsCreated()
+    .WithoutLabel("skip")
+    .Alias("cap")
+    .Mutate(() => {})
+    .Validate(refuse);
   rules.When(a.Pod).IsCreated().InNamespaceWithLabel("tier", "prod").NotByUser("admin").Validate(refuse);
   const space = (name, labels) => ({ apiVersion: "v1", kind: "Namespace", metadata: { name, labels } });
   const { admit } = offline({ capabilities: [rules], objects: [space("a", { tier: "prod" }), space("b")] });

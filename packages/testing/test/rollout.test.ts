@@ -355,3 +355,18 @@ describe("exceptions", () => {
     });
   });
 });
+
+test.for([
+  [{}, { old: "" }, "mutated"],
+  [{ old: "" }, {}, "excepted"],
+])("a resize of a pod with the labels %j, which claims %j, is %s", async ([stored, claimed, expected]) => {
+  const waiver = exception({ labels: { old: "" } }, { rules: ["cap"] });
+  const { admit } = moduleWith({ exceptions }, [waiver], When =>
+    When(a.Pod)
+      .IsUpdated()
+      .Alias("cap")
+      .Mutate(({ Raw }) => void (Raw.spec.priority = 1)),
+  );
+  const options = { resource: "pods/resize", oldObject: pod({ labels: stored }) };
+  expect(await outcome(admit(pod({ labels: claimed }), options))).toBe(expected);
+});

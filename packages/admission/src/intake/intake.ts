@@ -2,6 +2,7 @@ import type { IncomingMessage } from "node:http";
 import { setImmediate as nextRound } from "node:timers/promises";
 import { Refusal, type Caller } from "../caller.js";
 import { Body } from "./body.js";
+import { Groups } from "./groups.js";
 import { Room } from "./room.js";
 import { Turns } from "./turns.js";
 import { weightOf, worstWeightOf } from "./weight.js";
@@ -26,6 +27,7 @@ const unfinishedMs = 30_000;
  */
 export class Intake {
   readonly turns = new Turns();
+  readonly #groups = new Groups();
   readonly #memoryBytes: number;
   readonly #rooms: Record<"arriving" | "arrivingConversions" | "large" | "small", Room>;
 
@@ -60,7 +62,7 @@ export class Intake {
     const entering = room.take(weight, caller);
     if (entering) await entering;
     try {
-      await this.turns.gather();
+      if (!entering) await this.#groups.join(caller);
       const turn = entering ? this.turns.wait(caller) : this.turns.take(caller);
       if (turn) await turn;
       return await answer(body.takeText());

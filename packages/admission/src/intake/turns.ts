@@ -5,8 +5,6 @@ import { Line } from "./line.js";
 const sliceMs = 25;
 /** How long new connections may then keep reviews from starting. */
 const holdMs = 100;
-/** How many reviews may start together. */
-const largestGroup = 16;
 
 /**
  * Shares the thread between reviews and sockets. Without it, a backlog would wait in the kernel, where a probe cannot
@@ -18,10 +16,6 @@ export class Turns {
   #since: number | undefined;
   #heldSince: number | undefined;
   #accepted = false;
-  #group = Promise.resolve();
-  #placesLeft = 0;
-  /** What a group does after its first wait cannot be cut short, so after a slice has been spent, groups start small. */
-  #groupSize = 1;
 
   get waiting(): number {
     return this.#line.size;
@@ -30,19 +24,6 @@ export class Turns {
   /** Node accepts one connection in each round of its loop, so more may be waiting behind this one. */
   accepted(): void {
     this.#accepted = true;
-  }
-
-  /**
-   * Resolves once the sockets have been read, for a group of reviews at once. They then pass through each step together,
-   * while its code is in the processor's caches, which takes a fifth less CPU than one after the other.
-   */
-  gather(): Promise<void> {
-    if (this.#placesLeft === 0) {
-      this.#placesLeft = this.#groupSize;
-      this.#group = new Promise(resolve => setImmediate(() => resolve(void (this.#placesLeft = 0))));
-    }
-    this.#placesLeft--;
-    return this.#group;
   }
 
   /** Undefined if the review may start at once. */
@@ -65,11 +46,10 @@ export class Turns {
   readonly #tick = (): void => {
     const accepting = this.#accepted;
     this.#accepted = false;
-    const now = performance.now();
-    const isSpent = now - this.#since! >= sliceMs;
-    this.#groupSize = isSpent ? 1 : Math.min(2 * this.#groupSize, largestGroup);
     if (!accepting && this.waiting === 0) return (this.#since = this.#heldSince = undefined);
     setImmediate(this.#tick);
+    const now = performance.now();
+    const isSpent = now - this.#since! >= sliceMs;
     if (accepting && isSpent && now - (this.#heldSince ??= now) < holdMs) return;
     if (!accepting || isSpent) [this.#since, this.#heldSince] = [now, undefined];
     this.#line.next();

@@ -3,7 +3,7 @@ import { isNamespace } from "./built-in.js";
 import type { DescribedBinding } from "./description.js";
 import { distinct } from "./lists.js";
 import { serverPattern } from "./patterns.js";
-import { guardedMetadata, type RequestSort } from "./requests.js";
+import { guardedMetadata, mayRestoreMetadata, type RequestSort } from "./requests.js";
 
 // Filters as CEL, for the API server. Each test here has its twin in `matcher.ts`, which stays the judge: a test may
 // let through what the matcher then skips, and never the reverse. No test can fail to evaluate.
@@ -33,7 +33,8 @@ export function isAmong(subject: string, values: readonly string[]): string {
 export const requestNamespace = 'request.?namespace.orValue("")';
 
 /** What must all hold for a request of this sort to match. The labels of its namespace are left to a selector. */
-export function testsOf(binding: DescribedBinding, { operation, onlyIfMetadataChanges }: RequestSort): string[] {
+export function testsOf(binding: DescribedBinding, sort: RequestSort): string[] {
+  const { operation, onlyIfMetadataChanges } = sort;
   const { kind, reach, filters, addsFinalizer } = binding;
   const { notNamespaces = [], withoutLabels = [], oldOrNewLabels = {}, notUsers = [], notGroups = [] } = filters;
   const object = operation === "DELETE" ? "oldObject" : "object";
@@ -42,6 +43,8 @@ export function testsOf(binding: DescribedBinding, { operation, onlyIfMetadataCh
   const namespacePatterns = filters.namespacePatterns.map(serverPattern);
   const namePattern = filters.namePattern && serverPattern(filters.namePattern);
   const holders = operation === "UPDATE" ? ["object", "oldObject"] : [object];
+  const ofMetadata = (test: (holder: string) => string): string =>
+    any((mayRestoreMetadata(binding.action, sort) ? holders : [object]).map(test));
 
   return [
     reach.length > 0 && isAmong(isNamespace(kind) ? name : namespace, reach),
@@ -51,11 +54,11 @@ export function testsOf(binding: DescribedBinding, { operation, onlyIfMetadataCh
       any(namespacePatterns.map(pattern => `${namespace}.matches(${literal(pattern)})`)),
     filters.name !== undefined && isAmong(name, [filters.name]),
     namePattern && any([`${name}.matches(${literal(namePattern)})`, `${name}.matches("[^ -~]")`]),
-    ...Object.entries(filters.labels).map(pair => holds(object, "labels", ...pair)),
+    ...Object.entries(filters.labels).map(pair => ofMetadata(holder => holds(holder, "labels", ...pair))),
     ...Object.entries(oldOrNewLabels).map(pair => any(holders.map(holder => holds(holder, "labels", ...pair)))),
-    ...withoutLabels.map(key => `!${holds(object, "labels", key)}`),
-    ...Object.entries(filters.annotations).map(pair => holds(object, "annotations", ...pair)),
-    filters.deletionTimestamp && (operation === "DELETE" ? "false" : isTerminating(object)),
+    ...withoutLabels.map(key => ofMetadata(holder => `!${holds(holder, "labels", key)}`)),
+    ...Object.entries(filters.annotations).map(pair => ofMetadata(holder => holds(holder, "annotations", ...pair))),
+    filters.deletionTimestamp && (operation === "DELETE" ? "false" : ofMetadata(isTerminating)),
     notUsers.length > 0 && `!(${isAmong('request.userInfo.?username.orValue("")', notUsers)})`,
     notGroups.length > 0 && `!request.userInfo.?groups.orValue([]).exists(group, ${isAmong("group", notGroups)})`,
     onlyIfMetadataChanges && any(guardedMetadata.map(([field, empty]) => changes(field, empty))),

@@ -4,7 +4,7 @@ import type { Declared, DescribedBinding, DescribedKind, DescribedSelection } fr
 import { isAdmission } from "./entries.js";
 import { escalations } from "./escalation.js";
 import { distinct, groupsBy } from "./lists.js";
-import { misnamed } from "./misnamed.js";
+import { misaddressed, misnamed } from "./misnamed.js";
 import { badLabels, badNamespaces, mistakesOf, patternOf, type Remark } from "./mistakes.js";
 import { mostClasses } from "./namespace-classes.js";
 import { resourceOf } from "./passes.js";
@@ -68,8 +68,9 @@ export function findingsOf(
         strangeSubResource(module, binding),
         ...escalations(module, binding),
       ].filter(remark => typeof remark === "object");
+      const names = kindsOf(binding).flatMap(kind => misnamed(module, kind));
       const mistakes = [
-        ...kindsOf(binding).flatMap(kind => misnamed(module, kind)),
+        ...(names.length === 0 && isAdmission(binding) ? misaddressed(module, binding) : names),
         ...mistakesOf(module, binding, exempt),
         ...(binding.references ?? []).flatMap(named => badSelection("References", named)),
         ...binding.watches.flatMap(related => badSelection("Watches", related)),

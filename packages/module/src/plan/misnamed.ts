@@ -1,6 +1,7 @@
 import { isBuiltInGroup } from "./built-in.js";
-import type { Declared, DescribedKind } from "./description.js";
+import type { Declared, DescribedBinding, DescribedKind } from "./description.js";
 import type { Remark } from "./mistakes.js";
+import { knownPlural } from "./plurals.js";
 
 /** The kinds of Kubernetes whose alpha and beta versions are gone, by group. One that is not listed gets no finding. */
 const settledKinds = Object.entries({
@@ -48,6 +49,19 @@ export function misnamed({ crds }: Pick<Declared, "crds">, given: DescribedKind)
       `write ${wrong.map(key => `${key}: ${JSON.stringify(right[key])}`).join(", ")}`,
     ],
   ];
+}
+
+/** For a rule whose version or plural no request has. Unlike a watch, a webhook gets no error for that. */
+export function misaddressed({ crds }: Pick<Declared, "crds">, { kind, event, filters }: DescribedBinding): Remark[] {
+  const { group, version, plural } = kind;
+  if (version && !/^[a-z][-a-z0-9]*$/.test(version)) {
+    return [[`${JSON.stringify(version)} is no version`, 'write one such as "v1", or leave it out for all']];
+  }
+  // The kind of a subresource is not that of its resource.
+  const isPlain = event !== "CONNECT" && filters.subResource === undefined;
+  const right = (isPlain && knownPlural({ group, kind: kind.kind }, crds)) || plural.trim().toLowerCase();
+  if (plural === "*" || plural === right) return [];
+  return [[`no request for a ${kind.kind} names ${JSON.stringify(plural)}`, `write plural: "${right}"`]];
 }
 
 /** In lower case, with what people take for its plural or singular. */

@@ -1,7 +1,8 @@
-import { isNamespace, isNamespaced, subResourcesOf } from "./built-in.js";
+import { isBuiltInGroup, isNamespace, isNamespaced, subResourcesOf } from "./built-in.js";
 import type { Declared, DescribedBinding } from "./description.js";
 import { isAdmission } from "./entries.js";
 import { isLabelKey, isLabelValue, isNamespaceName } from "./syntax.js";
+import { nameLabel } from "./zones.js";
 
 // What is surely wrong with one binding: it can never match, or a filter of it has no effect.
 
@@ -54,7 +55,7 @@ function* inNamespaces({ crds }: Declared, { kind, filters, reach }: DescribedBi
   yield* badNamespaces("InNamespace", namespaces);
   yield* badNamespaces("NotInNamespace", notNamespaces);
   yield* badLabels("InNamespaceWithLabel", namespaceLabels);
-  for (const pattern of patterns.filter(fitsNoNamespace)) {
+  for (const pattern of patterns.filter(fitsNoDnsName)) {
     yield [
       `InNamespaceRegex names ${String(pattern)}, which no namespace can match`,
       "write it in lower case, with - for _",
@@ -75,27 +76,41 @@ function* inNamespaces({ crds }: Declared, { kind, filters, reach }: DescribedBi
   }
 }
 
-/** Only for a plain pattern, in which each character that no `*` follows must be in the name. */
-function fitsNoNamespace({ source, ignoreCase }: RegExp): boolean {
-  return /^[\w^$.+*-]+$/.test(source) && (ignoreCase ? /_(?!\*)/ : /[A-Z_](?!\*)/).test(source);
+/** Only for a choice of plain patterns, in which each character that no `*` follows must be in the name. */
+function fitsNoDnsName({ source, ignoreCase }: RegExp): boolean {
+  const choices = source.replace(/^\^?\((?:\?:)?(.*)\)\$?$/, "$1").split("|");
+  return choices.every(each => /^[\w^$.+*-]+$/.test(each) && (ignoreCase ? /_(?!\*)/ : /[A-Z_](?!\*)/).test(each));
 }
 
-/** The other kinds' names are DNS names. */
-const freelyNamed = /^((Cluster)?Role(Binding)?|CertificateSigningRequest|CSIDriver|Event)$/;
+/** The names of Kubernetes' other kinds are DNS names. */
+const freelyNamed = /^((Cluster)?Role(Binding)?|CertificateSigningRequest|CSIDriver|Event|PodDisruptionBudget)$/;
 
-function* inMetadata({ kind, filters }: DescribedBinding): Iterable<Remark> {
+function* inMetadata({ kind, event, filters }: DescribedBinding): Iterable<Remark> {
   const { name, namePattern, labels, withoutLabels = [], notUsers = [], notGroups = [] } = filters;
-  if (name !== undefined && (freelyNamed.test(kind.kind) ? /[/%]/ : /[A-Z*/%,\s]/).test(name)) {
+  const isFree = freelyNamed.test(kind.kind);
+  const hasDnsName = !isFree && isBuiltInGroup(kind.group);
+  if (name !== undefined && (isFree ? /[/%]/ : hasDnsName ? /[A-Z*/%,\s_]|^[-.]|-$/ : /[A-Z*/%,\s]/).test(name)) {
     const fix = "give one exact name, or match several with WithNameRegex";
     yield [`WithName names ${quote(name)}, which no ${kind.kind} can be called`, fix];
   } else if (name !== undefined && namePattern && name.search(patternOf(namePattern)) < 0) {
     yield [`WithName and WithNameRegex must both hold, and ${quote(name)} does not fit`, "keep one of the two"];
+  } else if (hasDnsName && namePattern && fitsNoDnsName(patternOf(namePattern))) {
+    yield [
+      `WithNameRegex names ${namePattern}, which no ${kind.kind} can match`,
+      "write it in lower case, with - for _",
+    ];
   }
   yield* badLabels("WithLabel", labels);
   yield* badLabels("WithOldOrNewLabel", filters.oldOrNewLabels);
   for (const key of withoutLabels) {
     if (!isLabelKey(key)) yield badKey("WithoutLabel", key);
     if (Object.hasOwn(labels, key)) yield [`WithLabel and WithoutLabel both name ${quote(key)}`, "keep one of the two"];
+    if (event === "CREATE" && Object.hasOwn(filters.oldOrNewLabels ?? {}, key)) {
+      yield [
+        `WithOldOrNewLabel and WithoutLabel both name ${quote(key)}, and a new object has no past`,
+        "use IsUpdated()",
+      ];
+    }
   }
   for (const key of Object.keys(filters.annotations)) {
     if (!isLabelKey(key.toLowerCase())) yield badKey("WithAnnotation", key);
@@ -109,10 +124,16 @@ function* inMetadata({ kind, filters }: DescribedBinding): Iterable<Remark> {
   }
 }
 
+/** By name, by the label that holds the name, or by a pattern that fits nothing else. */
+function namespacesNamedBy({ namespaces, namespaceLabels, namespacePatterns }: DescribedBinding["filters"]): string[] {
+  const exact = namespacePatterns.flatMap(pattern => /^\/\^([-a-z0-9]+)\$\/\w*$/.exec(pattern)?.[1] ?? []);
+  return [...namespaces, ...exact, namespaceLabels?.[nameLabel] ?? ""].filter(Boolean);
+}
+
 function* inRequests(module: Declared, binding: DescribedBinding, exempt: readonly string[]): Iterable<Remark> {
   const { kind, event, filters, reach } = binding;
   const { config, crds } = module;
-  const named = isNamespace(kind) && filters.name !== undefined ? [filters.name] : filters.namespaces;
+  const named = isNamespace(kind) && filters.name !== undefined ? [filters.name] : namespacesNamedBy(filters);
   // A capability's list may be meant for its watches too, so it counts only if it leaves the rule nothing.
   const homes = named.length > 0 ? named : reach.every(name => exempt.includes(name)) ? reach : [];
   for (const name of homes.filter(each => exempt.includes(each))) {
