@@ -70,7 +70,6 @@ export class Admission {
       const response = await (phase === "mutate"
         ? runMutations(review, pick(mutations, request), json)
         : runValidations(review, pick(validations, request)));
-      await caller?.onJudged?.();
       // A denial would refuse a write that only rules which fail open are about, for the webhook's own overload.
       if (!response.allowed && review.lackedTime) throw new Refusal(503, overloaded);
       if (phase === "mutate") review.callHook(afterHook, response);

@@ -31,7 +31,6 @@ export class Caller implements ReviewCaller, ServedReview {
   readonly waitsUntil: number;
   readonly headers: IncomingHttpHeaders;
   waitedMs = 0;
-  onJudged: ReviewCaller["onJudged"];
   onGone: (() => void) | undefined;
   unfinished: Promise<unknown>[] | undefined;
   request: RequestSummary | undefined;

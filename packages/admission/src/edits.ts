@@ -1,5 +1,5 @@
-import { isObject, put, type JsonObject } from "./json.js";
-import { diff, pointer, type PatchOperation } from "./patch.js";
+import { put, type JsonObject } from "./json.js";
+import { isSame } from "./sameness.js";
 
 /** Where a part's numbers and content are, counted from its container. */
 const [endAt, subtreeEndAt, contentAt] = [1, 2, 3];
@@ -14,8 +14,7 @@ const longestSpare = 300_000;
  * compares by identity, which costs a fraction of a patch.
  */
 export class Edits {
-  readonly #ignored: readonly string[];
-  readonly #ignoredEndings: readonly string[];
+  readonly #ignored: readonly (string | undefined)[];
   readonly #root: { draft: object };
   /**
    * One part after another: a container, where the part ends, where the parts of all that it holds end, and then its
@@ -32,8 +31,7 @@ export class Edits {
   /** `ignored` names the annotations that are not the handlers' doing. */
   constructor(draft: object, ignored: readonly (string | undefined)[]) {
     spare = undefined;
-    this.#ignored = [...new Set(ignored)].filter(key => key !== undefined);
-    this.#ignoredEndings = this.#ignored.map(key => pointer([key]));
+    this.#ignored = ignored;
     this.#root = { draft };
     this.#follow(this.#root);
   }
@@ -137,18 +135,9 @@ export class Edits {
   }
 
   #differ(part: number, now: number): boolean {
-    const [container, before, after] = [this.#held[part] as object, this.#content(part), this.#content(now)];
-    const patch = diff(this.#rebuilt(container, before, after), this.#rebuilt(container, after, before));
-    // A handler may have replaced a container with its copy, and then an ignored annotation differs deep inside.
-    const isIgnored = (step: PatchOperation): boolean =>
-      step.op === "add" && step.path.endsWith("/annotations")
-        ? this.#hasOnlyIgnored(step.value)
-        : this.#ignoredEndings.some(ending => step.path.endsWith(ending));
-    return !patch.every(isIgnored);
-  }
-
-  #hasOnlyIgnored(annotations: unknown): boolean {
-    return isObject(annotations) && Object.keys(annotations).every(key => this.#ignored.includes(key));
+    const [before, after] = [this.#content(part), this.#content(now)];
+    if (Array.isArray(this.#held[part])) return !isSame(before, after, this.#ignored);
+    return !isSame(unlike(before, after), unlike(after, before), this.#ignored);
   }
 
   #follow(value: unknown): void {
@@ -183,19 +172,16 @@ export class Edits {
   #content(part: number): unknown[] {
     return this.#held.slice(part + contentAt, this.#end(part));
   }
+}
 
-  /** What counts of a content. Of an object, that is only what `other` does not have in the same place. */
-  #rebuilt(container: object, content: unknown[], other: unknown[]): unknown {
-    if (Array.isArray(container)) return content;
-    const object = {};
-    for (let at = 0; at < content.length; at += 2) {
-      const key = content[at] as string;
-      const value = content[at + 1];
-      if (key === other[at] && value === other[at + 1]) continue;
-      if (key !== "annotations" || !this.#hasOnlyIgnored(value)) put(object, key, value);
-    }
-    return object;
+/** An object of those keys and values that `other` does not have in the same place. */
+function unlike(content: unknown[], other: unknown[]): object {
+  const object = {};
+  for (let at = 0; at < content.length; at += 2) {
+    const [key, value] = [content[at] as string, content[at + 1]];
+    if (key !== other[at] || value !== other[at + 1]) put(object, key, value);
   }
+  return object;
 }
 
 function objectOf(content: unknown[], object: object = {}): object {

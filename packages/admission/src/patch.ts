@@ -10,7 +10,7 @@ export function diff(before: unknown, after: unknown): PatchOperation[] {
 }
 
 /** The top level of a value as JSON has it, or undefined where JSON omits it. */
-function asJson(value: unknown): unknown {
+export function asJson(value: unknown): unknown {
   if (typeof value === "function" || typeof value === "symbol") return undefined;
   if (typeof value === "number") return Number.isFinite(value) ? value : null;
   if (typeof value !== "object" || value === null || Array.isArray(value)) return value;
@@ -22,7 +22,7 @@ function asJson(value: unknown): unknown {
 /** The keys that lead to a value. It becomes a pointer only where something changed. */
 type Trail = (string | number)[];
 
-export function pointer(trail: Trail): string {
+function pointer(trail: Trail): string {
   let path = "";
   for (const key of trail) {
     const escapes = typeof key === "string" && (key.includes("/") || key.includes("~"));

@@ -234,8 +234,6 @@ export interface ReviewCaller {
   readonly waitedMs: number;
   /** Once it is true, no further handler starts, and the review rejects with an `AbortError`. */
   readonly gone: boolean;
-  /** Awaited between the last handler and the answer. */
-  readonly onJudged?: () => Promise<void> | undefined;
   /** The review sets the members from here on. */
   onGone?: () => void;
   /** The handlers that it was answered without. */

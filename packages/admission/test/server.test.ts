@@ -231,7 +231,8 @@ describe("load", () => {
     // On a clock that only the rule moves, a starved machine makes no review slow.
     const clock = vi.spyOn(performance, "now").mockImplementation(() => now);
     onTestFinished(() => clock.mockRestore());
-    const { post } = await serve({}, { validations: named(rule), onReviewed: () => (steps += "a") });
+    const around = (_review, answer) => answer().then(() => (steps += "a"));
+    const { post } = await serve({ around }, { validations: named(rule) });
     const burst = async () => {
       steps = "";
       expect(await statuses(Array.from({ length: 32 }, () => post(good, patient)))).toEqual(Array(32).fill(200));

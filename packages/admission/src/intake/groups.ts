@@ -12,7 +12,7 @@ interface Group {
 
 /**
  * Lets the reviews that arrive in one round of the event loop take each step together: all are read, then each is judged,
- * and then all are answered. Each step's code then stays in the processor's caches, which saves a sixth of the CPU.
+ * and then all are answered. Each step's code then stays in the processor's caches, which saves a tenth of the CPU.
  */
 export class Groups {
   /** How many reviews have yet to start in this round. */
@@ -23,7 +23,6 @@ export class Groups {
   join(caller: Caller): Promise<void> {
     const since = performance.now();
     this.#due++;
-    caller.onJudged = this.#waitForOthers;
     return new Promise(resolve =>
       setImmediate(() => {
         const now = performance.now();
@@ -38,7 +37,10 @@ export class Groups {
     );
   }
 
-  readonly #waitForOthers = (): Promise<void> | undefined => this.#open?.closed;
+  /** What an answer waits for. Only its text does, since objects that wait would outlive a small young generation. */
+  get judged(): Promise<void> | undefined {
+    return this.#open?.closed;
+  }
 }
 
 function groupFrom(since: number): Group {

@@ -65,7 +65,9 @@ export class Intake {
       if (!entering) await this.#groups.join(caller);
       const turn = entering ? this.turns.wait(caller) : this.turns.take(caller);
       if (turn) await turn;
-      return await answer(body.takeText());
+      const text = await answer(body.takeText());
+      await this.#groups.judged;
+      return text;
     } finally {
       room.give(weight);
     }
