@@ -281,6 +281,14 @@ describe.concurrent("keelson build", slow, () => {
     expect(component.manifests.map(({ name }) => name)).toEqual(["module-bundle-2", "module"]);
   });
 
+  test("sizes Node's young generation, unless the module does", async ({ expect }) => {
+    const commandIn = objects => find(objects, "Deployment").spec.template.spec.containers[0].command;
+    expect(commandIn(manifests)).toEqual(["node", "--max-semi-space-size=4"]);
+    const cwd = await writeShop(join(home, "heap"), "keelson", { env: { NODE_OPTIONS: "--max_semi_space_size=32" } });
+    expect((await runCli(["build"], { cwd })).code).toBe(0);
+    expect(commandIn(documents(await readFile(join(cwd, "dist/keelson-module-shop.yaml"), "utf8")))).toEqual(["node"]);
+  });
+
   test("the launcher refuses a bundle with another SHA-256", async ({ expect }) => {
     const [flag, script, , hash] = find(manifests, "Deployment").spec.template.spec.containers[0].args;
     await writeFiles(home, { [`load/module-${hash}.js.br`]: brotliCompressSync('console.log("ran")') });

@@ -39,7 +39,7 @@ export function sideValues(side: Side, { description, image, roles }: Installati
     port,
     ...(side === "admission" && { hostNetwork }),
     image,
-    command: profile.imagesStartNode && image !== stockImage ? [] : ["node"],
+    command: profile.imagesStartNode && image !== stockImage ? [] : ["node", ...heapFlags(config.env)],
     env: Object.entries({ LOG_LEVEL: config.logLevel, ...config.env }).map(([name, value]) => ({
       name,
       value: profile.expandsVariables ? value : value.replace(/\$(?=[$(])/g, () => "$$"),
@@ -70,6 +70,14 @@ export function sideValues(side: Side, { description, image, roles }: Installati
     extraVolumeMounts: [],
     serviceMonitor: { enabled: false, labels: {}, annotations: {} },
   };
+}
+
+/**
+ * Under the default memory limit Node gives young objects 1 MiB, and collecting that so often takes a quarter of a busy
+ * module's CPU. A flag here would win over the module's own in `NODE_OPTIONS`.
+ */
+function heapFlags({ NODE_OPTIONS = "" }: Record<string, string>): string[] {
+  return /--max[-_]semi[-_]space[-_]size/.test(NODE_OPTIONS) ? [] : ["--max-semi-space-size=4"];
 }
 
 export function namespaceLabels({ description: { config, names } }: Installation): Record<string, string> {

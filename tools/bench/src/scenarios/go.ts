@@ -19,7 +19,7 @@ const published = "kube-root-ca.crt";
 const figuresOf = ({ cpuMs, peakMb }: Usage): Figures => ({ cpu: cpuMs / 1000, peak: peakMb });
 
 function start(stage: Stage, side: "keelson" | "pod" | "bare", name: string, env: NodeJS.ProcessEnv): Promise<Program> {
-  const nodeArguments = side === "pod" ? ["--max-old-space-size=256", "--max-semi-space-size=1"] : [];
+  const nodeArguments = side === "pod" ? ["--max-old-space-size=256", "--max-semi-space-size=4"] : [];
   const options = { role: "watcher", env: { ...env, KEELSON_NAMESPACE: "default" }, nodeArguments } as const;
   return side === "bare" ? stage.start(side, `bare-${name}`, options) : stage.start("keelson", name, options);
 }
