@@ -1,4 +1,5 @@
 import { CallerGoneError, Refusal } from "./caller.js";
+import { inEffect } from "./in-effect.js";
 import { runMutations } from "./mutate.js";
 import { checkChoice, checkDuration } from "./options.js";
 import { parseReview } from "./parse.js";
@@ -6,10 +7,6 @@ import { Review } from "./review.js";
 import type { AdmissionOptions, AdmissionRequest, AdmissionResponse, Phase, ReviewOptions } from "./types.js";
 import type { ExactJson } from "./types.js";
 import { isErrorCode, runValidations } from "./validate.js";
-
-interface Eviction {
-  deleteOptions?: { dryRun?: string[] };
-}
 
 const overloaded = "The webhook is overloaded: the review started too late to finish";
 
@@ -61,14 +58,14 @@ export class Admission {
     json: ExactJson = JSON,
   ): Promise<AdmissionResponse> {
     checkDuration("timeoutMs", timeoutMs, 1);
-    const request = isDryEviction(given) ? { ...given, dryRun: true } : given;
+    const request = inEffect(given);
     const { mutations, validations, beforeHook, afterHook } = this.#options;
     const review = new Review(phase, request, this.#options, timeoutMs, caller);
     try {
       review.arrived();
       review.callHook(beforeHook, request);
       const response = await (phase === "mutate"
-        ? runMutations(review, pick(mutations, request), json)
+        ? runMutations(review, pick(mutations, request), given.object, json)
         : runValidations(review, pick(validations, request)));
       // A denial would refuse a write that only rules which fail open are about, for the webhook's own overload.
       if (!response.allowed && review.lackedTime) throw new Refusal(503, overloaded);
@@ -84,12 +81,6 @@ export class Admission {
       review.deadline.release();
     }
   }
-}
-
-/** `kubectl drain --dry-run=server` says so only inside the Eviction, where the API server looks after admission. */
-function isDryEviction({ kind, object }: AdmissionRequest): boolean {
-  const options = kind.kind === "Eviction" && kind.group === "policy" && (object as Eviction | null)?.deleteOptions;
-  return options ? Boolean(options.dryRun?.length) : false;
 }
 
 function pick<T>(

@@ -9,9 +9,11 @@ import { encodeSecret } from "./secrets.js";
 import { isTimeout } from "./thrown.js";
 import type { AdmissionResponse, ExactJson, KubernetesObject, Mutation, Objection } from "./types.js";
 
+/** The patch is for `sent`, the object as the API server has it. */
 export async function runMutations(
   review: Review,
   mutations: readonly Mutation[],
+  sent: KubernetesObject,
   json: ExactJson,
 ): Promise<AdmissionResponse> {
   const { request } = review;
@@ -22,14 +24,18 @@ export async function runMutations(
   if (mutations.length === 0) return response;
   let draft = review.open(new MutateRequest(request));
   // Other edits would keep an object from ever going: a pod's spec cannot change, and a rule may object to any update.
-  const scratch = onlyRemovesFinalizers(request) ? review.open(new MutateRequest(request)) : undefined;
+  let scratch = onlyRemovesFinalizers(request) ? review.open(new MutateRequest(request)) : undefined;
+  const leaveBehind = (): void => {
+    draft = detach(review, draft);
+    scratch &&= detach(review, scratch);
+  };
   const ignored = mutations.map(({ annotation }) => annotation);
   const needsEdits = review.reportsHandlers || mutations.some(({ ruling }) => ruling);
   const edits = patchable && needsEdits ? new Edits(draft.Raw, ignored) : undefined;
 
   for (const mutation of mutations) {
     const aside = mutation.terminating ? undefined : scratch;
-    const annotation = patchable && !aside ? mutation.annotation : undefined;
+    const annotation = patchable && !scratch ? mutation.annotation : undefined;
     const context = new Context();
     const startedAt = performance.now();
     let changed: boolean | undefined;
@@ -53,7 +59,7 @@ export async function runMutations(
     if (exception) {
       if (failure) edits?.made(draft.Raw);
       if (edits) draft.Raw = edits.undo();
-      if (isTimeout(failure?.thrown)) draft = detach(review, draft);
+      if (isTimeout(failure?.thrown)) leaveBehind();
       edits?.made(draft.Raw);
       review.excepted(mutation.name, startedAt, {
         exception,
@@ -66,7 +72,7 @@ export async function runMutations(
       recordFailure(review, response, review.failed(mutation.name, thrown, startedAt), mutation);
       if (!response.allowed) return response;
       try {
-        if (isTimeout(thrown)) draft = detach(review, draft);
+        if (isTimeout(thrown)) leaveBehind();
         if (annotation) draft.SetAnnotation(annotation, "warning");
         edits?.made(draft.Raw);
       } catch (cause) {
@@ -81,7 +87,7 @@ export async function runMutations(
 
   try {
     // A Secret's draft began decoded.
-    const original = (review.secret ? undefined : edits?.original()) ?? request.object;
+    const original = (review.secret || sent !== request.object ? undefined : edits?.original()) ?? sent;
     edits?.release();
     if (patchable) addPatch(review, response, original as JsonObject, draft.Raw as JsonObject, json);
     return response;

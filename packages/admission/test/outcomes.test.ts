@@ -114,3 +114,14 @@ test.for([
     "Outgoing response": { kubeAdmissionResponse: { allowed: false } },
   });
 });
+
+test("when finalizers are removed, neither a progress annotation nor a hung handler's late edit gets in", async () => {
+  let late;
+  const mutations = [
+    { name: "meant", terminating: true, annotation: "x/y", run() {} },
+    { name: "hung", run: request => new Promise(() => (late = () => request.Raw.metadata.finalizers.push("a"))) },
+    { name: "next", run: () => late() },
+  ];
+  const admission = new Admission({ mutations, onError: "ignore", timeoutMs: 20 });
+  expect(await admission.mutate(update(terminating(["b"])))).not.toHaveProperty("patch");
+});

@@ -16,6 +16,8 @@ export class Output {
   readonly #waiting: Buffer[] = [];
   #waitingBytes = 0;
   #dropped = 0;
+  /** The newest line past the limit, which may say why the process ends. */
+  #last: string | undefined;
   #retry: NodeJS.Timeout | undefined;
   /** Later listeners for the exit may still log, and no timer will fire. */
   #isExiting = false;
@@ -28,7 +30,8 @@ export class Output {
   }
 
   write(line: string): void {
-    if (this.#dropped > 0 || this.#waitingBytes > mostWaitingBytes) this.#dropped++;
+    if (this.#last !== undefined) this.#dropped++;
+    if (this.#last !== undefined || this.#waitingBytes > mostWaitingBytes) this.#last = line;
     else {
       const bytes = Buffer.from(line);
       this.#waiting.push(bytes);
@@ -74,9 +77,10 @@ export class Output {
     }
     waiting.splice(0, done);
     if (waiting.length > 0) return false;
-    const dropped = this.#dropped;
-    this.#waitingBytes = this.#dropped = 0;
+    const [dropped, last] = [this.#dropped, this.#last];
+    [this.#waitingBytes, this.#dropped, this.#last] = [0, 0, undefined];
     if (dropped > 0) this.onDropped(dropped);
+    if (last !== undefined) this.write(last);
     return waiting.length === 0;
   }
 }

@@ -49,9 +49,9 @@ test.for([
       ${ending}`);
   await once(child.stderr, "data");
   const lines = await linesOf(child.stdout);
-  const kept = lines.slice(0, -2).map(({ n }) => n);
+  const kept = lines.slice(0, -3).map(({ n }) => n);
   expect(kept).toEqual([...Array(33).keys()]);
-  expect(lines.slice(-2)).toMatchObject([{ level: 50, lines: 67 }, { msg: "on" }]);
+  expect(lines.slice(-3)).toMatchObject([{ level: 50, lines: 66 }, { n: 99 }, { msg: "on" }]);
 });
 
 test("a line that is logged during the exit is written, however long", async () => {

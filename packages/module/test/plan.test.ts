@@ -60,6 +60,9 @@ describe("findings", () => {
     ],
     [named("example.com", "v1", "Thing", "Things"), 'write plural: "things"'],
     [named("example.com", "example.com/v1", "Thing", "things"), '"example.com/v1" is no version'],
+    [named("example.com", "v1", "Thing", "things.example.com"), 'write plural: "things"'],
+    [named("policy", "v1", "Eviction", "evictions"), 'write When(a.Pod).IsCreated().SubResource("eviction")'],
+    [named("autoscaling", "v1", "Scale", "scales"), "the kind Scale is sent only to a subresource"],
     [named("example.com", "*", "Thing", "things"), "leave it out for all"],
     [W => maps(W).InNamespaceRegex(/^kube-system$/), 'not called for the namespace "kube-system"'],
     [W => maps(W).InNamespaceWithLabel("kubernetes.io/metadata.name", "kube-system"), "not called for the namespace"],
@@ -162,6 +165,8 @@ describe("findings", () => {
       for (const team of ["a", "b"]) reused.WithLabel("team", team).WithLabel("team", team).Validate(nothing);
       When(a.Pod).IsCreated().Mutate(nothing).Validate(nothing);
       When(a.Pod).IsUpdated().Validate(nothing);
+      maps(When).WithNameRegex(/_/).Mutate(nothing);
+      named("", "v1", "Pod", "pods/*")(When).Validate(nothing);
     };
     const additionalWebhooks = [{ namespace: "kube-system", failurePolicy: "Ignore" }];
     expect(found(declare, { block: { strict: true, additionalWebhooks } })).toEqual([]);

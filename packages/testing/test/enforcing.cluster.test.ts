@@ -178,6 +178,10 @@ describe.concurrent("no way around a rule:", () => {
     await run({ cluster, namespace, onTestFinished }, When => {
       When(a.Pod).IsUpdated().WithName("one").WithLabel("capped").Mutate(cap);
       When(a.Pod).IsUpdated().WithName("two").WithoutLabel("exempt").Mutate(cap);
+      When(a.Pod)
+        .IsUpdated()
+        .WithName("three")
+        .Mutate(it => it.HasLabel("exempt") || cap(it.SetLabel("seen", "")));
     });
     const pods = `/api/v1/namespaces/${namespace}/pods`;
     const resize = { op: "replace", path: "/spec/containers/0/resources/requests/cpu", value: "64" };
@@ -185,6 +189,7 @@ describe.concurrent("no way around a rule:", () => {
     for (const [name, labels, claimed] of [
       ["one", { capped: "" }, {}],
       ["two", {}, { exempt: "" }],
+      ["three", {}, { exempt: "" }],
     ]) {
       await api("POST", pods, { ...pod(name), metadata: { name, labels } });
       const relabel = { op: "add", path: "/metadata/labels", value: claimed };

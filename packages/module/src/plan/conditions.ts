@@ -3,7 +3,7 @@ import { isNamespace } from "./built-in.js";
 import type { DescribedBinding } from "./description.js";
 import { distinct } from "./lists.js";
 import { serverPattern } from "./patterns.js";
-import { guardedMetadata, mayRestoreMetadata, type RequestSort } from "./requests.js";
+import { changeSpec, guardedMetadata, type RequestSort } from "./requests.js";
 
 // Filters as CEL, for the API server. Each test here has its twin in `matcher.ts`, which stays the judge: a test may
 // let through what the matcher then skips, and never the reverse. No test can fail to evaluate.
@@ -33,8 +33,10 @@ export function isAmong(subject: string, values: readonly string[]): string {
 export const requestNamespace = 'request.?namespace.orValue("")';
 
 /** What must all hold for a request of this sort to match. The labels of its namespace are left to a selector. */
-export function testsOf(binding: DescribedBinding, sort: RequestSort): string[] {
-  const { operation, onlyIfMetadataChanges } = sort;
+export function testsOf(
+  binding: DescribedBinding,
+  { operation, subResource, onlyIfMetadataChanges }: RequestSort,
+): string[] {
   const { kind, reach, filters, addsFinalizer } = binding;
   const { notNamespaces = [], withoutLabels = [], oldOrNewLabels = {}, notUsers = [], notGroups = [] } = filters;
   const object = operation === "DELETE" ? "oldObject" : "object";
@@ -43,8 +45,9 @@ export function testsOf(binding: DescribedBinding, sort: RequestSort): string[] 
   const namespacePatterns = filters.namespacePatterns.map(serverPattern);
   const namePattern = filters.namePattern && serverPattern(filters.namePattern);
   const holders = operation === "UPDATE" ? ["object", "oldObject"] : [object];
-  const ofMetadata = (test: (holder: string) => string): string =>
-    any((mayRestoreMetadata(binding.action, sort) ? holders : [object]).map(test));
+  // A pod keeps its metadata in those requests, and admission goes by that, whatever the client has sent.
+  const mayBeKept = subResource === "*" || changeSpec.includes(subResource);
+  const ofMetadata = (test: (holder: string) => string): string => any((mayBeKept ? holders : [object]).map(test));
 
   return [
     reach.length > 0 && isAmong(isNamespace(kind) ? name : namespace, reach),

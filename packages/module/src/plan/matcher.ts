@@ -5,7 +5,7 @@ import type { Phase } from "@keelson/watch";
 import type { BindingEvent } from "../declare/binding.js";
 import { isNamespace } from "./built-in.js";
 import type { Entry } from "./entries.js";
-import { mayRestoreMetadata, operationsOf } from "./requests.js";
+import { operationsOf } from "./requests.js";
 
 type Metadata = NonNullable<KubernetesObject["metadata"]>;
 
@@ -91,31 +91,20 @@ export function whyNotFiltered(entry: Entry, request: AdmissionRequest): string 
   if (filters.notUsers?.includes(userInfo?.username ?? "")) return "its user is excluded";
   if (filters.notGroups?.some(group => userInfo?.groups?.includes(group))) return "a group of its user is excluded";
 
-  const restored = asRestored(entry, request);
+  const metadata = metadataOf(request);
   return (
-    (restored === request || whyNotObject(entry, restored) ? whyNotObject(entry, request) : undefined) ??
+    whyNot(entry, {
+      // The object of a subresource, such as a PodExecOptions, need not say whose it is.
+      name: metadata?.name || request.name || "",
+      namespace: namespaceOf(entry, request),
+      labels: metadata?.labels,
+      annotations: metadata?.annotations,
+      deletionTimestamp: metadata?.deletionTimestamp,
+    }) ??
     (filters.oldOrNewLabels && whatBothLack(filters.oldOrNewLabels, request)) ??
     (addsFinalizer && whyNoFinalizer(addsFinalizer, request)) ??
     (entry.workload && whyNotWorkload(entry.workload, entry.action === "mutate" ? "mutate" : "validate", request))
   );
-}
-
-function whyNotObject(entry: Entry, request: AdmissionRequest): string | undefined {
-  const metadata = metadataOf(request);
-  return whyNot(entry, {
-    // The object of a subresource, such as a PodExecOptions, need not say whose it is.
-    name: metadata?.name || request.name || "",
-    namespace: namespaceOf(entry, request),
-    labels: metadata?.labels,
-    annotations: metadata?.annotations,
-    deletionTimestamp: metadata?.deletionTimestamp,
-  });
-}
-
-/** The request with the stored metadata, where the API server may put that back. */
-export function asRestored({ action }: Entry, request: AdmissionRequest): AdmissionRequest {
-  if (!mayRestoreMetadata(action, request)) return request;
-  return { ...request, object: { ...request.object, metadata: request.oldObject?.metadata } };
 }
 
 /** Whether an update leaves a workload's pods as they are. One that brings it under the rule's filters does not count. */

@@ -51,6 +51,14 @@ export function misnamed({ crds }: Pick<Declared, "crds">, given: DescribedKind)
   ];
 }
 
+const subResourceChains = new Map([
+  ["Eviction", 'When(a.Pod).IsCreated().SubResource("eviction")'],
+  ["Scale", 'When(a.Deployment).IsUpdated().SubResource("scale")'],
+  ["PodExecOptions", 'When(a.Pod).IsConnected().SubResource("exec")'],
+  ["PodAttachOptions", 'When(a.Pod).IsConnected().SubResource("attach")'],
+  ["PodPortForwardOptions", 'When(a.Pod).IsConnected().SubResource("portforward")'],
+]);
+
 /** For a rule whose version or plural no request has. Unlike a watch, a webhook gets no error for that. */
 export function misaddressed({ crds }: Pick<Declared, "crds">, { kind, event, filters }: DescribedBinding): Remark[] {
   const { group, version, plural } = kind;
@@ -59,7 +67,9 @@ export function misaddressed({ crds }: Pick<Declared, "crds">, { kind, event, fi
   }
   // The kind of a subresource is not that of its resource.
   const isPlain = event !== "CONNECT" && filters.subResource === undefined;
-  const right = (isPlain && knownPlural({ group, kind: kind.kind }, crds)) || plural.trim().toLowerCase();
+  const chain = isPlain && !canBeCustom(group) && subResourceChains.get(kind.kind);
+  if (chain) return [[`the kind ${kind.kind} is sent only to a subresource`, `write ${chain}`]];
+  const right = (isPlain && knownPlural({ group, kind: kind.kind }, crds)) || plural.trim().toLowerCase().split(".")[0];
   if (plural === "*" || plural === right) return [];
   return [[`no request for a ${kind.kind} names ${JSON.stringify(plural)}`, `write plural: "${right}"`]];
 }

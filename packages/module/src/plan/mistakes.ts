@@ -85,10 +85,11 @@ function fitsNoDnsName({ source, ignoreCase }: RegExp): boolean {
 /** The names of Kubernetes' other kinds are DNS names. */
 const freelyNamed = /^((Cluster)?Role(Binding)?|CertificateSigningRequest|CSIDriver|Event|PodDisruptionBudget)$/;
 
-function* inMetadata({ kind, event, filters }: DescribedBinding): Iterable<Remark> {
+function* inMetadata({ kind, action, event, filters }: DescribedBinding): Iterable<Remark> {
   const { name, namePattern, labels, withoutLabels = [], notUsers = [], notGroups = [] } = filters;
   const isFree = freelyNamed.test(kind.kind);
-  const hasDnsName = !isFree && isBuiltInGroup(kind.group);
+  // A mutation sees a name before the server checks it, and may be there to mend it.
+  const hasDnsName = !isFree && action !== "mutate" && isBuiltInGroup(kind.group);
   if (name !== undefined && (isFree ? /[/%]/ : hasDnsName ? /[A-Z*/%,\s_]|^[-.]|-$/ : /[A-Z*/%,\s]/).test(name)) {
     const fix = "give one exact name, or match several with WithNameRegex";
     yield [`WithName names ${quote(name)}, which no ${kind.kind} can be called`, fix];
@@ -152,7 +153,7 @@ function* inRequests(module: Declared, binding: DescribedBinding, exempt: readon
     yield [`WithDeletionTimestamp never holds for a ${event} request`, "use IsUpdated(), or remove the filter"];
   }
   const known = subResourcesOf(kind, crds);
-  if (known && filters.subResource !== undefined && !known.includes(filters.subResource)) {
+  if (known && filters.subResource !== undefined && ![...known, "*"].includes(filters.subResource)) {
     const fix = known.length > 0 ? `choose one of ${known.join(", ")}` : "remove SubResource, since it has none";
     yield [`a ${kind.kind} has no subresource ${quote(filters.subResource)}`, fix];
   } else if (known && event === "CONNECT" && !known.includes("proxy")) {

@@ -29,14 +29,6 @@ export const guardedMetadata = [
   ["ownerReferences", []],
 ] as const;
 
-/**
- * In an update through a subresource, the API server may put the stored metadata back after the mutations. So the labels
- * that a client sends there, or leaves out, must not get it past one.
- */
-export function mayRestoreMetadata(action: string, { operation, subResource }: Partial<RequestSort>): boolean {
-  return action === "mutate" && operation === "UPDATE" && Boolean(subResource);
-}
-
 /** One sort of request for a resource. */
 export interface RequestSort {
   operation: Operation;

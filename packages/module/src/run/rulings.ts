@@ -13,7 +13,7 @@ import type { Logger } from "pino";
 import { isNamespace } from "../plan/built-in.js";
 import type { Definition } from "../plan/definition.js";
 import type { Entry, EntryOf } from "../plan/entries.js";
-import { asRestored, metadataOf, namespaceOf } from "../plan/matcher.js";
+import { metadataOf, namespaceOf } from "../plan/matcher.js";
 import { failurePoliciesOf } from "../plan/modes.js";
 import { exceptable } from "../plan/rollout.js";
 import { defaultFailurePolicy, failurePolicyOf, type Zone } from "../plan/zones.js";
@@ -51,8 +51,7 @@ export class Rulings {
   for(entry: Entry): ((objection: Objection) => Promise<Ruling>) | undefined {
     const isExceptable = this.#definition.rollout?.exceptions && exceptable([entry]).length > 0;
     if (!isExceptable && !entry.modes) return undefined;
-    return async given => {
-      const objection = { ...given, request: asRestored(entry, given.request) };
+    return async objection => {
       const mode = entry.action === "validate" ? await this.#confirmedMode(entry, objection) : undefined;
       return { mode, exception: isExceptable ? await this.#exception(entry, mode, objection) : undefined };
     };
