@@ -8,6 +8,11 @@ const races = {
   "reply first": { match: ({ watch }) => watch },
 };
 
+const ownedBy = ({ apiVersion, kind, metadata: { name, namespace, uid } }) => ({
+  namespace,
+  ownerReferences: [{ apiVersion, kind, name, uid, controller: true }],
+});
+
 /** Each writes something new at every run. */
 const writes = {
   status: (K8s, { metadata }, run) =>
@@ -16,9 +21,17 @@ const writes = {
     K8s(kind.PodDisruptionBudget, { name, namespace }).Patch([
       { op: "add", path: "/metadata/labels", value: { run: String(run) } },
     ]),
-  child(K8s, { apiVersion, kind: parentKind, metadata: { name, namespace, uid } }) {
-    const ownerReferences = [{ apiVersion, kind: parentKind, name, uid, controller: true }];
-    return K8s(kind.ConfigMap).Create({ metadata: { generateName: "child-", namespace, ownerReferences } });
+  child: (K8s, budget) => K8s(kind.ConfigMap).Create({ metadata: { generateName: "child-", ...ownedBy(budget) } }),
+  async "child, and its deletion by label"(K8s, budget) {
+    const metadata = { name: "child", labels: { swept: "" }, ...ownedBy(budget) };
+    await K8s(kind.ConfigMap).Create({ metadata });
+    await K8s(kind.ConfigMap).InNamespace(metadata.namespace).WithLabel("swept").Delete();
+  },
+  async "child's scale"(K8s, budget, run) {
+    const metadata = { name: "child", ...ownedBy(budget) };
+    const template = { metadata: { labels: { a: "b" } }, spec: { containers: [{ name: "a", image: "a" }] } };
+    if (run === 1) await K8s(kind.ReplicationController).Create({ metadata, spec: { replicas: 0, template } });
+    await K8s(kind.ReplicationController).InNamespace(metadata.namespace).Scale(run, "child");
   },
 };
 
@@ -29,6 +42,8 @@ describe.concurrent.for(Object.keys(races))(
       ["reconcile", "status"],
       ["reconcile", "label"],
       ["reconcile", "child"],
+      ["reconcile", "child, and its deletion by label"],
+      ["reconcile", "child's scale"],
       ["finalize", "status"],
       ["watch", "status"],
     ])("%s, %s", async ([action, what], { rig, expect }) => {
@@ -42,7 +57,7 @@ describe.concurrent.for(Object.keys(races))(
       const finalizer = { name: "example.com/clean", run: handler };
       if (action === "watch") controller.watch(route);
       else if (action === "finalize") controller.reconcile({ ...route, phases: [], finalizer });
-      else controller.reconcile({ ...route, owns: [kind.ConfigMap] });
+      else controller.reconcile({ ...route, owns: [kind.ConfigMap, kind.ReplicationController] });
       await rig.start(controller);
       await rig.budgets.create("a");
       if (action === "finalize") await rig.quiet(controller);

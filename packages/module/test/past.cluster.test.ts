@@ -82,18 +82,37 @@ describe.concurrent("a woken handler's views", () => {
     const [v1, v2] = ["v1", "v2"].map(version => ({ group: "autoscaling", version, kind: "HorizontalPodAutoscaler" }));
     const view = shop.rules.View(v1, { namespace });
     const seen = [];
-    shop.rules
-      .When(GenericKind, v2)
-      .IsCreated()
-      .Reconcile(({ metadata }) => seen.push(view.get(metadata.name)?.spec.maxReplicas));
+    const look = ({ metadata }) => seen.push(view.get(metadata.name)?.spec.maxReplicas);
+    shop.rules.When(GenericKind, v2).IsCreated().Reconcile(look).Finalize(look);
     await shop.start();
     link.delay(Infinity, { match: request => request.watch && request.path.includes("/autoscaling/v1/") });
     const spec = { maxReplicas: 3, scaleTargetRef: { apiVersion: "apps/v1", kind: "Deployment", name: "web" } };
-    await api("POST", `/apis/autoscaling/v2/namespaces/${namespace}/horizontalpodautoscalers`, {
-      metadata: { name: "a" },
-      spec,
-    });
+    const scalers = `/apis/autoscaling/v2/namespaces/${namespace}/horizontalpodautoscalers`;
+    await api("POST", scalers, { metadata: { name: "a" }, spec });
     await expect.poll(() => seen).toEqual([3]);
+    await api("PATCH", `${scalers}/a`, { spec: { maxReplicas: 4 } });
+    await api("DELETE", `${scalers}/a`);
+    await expect.poll(() => seen.length).toBe(2);
+    expect(seen).toEqual([3, 4]);
+  });
+
+  test("lack what the module has deleted, also if that had gone already or been made anew", async ({
+    shop,
+    namespace,
+    api,
+    link,
+    expect,
+  }) => {
+    const maps = shop.rules.View(a.ConfigMap, { namespace });
+    const names = ["gone", "anew"];
+    for (const name of names) await api("POST", `${shop.core}/configmaps`, { metadata: { name } });
+    await shop.start();
+    link.delay(Infinity, { match: isWatchOf("configmaps") });
+    for (const name of names) await api("DELETE", `${shop.core}/configmaps/${name}`);
+    await api("POST", `${shop.core}/configmaps`, { metadata: { name: "anew" } });
+    expect(maps.list()).toHaveLength(2);
+    for (const name of names) await shop.client.K8s(a.ConfigMap, { namespace }).Delete(name);
+    await expect.poll(() => maps.list()).toEqual([]);
   });
 
   test("hold what the module has written, scaled and deleted, while the watches are silent", async ({
@@ -162,6 +181,24 @@ describe.concurrent("while its watch lags, a handler does a thing once", () => {
     expect([runs > 5, done]).toEqual([true, 1]);
   });
 
+  test("if that is deleting its object, which a finalizer holds", async ({ shop, namespace, api, link, expect }) => {
+    const seen = [];
+    shop.when().Reconcile(async ({ metadata }) => {
+      link.delay(Infinity, { match: isWatchOf("widgets") });
+      if (!metadata.deletionTimestamp)
+        await shop.client.K8s(GenericKind, { kindOverride: kind, namespace }).Delete("a");
+      return seen.push(Boolean(metadata.deletionTimestamp)) < 3 && { requeueAfterMs: 10 };
+    });
+    await shop.start();
+    await api("POST", shop.widgets, {
+      apiVersion: kind.apiVersion,
+      kind: "Widget",
+      metadata: { name: "a", finalizers: ["example.com/held"] },
+    });
+    await expect.poll(() => seen.length).toBe(3);
+    expect(seen).toEqual([false, true, true]);
+  });
+
   test("and still sees every spec, in order", async ({ shop, api, expect }) => {
     const seen = [];
     shop.when().Reconcile(async ({ spec, status }, _, __, context) => {
@@ -203,7 +240,7 @@ describe.concurrent("a run's writes", () => {
     shop.when().Reconcile(
       async ({ metadata: { name } }, _, __, { signal }) => {
         if (name === "quick") return void stopped.then(() => write(name));
-        await new Promise(resolve => signal.addEventListener("abort", resolve));
+        await new Promise(resolve => signal.addEventListener("abort", () => resolve(write("listener"))));
         await write(name);
       },
       { timeoutMs: 50 },
@@ -211,6 +248,7 @@ describe.concurrent("a run's writes", () => {
     const runtime = await shop.start();
     for (const name of ["quick", "slow"]) await shop.create(name);
     await expect.poll(() => outcomes.slow).toBe("TimeoutError");
+    expect(outcomes.listener).toBe("TimeoutError");
     await runtime.stop();
     finished();
     await expect.poll(() => outcomes.quick).toBe("written");
@@ -244,6 +282,36 @@ describe.concurrent("a run's writes", () => {
     await expect.poll(() => runs.works).toBe(4);
     await shop.rest(expect);
     expect(runs).toEqual({ fails: 1, works: 4 });
+  });
+
+  test("hide no field's removal by another, when they change nothing", async ({
+    shop,
+    namespace,
+    api,
+    link,
+    expect,
+  }) => {
+    const seen = [];
+    shop.when().Reconcile(async ({ spec }) => {
+      if (seen.push(spec) > 1) return;
+      link.delay(Infinity, { match: isWatchOf("widgets") });
+      await api("PATCH", `${shop.widgets}/a`, { spec: { bad: null } });
+      await shop.client
+        .K8s(GenericKind, { kindOverride: kind, name: "a", namespace })
+        .Patch([{ op: "add", path: "/spec/size", value: 1 }]);
+      link.heal();
+      throw new PermanentError("bad");
+    });
+    await api("POST", shop.widgets, {
+      apiVersion: kind.apiVersion,
+      kind: "Widget",
+      metadata: { name: "a" },
+      spec: { bad: true, size: 1 },
+    });
+    await shop.start();
+    await expect.poll(() => seen.length).toBeGreaterThan(0);
+    await shop.rest(expect);
+    await expect.poll(() => seen).toEqual([{ bad: true, size: 1 }, { size: 1 }]);
   });
 
   test("keep the digits of another writer's large integers, and of those that it copies", async ({
@@ -398,6 +466,19 @@ describe.concurrent("readers of one kind", () => {
         rules: rules(["list", "watch"]),
       });
       await runtime.ready(AbortSignal.timeout(60_000));
+    },
+  );
+
+  test.for(["watcher", "admission"])(
+    "and in the %s role while that goes for the store",
+    async (role, { cluster, namespace, onTestFinished, expect }) => {
+      const context = { cluster, namespace, onTestFinished };
+      await run(context, define([]));
+      const rules = storeRules.map(rule => ({ ...rule, verbs: rule.verbs.filter(verb => verb !== "watch") }));
+      const { kubeconfig } = await serviceAccount(cluster, namespace, "module", { rules });
+      const { runtime, lines } = await run(context, define(capability()), { kubeconfig, role, wait: false });
+      await expect.poll(() => lines.map(({ msg }) => msg)).toContain("Controller startup complete");
+      await expect.poll(() => runtime.waitingFor().join()).toContain("permission to watch storebuckets.keelson.dev");
     },
   );
 });

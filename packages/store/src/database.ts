@@ -140,6 +140,11 @@ export class Database extends EventEmitter<DatabaseEvents> {
     return `store ${quote(this.name)}: ${problem ?? (this.#phase === "importing" ? "its import" : "its first load")}`;
   }
 
+  /** What keeps it from hearing of other replicas' writes at once, such as a missing permission. */
+  get watchWaitingFor(): string | undefined {
+    return this.#watcher.waitingFor;
+  }
+
   get watchState(): WatchState {
     return this.#watcher.state;
   }

@@ -7,9 +7,11 @@ describe.concurrent("a kind that cannot be watched is listed again and again", (
   test.for([
     [405, undefined],
     [403, expect.stringMatching(/^permission to watch configmaps in test-/)],
+    [400, expect.any(String)],
+    [500, expect.any(String)],
   ])("after %i", async ([status, waitingFor], { watch, maps, link, expect }) => {
     link.respondWith(status, { match: watches });
-    const watcher = watch({ clock: fastClock(5) }).start();
+    const watcher = watch({ clock: fastClock(10) }).start();
     const seen = record(watcher);
     await watcher.synced();
     await maps.create("a");

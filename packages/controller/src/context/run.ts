@@ -32,8 +32,9 @@ export class Run implements AuthoredScope {
   origin: AuthoredScope["origin"];
   /** Gives the object as the handler got it. */
   read: (() => Stored) | undefined;
-  /** How many writes that began after it had failed are unanswered. */
-  #late = 0;
+  /** How many of its writes the cache has yet to take. */
+  #untaken = 0;
+  #handlersSignal: AbortSignal | undefined;
   #signalTaken = false;
   #returned = false;
   #succeeded = false;
@@ -80,6 +81,16 @@ export class Run implements AuthoredScope {
     return this.queued.signal;
   }
 
+  /** Its listeners are part of the run, so that their writes are refused too. */
+  get handlersSignal(): AbortSignal {
+    if (this.#handlersSignal) return this.#handlersSignal;
+    const [signal, own] = [this.takeSignal(), new AbortController()];
+    const abort = (): void => withWriteScope(this, () => own.abort(signal.reason));
+    if (signal.aborted) abort();
+    else signal.addEventListener("abort", abort);
+    return (this.#handlersSignal = own.signal);
+  }
+
   onWrite(write: Write): void {
     const note = (): unknown => this.#state.onEnd && this.facts.noteObject("wrote", kindOf(write.kind).kind, write.at);
     if (this.#state.onEnd) write.reply.then(note, () => {});
@@ -91,11 +102,10 @@ export class Run implements AuthoredScope {
     if (!taken || !this.author) return;
     this.onTaking?.(taken);
     void this.#track(write.reply, false);
-    if (!this.#state.failed) return;
-    // What a failed run has left running must not end its backoff either, so the run lasts again until the answer.
+    // What a failed run has left running must not end its backoff either, so the run lasts again.
     this.#state.onEnd ??= [];
-    this.#late++;
-    void taken.then(() => --this.#late === 0 && this.end("failed"));
+    this.#untaken++;
+    void taken.then(() => --this.#untaken === 0 && this.#state.failed && this.#release());
   }
 
   onSecret({ data }: { data?: Record<string, string> }): void {
@@ -127,10 +137,16 @@ export class Run implements AuthoredScope {
   }
 
   end(outcome: Outcome): void {
-    const { onEnd = [] } = this.#state;
     this.#succeeded = outcome === "succeeded";
     this.#state.failed = outcome === "retrying" || outcome === "failed";
-    this.#state.onEnd = this.#failures = undefined;
+    this.#failures = undefined;
+    // Only once the cache has a failed run's writes can it tell their changes from those that end the backoff.
+    if (!this.#state.failed || this.#untaken === 0) this.#release();
+  }
+
+  #release(): void {
+    const { onEnd = [] } = this.#state;
+    this.#state.onEnd = undefined;
     for (const listener of onEnd) listener();
   }
 
@@ -148,12 +164,12 @@ export class Run implements AuthoredScope {
   /** It is opened only if the handler uses it. */
   #context(read: () => Stored): ReconcileContext<Stored> {
     const { route, parent, facts } = this;
-    const signal = (): AbortSignal => this.takeSignal();
+    const signal = (): AbortSignal => this.handlersSignal;
     let opened: ReconcileContext<Stored> | undefined;
     const open = (): ReconcileContext<Stored> =>
       (opened ??= route.contexts.open({
         parent: read(),
-        signal: signal(),
+        signal: this.takeSignal(),
         failing: this.#state.reporting,
         onWrite({ kind, metadata }, what, paths = []) {
           if (what !== "status") facts.noteObject(what === "child" ? "applied" : what, kind, metadata);
@@ -199,7 +215,7 @@ class WatchContext {
   }
 
   get signal(): AbortSignal {
-    return this.#run.takeSignal();
+    return this.#run.handlersSignal;
   }
 
   get causes(): readonly Cause[] {

@@ -104,7 +104,9 @@ export class Dispatcher implements Work {
   }
 
   /** For a clean-up. No earlier reconcile is retried after it, which could undo it. */
-  async beforeCleanUp({ key, metadata: { uid } }: State, call: QueuedCall): Promise<void> {
+  async beforeCleanUp({ key, metadata }: State, call: QueuedCall): Promise<void> {
+    const { uid } = metadata;
+    this.waitFor(key, this.route.feed.pooled.elsewhere(metadata));
     this.#step(key, { type: "superseded", uid });
     this.#requeues.cancel(uid);
     if (this.#gates.has(key)) await call.startAfter(unlessAborted(this.#gates.get(key)!, call.signal));

@@ -2,15 +2,16 @@ import { isDeepStrictEqual } from "node:util";
 import type { Entry, OwnWrite } from "@keelson/watch";
 import { content, isNewer, type Stored } from "../objects.js";
 
-/** The newest state of the object that these writes left, if it is newer than `known`. */
+/** The newest state that these writes left, if it is newer than `known`. A deletion leaves one while finalizers remain. */
 function lastOf(
-  part: OwnWrite["part"],
+  part: "object" | "status",
   writes: readonly OwnWrite<Stored>[],
   known: Entry<Stored>,
   counts: (entry: Entry<Stored>) => boolean = entry => entry.detail === "whole",
 ): Entry<Stored> {
   return writes.reduce((newest, { part: written, result }) => {
-    const entry = written === part && result?.uid === known.metadata.uid ? result.entry : undefined;
+    const entry =
+      (written === "status") === (part === "status") && result?.uid === known.metadata.uid ? result.entry : undefined;
     return entry && counts(entry) && isNewer(entry, newest) ? entry : newest;
   }, known);
 }

@@ -200,7 +200,7 @@ export class Finalizers {
       }
       debt.tried = true;
       if (!debt.paid) {
-        await dispatcher.beforeCleanUp(state, call);
+        await dispatcher.beforeCleanUp(this.#latest(state) ?? state, call);
         const current = this.#isHeld(state) ? this.#latest(state)! : state;
         task.current = dispatcher.newRun(state, call, true, task.facts!);
         const result = await task.current.call(

@@ -125,6 +125,13 @@ export class ModuleData {
     await Promise.all(this.databases.map(database => database.flush()));
   }
 
+  /** For the time after `load`. */
+  unwatchedStores(): string[] {
+    return this.databases.flatMap(({ name, watchWaitingFor: why }) =>
+      why ? `the watch of the store ${name}: ${why}` : [],
+    );
+  }
+
   waitingFor(): string[] {
     return [...this.#waits.flatMap(wait => wait() ?? []), ...hindrances("the view of", this.viewed)];
   }

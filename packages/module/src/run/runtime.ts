@@ -92,9 +92,11 @@ export class Runtime {
 
   /** Empty when ready. An admission replica that has been ready stays so, since an unready webhook blocks writes. */
   waitingFor(): string[] {
-    if (this.#loaded && this.worker) return this.worker.waitingFor();
+    if (this.#loaded && this.worker) return [...this.worker.waitingFor(), ...this.#data.unwatchedStores()];
     if (this.#loaded) {
-      const reasons = this.#hasBeenReady ? [] : hindrances("the view of", this.#data.viewed);
+      const reasons = this.#hasBeenReady
+        ? []
+        : [...hindrances("the view of", this.#data.viewed), ...this.#data.unwatchedStores()];
       this.#hasBeenReady = reasons.length === 0;
       return reasons;
     }

@@ -18,6 +18,8 @@ export interface AuthoredScope extends WriteScope {
 export class OwnWrite<T = unknown> {
   /** Undefined until the server has answered. `entry` is absent if the object is gone. */
   result: { uid: string; entry: Entry<T> | undefined } | undefined;
+  /** For the deletion of a collection, which has no one result: the uids in the server's answer. */
+  swept: ReadonlySet<string | undefined> | undefined;
 
   constructor(
     readonly author: Author,
@@ -27,8 +29,8 @@ export class OwnWrite<T = unknown> {
 
   /** Whether the server answered this write with the state that the change brings. */
   matches({ type, object: { metadata }, previous }: EntryChange<T>): boolean {
-    if (this.result?.uid !== metadata.uid) return false;
-    const { entry } = this.result;
+    if (this.result?.uid !== metadata.uid && !this.swept?.has(metadata.uid)) return false;
+    const entry = this.result?.entry;
     if (this.part !== "deletion") return entry?.metadata.resourceVersion === metadata.resourceVersion;
     return type === "DELETED" ? !entry : Boolean(metadata.deletionTimestamp) && !previous?.metadata.deletionTimestamp;
   }
@@ -43,6 +45,12 @@ export class OwnWrite<T = unknown> {
     const [before, after] = [change.previous!, change.object].map(entry => partsOf(entry.copy() as KubernetesObject));
     if (after!.writers.some(writer => writer.name !== this.fieldManager && !before!.stamps.has(writer.stamp)))
       return false;
+    // Removing a field leaves no stamp, but takes the field from its manager.
+    const isSame = (isOurs: boolean): boolean => {
+      const picks = ({ name }: Parts["writers"][number]): boolean => (name === this.fieldManager) === isOurs;
+      return isDeepStrictEqual(before!.writers.filter(picks), after!.writers.filter(picks));
+    };
+    if (isSame(true) && !isSame(false)) return false;
     // Without a status subresource, a write of the object sets its status too, and that raises its generation.
     if (this.part === "object")
       return isDeepStrictEqual(before!.status, after!.status) || before!.generation !== after!.generation;
@@ -51,7 +59,7 @@ export class OwnWrite<T = unknown> {
 }
 
 interface Parts {
-  writers: { name: string | undefined; stamp: string }[];
+  writers: { name: string | undefined; stamp: string; fields: unknown }[];
   stamps: Set<string>;
   generation: number | undefined;
   status: unknown;
@@ -63,6 +71,7 @@ function partsOf({ metadata, status, ...content }: KubernetesObject & { status?:
   const writers = managedFields.map(each => ({
     name: each.manager,
     stamp: `${each.manager} ${each.subresource} ${each.time}`,
+    fields: each.fieldsV1,
   }));
   const rest = { ...content, metadata: { ...metadata, managedFields: undefined, resourceVersion: undefined } };
   return { writers, stamps: new Set(writers.map(({ stamp }) => stamp)), generation, status, rest };
@@ -70,7 +79,7 @@ function partsOf({ metadata, status, ...content }: KubernetesObject & { status?:
 
 const none: readonly never[] = [];
 
-/** The authored writes to one kind, by key. Those whose name the server picks are under the empty key until it has. */
+/** The authored writes to one kind, by key. Those whose objects the server picks are under the empty key until it has. */
 export class OwnWrites<T> {
   readonly #byKey = new Map<string, readonly OwnWrite<T>[]>();
 
@@ -95,7 +104,8 @@ export class OwnWrites<T> {
   /** The writes that made the change, or may turn out to have. */
   behind(change: EntryChange<T>): readonly OwnWrite<T>[] {
     if (this.#byKey.size === 0) return none;
-    const writes = [...this.to(change.object.key), ...(change.type === "ADDED" ? this.to("") : none)];
+    const unnamed = this.to("").filter(({ part }) => (part === "deletion") !== (change.type === "ADDED"));
+    const writes = [...this.to(change.object.key), ...unnamed];
     return writes.filter(write => !write.result || write.matches(change));
   }
 

@@ -19,19 +19,22 @@ export function record<T>(kind: SharedKind<T>, write: Write, trusted: boolean): 
   const { partition, stream } = filler;
   const { epoch } = partition;
   const sentAs = at.name ? cache.keyFor(at.name, at.namespace) : "";
-  const known = cache.get(sentAs)?.metadata.resourceVersion;
+  const { resourceVersion: known, uid: knownUid } = cache.get(sentAs)?.metadata ?? {};
 
   const author = (scope as AuthoredScope | undefined)?.author;
   const part = verb === "delete" ? "deletion" : subresource === "status" ? "status" : "object";
   const own = author && new OwnWrite<T>(author, part, fieldManager);
   if (own) cache.writes.add(sentAs, own);
+  const withdraw = (): void => void (own && !own.result && cache.writes.keep(sentAs, other => other !== own));
   const sign = (key: string, uid: string, entry: Entry<T> | undefined): void => {
     if (!own || own.result) return;
-    own.result = { uid, entry };
-    cache.writes.add(key, own);
+    const signed = own.swept ? new OwnWrite<T>(author, part, fieldManager) : own;
+    if (signed === own) withdraw();
+    signed.result = { uid, entry };
+    cache.writes.add(key, signed);
   };
 
-  const take = (object: Reply): void => {
+  const take = (object: Reply): unknown => {
     const gone = isGone(object, verb);
     const { name = at.name!, uid = object.details?.uid ?? "", resourceVersion } = object.metadata ?? {};
     const key = cache.keyFor(name, at.namespace);
@@ -42,7 +45,10 @@ export function record<T>(kind: SharedKind<T>, write: Write, trusted: boolean): 
     sign(key, uid, entry);
     if (entry) partition.learn(key, { entry, version: resourceVersion! });
     else if (cached?.uid === uid) partition.learn(key, { entry, version: cached.resourceVersion, deleted: uid });
+    // The cache still has an earlier namesake, or already a later one.
+    else if (cached) return read(object);
     else cache.settle(key, partition.position);
+    return undefined;
   };
 
   const mayBeCached = ({ metadata }: Reply): boolean =>
@@ -55,26 +61,36 @@ export function record<T>(kind: SharedKind<T>, write: Write, trusted: boolean): 
     await kind.catchUp({ name, namespace: at.namespace });
     const key = cache.keyFor(name, at.namespace);
     const entry = cache.get(key);
-    if (entry && entry.metadata.resourceVersion !== known) sign(key, entry.metadata.uid, entry);
+    const deleted = verb === "delete" ? (metadata?.uid ?? knownUid) : undefined;
+    if (deleted && entry?.metadata.uid !== deleted) sign(key, deleted, undefined);
+    else if (entry && entry.metadata.resourceVersion !== known) sign(key, entry.metadata.uid, entry);
     cache.settle(key, partition.position);
   };
 
-  const withdraw = (): void => own && cache.writes.keep(sentAs, other => other !== own);
+  const answered = (answer: Reply): unknown => {
+    // A custom resource may have fields of any name, so only its kind tells it from a list or a Status.
+    const isObject = answer.kind === resource.kind;
+    // A deleted collection is answered with its objects as they were before, so any of them may linger.
+    if (!isObject && answer.items) {
+      if (own) own.swept = new Set(answer.items.map(({ metadata }) => metadata?.uid));
+      return Promise.all(answer.items.filter(mayBeCached).map(read));
+    }
+    const isThisVersion = isObject && answer.apiVersion === resource.apiVersion;
+    if (isThisVersion || (verb === "delete" && answer.kind === "Status" && answer.details?.uid)) return take(answer);
+    return read(answer);
+  };
+  const failed = (error: { answered?: boolean; status?: number } | undefined): unknown => {
+    if (!error?.answered) return read({});
+    // `K8s().Delete` takes this for a success, after which the object must be gone from the cache too.
+    const isMissed = verb === "delete" && error.status === 404 && trusted && cache.get(sentAs);
+    return isMissed && kind.catchUp({ name: at.name!, namespace: at.namespace });
+  };
+  // Until the read has ended, a change may still turn out to be this write.
+  const andWithdraw = (reading: unknown): unknown =>
+    reading instanceof Promise ? reading.finally(withdraw) : withdraw();
   return (reply as Promise<Reply>).then(
-    (answer): unknown => {
-      withdraw();
-      // A custom resource may have fields of any name, so only its kind tells it from a list or a Status.
-      const isObject = answer.kind === resource.kind;
-      // A deleted collection is answered with its objects as they were before, so any of them may linger.
-      if (!isObject && answer.items) return Promise.all(answer.items.filter(mayBeCached).map(read));
-      const isThisVersion = isObject && answer.apiVersion === resource.apiVersion;
-      if (isThisVersion || (verb === "delete" && answer.kind === "Status" && answer.details?.uid)) return take(answer);
-      return read(answer);
-    },
-    (error: { answered?: boolean } | undefined) => {
-      withdraw();
-      return error?.answered ? undefined : read({});
-    },
+    answer => andWithdraw(answered(answer)),
+    (error: Parameters<typeof failed>[0]) => andWithdraw(failed(error)),
   );
 }
 

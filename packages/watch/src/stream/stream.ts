@@ -16,6 +16,8 @@ const provenMs = 1_000;
 const brokenStreamLimit = 3;
 /** How often a kind is listed while it cannot be watched. */
 const pollMs = 10_000;
+/** A list passes over the changes meanwhile, so it stands in only for a watch that has failed this long while lists work. */
+const unwatchableMs = 30_000;
 
 /** Where a stream's lists and events go. */
 export interface Sink {
@@ -56,6 +58,8 @@ export class Stream {
   readonly #options: StreamOptions;
   #mustList = true;
   #listedAt = 0;
+  /** Since when every watch has failed, and no list has. */
+  #unwatchedSince: number | undefined;
   /** Contact was lost, so the server may since have been restored: a quick check comes first, and a full one later. */
   #mustCheckVersion = false;
   #mustAudit = false;
@@ -90,6 +94,9 @@ export class Stream {
         const status = statusOf(thrown);
         const verb = this.#mustCheckVersion ? "list" : step;
         if (status === 403) this.forbidden = verb;
+        // A server that asks for less load must not get lists in return.
+        if (verb === "list" || status === 429) this.#unwatchedSince = undefined;
+        else this.#unwatchedSince ??= clock.monotonic();
         const unwatchable = status === 405 && step === "watch";
         const awaited = status === 404 && this.#options.optional;
         // A server that is starting can refuse a watch this way, and a list would pass over the changes meanwhile.
@@ -187,6 +194,7 @@ export class Stream {
       proven = true;
       this.#brokenStreams = 0;
       this.#hasExpired = false;
+      this.#unwatchedSince = undefined;
       health.following();
     };
     const onSlow = (error: Error, waitedMs: number): void => {
@@ -256,7 +264,9 @@ export class Stream {
     const status = statusOf(error);
     const expired = status === 410 || (status === 504 && /too large resource version/i.test(error.message));
     if (error instanceof StreamError && status !== 429) this.#brokenStreams++;
-    const pollIsDue = status === 403 && clock.monotonic() - this.#listedAt >= pollMs;
+    const now = clock.monotonic();
+    const isUnwatchable = status === 403 || now - (this.#unwatchedSince ?? now) >= unwatchableMs;
+    const pollIsDue = isUnwatchable && now - this.#listedAt >= pollMs;
     if (expired || pollIsDue || this.#brokenStreams >= brokenStreamLimit) this.#mustList = true;
     this.#mustCheckVersion = true;
     if (expired && step === "watch") report("expired", sink.position ?? "");
