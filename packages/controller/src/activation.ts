@@ -128,7 +128,10 @@ export class Activation {
   /** Loads the content of the objects that the replica has come to keep. */
   async refill(signal: AbortSignal, onRetry: () => void): Promise<void> {
     const { routes, surroundings } = this.options;
-    await surroundings.pool.refill(shardedFeeds(routes), AbortSignal.any([signal, this.ended]), onRetry);
+    const [feeds, either] = [shardedFeeds(routes), AbortSignal.any([signal, this.ended])];
+    await surroundings.pool.refill(feeds, either, onRetry);
+    // Where the watch is behind the list, it has yet to bring the content, without which no deletion can be noted.
+    await Promise.all(feeds.filter(wantsMore).map(feed => feed.fresh(either)));
   }
 
   /** Frees what is known of the objects that the replica no longer keeps. */
@@ -199,13 +202,14 @@ export class Activation {
   #begin(cohort: readonly DeclaredRoute[], shards: ReadonlySet<Shard>): void {
     const notes = new Map(cohort.map(route => [route, new Map([...shards].map(shard => [shard, shard.begin(route)]))]));
     // The old holder may have handled a noted deletion, and then a namesake. That must be handled again, after the repeat.
-    const repeated = new Set<string>();
+    const repeated = new Map<string, { route: DeclaredRoute; uid: string }[]>();
     for (const route of cohort) {
       const { feed } = route;
       this.#begun.add(route);
       const vanished = this.#books.get(route)!.ledger?.vanished((name, at) => feed.streamed(name, at)) ?? [];
       const noted = [...notes.get(route)!.values()].flatMap(each => each?.deletions() ?? []);
-      for (const { key } of noted) repeated.add(key);
+      for (const { key, metadata } of noted)
+        repeated.set(key, [...(repeated.get(key) ?? []), { route, uid: metadata.uid }]);
       for (const object of [...vanished.map(entry => feed.pooled.identityOf(entry)), ...noted]) {
         this.#among(shards, route, object.metadata)?.dispatcherOf(route)!.replayDeletion(object);
       }
@@ -214,7 +218,9 @@ export class Activation {
       route.feed.replay(({ object }) => {
         const shard = this.#among(shards, route, object.metadata);
         const wasUpdated = shard && notes.get(route)!.get(shard)?.wasUpdated(object.metadata.uid);
-        shard?.dispatcherOf(route)!.replay(object, wasUpdated ? "MODIFIED" : "ADDED", repeated.has(object.key));
+        // That this very object has left another route's scope is nothing to this one.
+        const again = repeated.get(object.key)?.some(gone => gone.route === route || gone.uid !== object.metadata.uid);
+        shard?.dispatcherOf(route)!.replay(object, wasUpdated ? "MODIFIED" : "ADDED", again ?? false);
       });
     }
   }
@@ -248,6 +254,12 @@ export class Activation {
       if (!this.ended.aborted) this.options.surroundings.logger.error({ err }, "A route could not start");
     }
   }
+}
+
+function wantsMore(feed: PooledFeed<Stored>): boolean {
+  return [...feed.entries()].some(
+    ({ detail, metadata }) => detail === "identity" && feed.detailOf(metadata) !== detail,
+  );
 }
 
 /** The feeds whose content goes by shard. */

@@ -162,7 +162,7 @@ export class Controller extends EventEmitter<ControllerEvents> {
    * Lets running calls finish until `signal` aborts, and then aborts them without waiting. Saves progress. Calls that a
    * successor would repeat are aborted sooner, after `handOverMs`, and still waited for.
    *
-   * Those are a finalizer's, any of a route with `resume`, and any but DELETED of a route that handles ADDED. Release a
+   * Those are most of a finalizer's, any of a route with `resume`, and any but DELETED of a route that handles ADDED. Release a
    * Lease only afterwards, or two replicas would work on one object.
    */
   stop({ signal, handOverMs }: { signal?: AbortSignal; handOverMs?: number } = {}): Promise<void> {

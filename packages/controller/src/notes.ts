@@ -1,4 +1,5 @@
 import type { Entry, EntryChange, Ledger } from "@keelson/watch";
+import { isTurnedDown } from "./events/when.js";
 import type { Stored } from "./objects.js";
 import type { DeclaredRoute } from "./route.js";
 
@@ -17,11 +18,13 @@ export class Notes {
     private readonly ledger: Ledger | undefined,
   ) {}
 
-  add({ type, object, previous }: EntryChange<Stored>): void {
+  add(change: EntryChange<Stored>): void {
+    const { type, object, previous } = change;
     const { route } = this;
     const { uid } = object.metadata;
     if (!route.passes(object)) return;
-    if (type === "MODIFIED" && route.handles(type) && !route.handles("ADDED")) this.#updated.add(uid);
+    if (type === "MODIFIED" && route.handles(type) && !route.handles("ADDED") && !isTurnedDown(route, change))
+      this.#updated.add(uid);
     // A ledger knows what became of the objects that matched before, so only newcomers' deletions need a note.
     const isNew = type === "ADDED" || (type === "MODIFIED" && previous && !route.passes(previous));
     if (isNew && this.ledger) this.#born.add(uid);

@@ -38,6 +38,8 @@ export class RouteTask implements Task, Subject {
   facts: Facts | undefined = undefined;
   /** Its last run failed, and nothing has woken it since. */
   hasFailed = false;
+  /** It is a clean-up that the object's state no longer shows to be owed. */
+  isHidden = false;
 
   constructor(
     readonly work: Work,
@@ -61,11 +63,8 @@ export class RouteTask implements Task, Subject {
   /** Whether a new process would do this work again. */
   get repeatable(): boolean {
     const { route } = this.work;
-    return (
-      this.action === "finalize" ||
-      Boolean(route.options.resume) ||
-      (this.phase !== "DELETED" && route.handles("ADDED"))
-    );
+    if (this.action === "finalize") return !this.isHidden;
+    return Boolean(route.options.resume) || (this.phase !== "DELETED" && route.handles("ADDED"));
   }
 
   get uid(): string {

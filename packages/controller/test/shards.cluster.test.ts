@@ -306,6 +306,87 @@ describe.concurrent("shards", () => {
     await expect.poll(() => fleet.seen({ by: "one" })).toHaveLength(20);
   });
 
+  test("so is a clean-up that the object no longer shows, since another route keeps the finalizer", async ({
+    rig,
+    fleet,
+    expect,
+  }) => {
+    await fleet.create(20, { labels: { x: "", y: "" } });
+    const opened = gate();
+    const declare = (controller, tracked) => {
+      for (const label of ["x", "y"]) {
+        const finalizer = { name: "example.com/tidy", run: tracked(label, () => opened) };
+        const scope = { ...rig.scope, labels: { [label]: "" } };
+        controller.reconcile({ ...rig.route(label), scope, concurrency: 1, handler() {}, finalizer });
+      }
+    };
+    const one = await fleet.add("one", declare, { concurrency: 1 });
+    await fleet.balanced(one);
+    await rig.quiet(one.controller);
+    await Promise.all(names(20).map(name => rig.label(name, { x: null })));
+    await rig.caughtUp(one.controller);
+    const two = await fleet.add("two", declare);
+    // The shards without such a clean-up move first.
+    await until(() => two.sharding.stats.working > 0);
+    opened.open();
+    await fleet.balanced(one, two);
+    await expect.poll(() => fleet.seen({ route: "x" })).toHaveLength(20);
+  });
+
+  test("an object that leaves one route between two holders is no news to the others", async ({
+    rig,
+    fleet,
+    expect,
+  }) => {
+    await fleet.create(20, { labels: { x: "" } });
+    const scope = { ...rig.scope, labels: { x: "" } };
+    const declare = (controller, tracked) => {
+      controller.reconcile({ ...rig.route("left"), scope, phases: ["DELETED"], handler: tracked("left") });
+      controller.reconcile({ ...rig.route("made"), phases: ["ADDED"], resume: true, handler: tracked("made") });
+      controller.reconcile({
+        ...rig.route("picky"),
+        phases: ["MODIFIED"],
+        when: () => false,
+        handler: tracked("picky"),
+      });
+    };
+    const saved = new Map();
+    const checkpoints = () => memoryCheckpoints(saved);
+    const one = await fleet.add("one", declare, { checkpoints });
+    await until(() => fleet.seen({ route: "made" }).length === 20);
+    const taken = gate();
+    const two = await fleet.add("two", declare, { checkpoints, hooks: { beforeTaking: () => taken } });
+    await until(() => one.sharding.stats.working === 128 && one.sharding.stats.moving === 0);
+    const moved = names(20).find(name => !one.holds(name));
+    await rig.label(moved, { x: null });
+    await rig.caughtUp(two.controller);
+    taken.open();
+    await fleet.balanced(one, two);
+    await rig.quiet(two.controller);
+    expect(fleet.calls.filter(({ by }) => by === "two").map(({ route, name }) => [route, name])).toEqual([
+      ["left", moved],
+    ]);
+  });
+
+  test("a replica whose watch is behind is given nothing until it has the content", async ({ rig, fleet, expect }) => {
+    await fleet.create(20);
+    const declare = (controller, tracked) => controller.reconcile({ ...rig.route("all"), handler: tracked("all") });
+    const one = await fleet.add("one", declare);
+    await fleet.balanced(one);
+    const two = await fleet.add("two", declare, { joins: false });
+    await two.controller.synced();
+    two.link.delay(Infinity, { match: ({ watch, path }) => watch && path.endsWith("/configmaps") });
+    await Promise.all(names(20).map(name => rig.set(name, 2)));
+    two.link.clearRequests();
+    two.sharding.start();
+    // The first loads the shards, and the second is for `fresh()`.
+    await until(() => two.link.requests.filter(isList).length >= 2);
+    expect(one.sharding.stats.working).toBe(256);
+    two.link.heal();
+    await fleet.balanced(one, two);
+    await expect.poll(() => fleet.seen({ by: "two", v: "2" }).length).toBe(names(20).filter(two.holds).length);
+  });
+
   test("a run that ignores its signal keeps its own shard, and no other", async ({ rig, fleet, expect }) => {
     await fleet.create(20);
     const opened = gate();

@@ -64,7 +64,7 @@ export class Dispatcher implements Work {
   /** Delivers an object that was there at start. A ledger that knows it says what was missed, unless it is due `again`. */
   replay(object: State, phase: "ADDED" | "MODIFIED", again: boolean): void {
     const { route, ledger } = this;
-    const missed = ledger?.get(object.metadata.uid) && !again ? ledger.missed(object) : phase;
+    const missed = ledger?.get(object.metadata.uid) && !(again && route.handles(phase)) ? ledger.missed(object) : phase;
     const passes = route.passes(object);
     // The ledger knows nothing of what became of children, or of timers.
     const due = ledger && passes && (route.hasRelations || ledger.get(object.metadata.uid)?.again);

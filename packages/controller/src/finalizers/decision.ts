@@ -38,6 +38,11 @@ export function decide({ terminating, held, ours, routes }: Facts, debts: Debts)
   return { wanting, claim, kept, added: owing.filter(at => !kept.includes(at)) };
 }
 
+/** Whether a new process would not find this route's debt: the object has left it, and another still matches. */
+export function isHidden({ routes }: Facts, at: number): boolean {
+  return routes[at]?.matches === false && routes.some(({ matches }) => matches !== false);
+}
+
 /** The finalizer may go once every debt is paid, and no route wants it or may yet owe one. */
 export function mayRelease({ terminating, held, routes }: Facts, debts: Debts): boolean {
   if (!held || debts.size === 0 || [...debts.values()].some(({ paid }) => !paid)) return false;

@@ -6,7 +6,7 @@ import { Echoes } from "../events/echoes.js";
 import { isNewer, isTerminating, type Stored } from "../objects.js";
 import type { Candidate, DeclaredRoute } from "../route.js";
 import { RouteTask } from "../task.js";
-import { decide, mayRelease, type Facts } from "./decision.js";
+import { decide, isHidden, mayRelease, type Facts } from "./decision.js";
 import { FinalizerEntry } from "./entry.js";
 
 type State = Entry<Stored>;
@@ -147,10 +147,8 @@ export class Finalizers {
       loop.wake(Object.assign(task.woken(wakeOf(change)), { background: initial }));
     const debts = this.#debts.get(uid) ?? new Map<number, Debt>();
     const gone: Facts = { terminating: true, held: false, ours: false, routes: [] };
-    const { wanting, claim, kept, added } = decide(
-      type === "DELETED" ? gone : this.#facts(object, previous, left),
-      debts,
-    );
+    const facts = type === "DELETED" ? gone : this.#facts(object, previous, left);
+    const { wanting, claim, kept, added } = decide(facts, debts);
 
     for (const [at, { task, tried }] of debts) {
       if (!kept.includes(at)) {
@@ -159,6 +157,7 @@ export class Finalizers {
       } else if (news) wake(task);
     }
     for (const at of added) wake(debts.set(at, this.#newDebt(at, object)).get(at)!.task);
+    for (const [at, { task }] of debts) task.isHidden = isHidden(facts, at);
     if (debts.size > 0) this.#debts.set(uid, debts);
     else this.#debts.delete(uid);
 
