@@ -195,9 +195,8 @@ export class Client {
     patch: Operation[] | object,
     options: WriteOptions = {},
   ): Promise<T> {
-    return this.#write("patch", kind, named(at, options.subresource), options, () =>
-      requests.patch(patch, this.#query(options)),
-    );
+    const build = (): requests.Request => requests.patch(patch, this.#query(options));
+    return this.#write("patch", kind, named(at, options.subresource), options, build, patch);
   }
 
   /** False when the object was not there. Repeated after a lost reply only with a `uid` precondition. */
@@ -276,6 +275,7 @@ export class Client {
     at: Address,
     options: WriteOptions,
     build: (resource: Resource) => requests.Request,
+    patch?: object,
   ): Promise<T> {
     const reply = this.#objects.send<T>(action, kind, at, options, build);
     const { dryRun, subresource, fieldManager = this.fieldManager } = options;
@@ -284,7 +284,7 @@ export class Client {
     const { label, ...place } = at;
     place.name ??= label;
     const scope = currentWriteScope();
-    const write: Write = { verb, kind, at: place, subresource, fieldManager, scope, reply };
+    const write: Write = { verb, kind, at: place, subresource, fieldManager, patch, scope, reply };
     for (const listener of this.#writeListeners) listener(write, this);
     scope?.onWrite?.(write);
     return reply;

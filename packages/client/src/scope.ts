@@ -11,6 +11,8 @@ export interface Write {
   at: Partial<ObjectRef>;
   subresource: string | undefined;
   fieldManager: string;
+  /** The operations of a JSON Patch, or a merge patch. It is the caller's, so read it at once. */
+  patch?: object;
   scope: WriteScope | undefined;
   /** What the server answers. The caller gets this very object: copy what you keep. */
   reply: Promise<unknown>;

@@ -31,7 +31,7 @@ export class RouteFeed {
 
   get(name: string, namespace?: string): Entry<Stored> | undefined {
     const entry = this.pooled.get(name, namespace);
-    return entry && this.#admits(entry.metadata) ? entry : undefined;
+    return entry && this.#admits(entry.metadata, "get") ? entry : undefined;
   }
 
   streamed(name: string, namespace?: string): Entry<Stored> | undefined {
@@ -40,7 +40,7 @@ export class RouteFeed {
   }
 
   *entries(): Generator<Entry<Stored>> {
-    for (const entry of this.pooled.entries()) if (this.#admits(entry.metadata)) yield entry;
+    for (const entry of this.pooled.entries()) if (this.#admits(entry.metadata, "get")) yield entry;
   }
 
   async fresh(signal: AbortSignal): Promise<void> {
@@ -84,8 +84,9 @@ export class RouteFeed {
     return previous ? { ...change, type: "ADDED", previous: undefined } : change;
   }
 
-  #admits(metadata: Metadata): boolean {
-    if (this.namespaces && !(metadata.namespace && this.namespaces.streamed(metadata.namespace))) return false;
+  /** `get` goes by the newest that is known of the namespace, such as a run's own write to it. */
+  #admits(metadata: Metadata, known: "streamed" | "get" = "streamed"): boolean {
+    if (this.namespaces && !(metadata.namespace && this.namespaces[known](metadata.namespace))) return false;
     return this.#isUnlabelled(metadata);
   }
 

@@ -27,6 +27,18 @@ const writes = {
     await K8s(kind.ConfigMap).Create({ metadata });
     await K8s(kind.ConfigMap).InNamespace(metadata.namespace).WithLabel("swept").Delete();
   },
+  async "child, and the removal of its last finalizer"(K8s, budget) {
+    const metadata = { name: "child", finalizers: ["example.com/held"], ...ownedBy(budget) };
+    const child = K8s(kind.ConfigMap, { name: "child", namespace: metadata.namespace });
+    await K8s(kind.ConfigMap).Create({ metadata });
+    await child.Delete();
+    await child.Patch([{ op: "remove", path: "/metadata/finalizers" }]);
+  },
+  async "label, and its removal under another manager"(K8s, { metadata: { name, namespace } }, _run, client) {
+    const metadata = { name, namespace, labels: { busy: "" } };
+    await client.apply(kind.PodDisruptionBudget, { metadata }, { fieldManager: "other" });
+    await K8s(kind.PodDisruptionBudget, { name, namespace }).Patch([{ op: "remove", path: "/metadata/labels/busy" }]);
+  },
   async "child's scale"(K8s, budget, run) {
     const metadata = { name: "child", ...ownedBy(budget) };
     const template = { metadata: { labels: { a: "b" } }, spec: { containers: [{ name: "a", image: "a" }] } };
@@ -43,6 +55,8 @@ describe.concurrent.for(Object.keys(races))(
       ["reconcile", "label"],
       ["reconcile", "child"],
       ["reconcile", "child, and its deletion by label"],
+      ["reconcile", "child, and the removal of its last finalizer"],
+      ["reconcile", "label, and its removal under another manager"],
       ["reconcile", "child's scale"],
       ["finalize", "status"],
       ["watch", "status"],
@@ -50,7 +64,7 @@ describe.concurrent.for(Object.keys(races))(
       const controller = rig.controller();
       let runs = 0;
       const handler = async budget => {
-        await writes[what](rig.client.K8s, budget, ++runs);
+        await writes[what](rig.client.K8s, budget, ++runs, rig.client);
         throw new Error("always");
       };
       const route = { ...rig.budgetRoute("x"), handler };

@@ -1,5 +1,6 @@
 // Guarantee 10, as a module meets it: a handler never sees the past.
-import { a, GenericKind } from "@keelson/client";
+import { once } from "node:events";
+import { a, GenericKind, sleep } from "@keelson/client";
 import { PermanentError } from "@keelson/controller";
 import { storeRules } from "@keelson/store";
 import { beforeAll, describe, inject } from "vitest";
@@ -199,6 +200,34 @@ describe.concurrent("while its watch lags, a handler does a thing once", () => {
     expect(seen).toEqual([false, true, true]);
   });
 
+  test("if that is removing the label that its namespace is selected by", async ({
+    shop,
+    namespace,
+    api,
+    link,
+    expect,
+  }) => {
+    await api("PATCH", shop.core, { metadata: { labels: { todo: "" } } });
+    let runs = 0;
+    shop
+      .when()
+      .InNamespaceWithLabel("todo")
+      .Reconcile(async () => {
+        runs++;
+        link.delay(Infinity, { match: isWatchOf("namespaces") });
+        await shop.client.patch(a.Namespace, { name: namespace }, { metadata: { labels: { todo: null } } });
+        return { requeueAfterMs: 0 };
+      });
+    const runtime = await shop.start();
+    const ended = once(runtime.worker.controller, "handled");
+    await shop.create();
+    await ended;
+    // A requeue's timer was set before this one.
+    await sleep(1);
+    await expect.poll(() => runtime.worker.controller.stats).toEqual({ depth: 0, running: 0 });
+    expect(runs).toBe(1);
+  });
+
   test("and still sees every spec, in order", async ({ shop, api, expect }) => {
     const seen = [];
     shop.when().Reconcile(async ({ spec, status }, _, __, context) => {
@@ -219,6 +248,24 @@ describe.concurrent("while its watch lags, a handler does a thing once", () => {
 });
 
 describe.concurrent("a run's writes", () => {
+  test("are made again if a list passes over a child's whole life", async ({ shop, api, link, expect }) => {
+    let runs = 0;
+    shop
+      .when()
+      .Owns(a.Secret)
+      .Reconcile(async (_, __, ___, { apply }) => {
+        await apply(a.Secret, { metadata: { name: "child" } });
+        runs++;
+      });
+    await shop.start();
+    link.delay(Infinity, { match: isWatchOf("secrets") });
+    await shop.create();
+    await expect.poll(() => runs).toBe(1);
+    await api("DELETE", `${shop.core}/secrets/child`);
+    shop.runtime.watchers.find(({ name }) => name.includes("Secret")).relist();
+    await expect.poll(async () => (await api("GET", `${shop.core}/secrets`)).items).toHaveLength(1);
+  });
+
   test("are refused once it has timed out, and go on after it has succeeded", async ({
     shop,
     namespace,

@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import type { KubernetesObject, WriteScope } from "@keelson/client";
 import type { EntryChange } from "./cache.js";
 import type { Entry } from "./entry.js";
+import { areSameAt, type Path } from "./patched.js";
 
 /** Who makes a write. The cache holds on to it, so it should be small. */
 export interface Author {
@@ -25,13 +26,17 @@ export class OwnWrite<T = unknown> {
     readonly author: Author,
     readonly part: "object" | "status" | "deletion",
     readonly fieldManager: string,
+    /** Undefined unless it is a patch. */
+    readonly patched?: readonly Path[],
   ) {}
 
   /** Whether the server answered this write with the state that the change brings. */
   matches({ type, object: { metadata }, previous }: EntryChange<T>): boolean {
     if (this.result?.uid !== metadata.uid && !this.swept?.has(metadata.uid)) return false;
     const entry = this.result?.entry;
-    if (this.part !== "deletion") return entry?.metadata.resourceVersion === metadata.resourceVersion;
+    // Taking off the last finalizer leaves no object either.
+    if (this.part !== "deletion")
+      return entry ? entry.metadata.resourceVersion === metadata.resourceVersion : type === "DELETED";
     return type === "DELETED" ? !entry : Boolean(metadata.deletionTimestamp) && !previous?.metadata.deletionTimestamp;
   }
 
@@ -42,15 +47,16 @@ export class OwnWrite<T = unknown> {
   made(change: EntryChange<T>): boolean {
     if (!this.matches(change)) return false;
     if (change.type !== "MODIFIED" || this.part === "deletion") return true;
-    const [before, after] = [change.previous!, change.object].map(entry => partsOf(entry.copy() as KubernetesObject));
+    const states = [change.previous!, change.object].map(entry => entry.copy() as KubernetesObject);
+    const [before, after] = states.map(partsOf);
     if (after!.writers.some(writer => writer.name !== this.fieldManager && !before!.stamps.has(writer.stamp)))
       return false;
-    // Removing a field leaves no stamp, but takes the field from its manager.
+    // Removing a field leaves no stamp, but takes the field from its manager. A patch shows whether it did that.
     const isSame = (isOurs: boolean): boolean => {
       const picks = ({ name }: Parts["writers"][number]): boolean => (name === this.fieldManager) === isOurs;
       return isDeepStrictEqual(before!.writers.filter(picks), after!.writers.filter(picks));
     };
-    if (isSame(true) && !isSame(false)) return false;
+    if (this.patched && isSame(true) && !isSame(false) && areSameAt(this.patched, states[0], states[1])) return false;
     // Without a status subresource, a write of the object sets its status too, and that raises its generation.
     if (this.part === "object")
       return isDeepStrictEqual(before!.status, after!.status) || before!.generation !== after!.generation;

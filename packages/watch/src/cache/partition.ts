@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Resource } from "@keelson/client";
-import { isBefore, keyOf, type Metadata } from "../objects.js";
+import { hasReached, isBefore, keyOf, type Metadata } from "../objects.js";
 import type { Item } from "../stream/item.js";
 import type { Sink } from "../stream/stream.js";
 import type { Phase } from "../types.js";
@@ -122,6 +122,8 @@ export class Partition<T> implements Sink {
       };
       if (cached.some(wentBack) || earlier.some(([, news]) => wentBack(news?.entry))) this.distrust();
       const changes = gone.map(entry => deletion(entry, entry));
+      for (const entry of initial ? [] : this.#vanishedAhead(listed, version))
+        changes.push(arrival(entry, undefined, false), deletion(entry, entry));
       for (const entry of listed.values()) {
         const previous = cache.streamed.get(entry.key);
         const same = previous?.metadata.uid === entry.metadata.uid ? previous : undefined;
@@ -138,6 +140,16 @@ export class Partition<T> implements Sink {
       return changes.length;
     };
     return { add, end };
+  }
+
+  /** Objects that only a reply has brought, and that the list lacks. A reader may have seen them, so their end is news. */
+  #vanishedAhead(listed: ReadonlyMap<string, Entry<T>>, version: string): Entry<T>[] {
+    return this.#own(this.cache.ahead.keys()).flatMap(key => {
+      const news = this.cache.ahead.get(key)!;
+      const isIt = (other: Entry<T> | undefined): boolean => other?.metadata.uid === news.entry?.metadata.uid;
+      const isKnown = isIt(listed.get(key)) || isIt(this.cache.streamed.get(key));
+      return news.entry && !isKnown && hasReached(version, news.version) ? news.entry : [];
+    });
   }
 
   #move(changes: EntryChange<T>[], position: string | undefined, beforeTelling?: () => void): void {

@@ -1,6 +1,7 @@
 import type { KubernetesObject, Write } from "@keelson/client";
 import type { Entry } from "../cache/entry.js";
 import { OwnWrite, type AuthoredScope } from "../cache/own-writes.js";
+import { pathsOf } from "../cache/patched.js";
 import { hasReached, isBefore } from "../objects.js";
 import type { SharedKind } from "./shared-kind.js";
 
@@ -12,7 +13,7 @@ type Reply = KubernetesObject & { details?: { uid?: string }; items?: Reply[] };
  * another cluster's, so a write that is not `trusted` counts only for an object that the cache knows by its uid.
  */
 export function record<T>(kind: SharedKind<T>, write: Write, trusted: boolean): Promise<unknown> | undefined {
-  const { verb, at, subresource, fieldManager, scope, reply } = write;
+  const { verb, at, subresource, fieldManager, patch, scope, reply } = write;
   const { cache, resource } = kind;
   const filler = kind.fillerFor(at);
   if (!filler || !resource) return undefined;
@@ -23,7 +24,7 @@ export function record<T>(kind: SharedKind<T>, write: Write, trusted: boolean): 
 
   const author = (scope as AuthoredScope | undefined)?.author;
   const part = verb === "delete" ? "deletion" : subresource === "status" ? "status" : "object";
-  const own = author && new OwnWrite<T>(author, part, fieldManager);
+  const own = author && new OwnWrite<T>(author, part, fieldManager, patch && pathsOf(patch));
   if (own) cache.writes.add(sentAs, own);
   const withdraw = (): void => void (own && !own.result && cache.writes.keep(sentAs, other => other !== own));
   const sign = (key: string, uid: string, entry: Entry<T> | undefined): void => {
