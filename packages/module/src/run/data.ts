@@ -21,7 +21,7 @@ export interface Surroundings {
 }
 
 /** What keeps these watchers from following their objects, in words for `/readyz`. */
-export function hindrances(what: string, watchers: readonly Watcher<unknown>[]): string[] {
+export function hindrances(what: string, watchers: readonly Pick<Watcher<unknown>, "name" | "waitingFor">[]): string[] {
   return watchers.flatMap(({ name, waitingFor }) => (waitingFor ? `${what} ${name}: ${waitingFor}` : []));
 }
 
@@ -127,9 +127,8 @@ export class ModuleData {
 
   /** For the time after `load`. */
   unwatchedStores(): string[] {
-    return this.databases.flatMap(({ name, watchWaitingFor: why }) =>
-      why ? `the watch of the store ${name}: ${why}` : [],
-    );
+    const watches = this.databases.map(({ name, watchWaitingFor }) => ({ name, waitingFor: watchWaitingFor }));
+    return hindrances("the watch of the store", watches);
   }
 
   waitingFor(): string[] {

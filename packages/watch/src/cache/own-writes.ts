@@ -56,7 +56,7 @@ export class OwnWrite<T = unknown> {
       const picks = ({ name }: Parts["writers"][number]): boolean => (name === this.fieldManager) === isOurs;
       return isDeepStrictEqual(before!.writers.filter(picks), after!.writers.filter(picks));
     };
-    if (this.patched && isSame(true) && !isSame(false) && areSameAt(this.patched, states[0], states[1])) return false;
+    if (this.patched && areSameAt(this.patched, states[0], states[1]) && isSame(true) && !isSame(false)) return false;
     // Without a status subresource, a write of the object sets its status too, and that raises its generation.
     if (this.part === "object")
       return isDeepStrictEqual(before!.status, after!.status) || before!.generation !== after!.generation;
