@@ -25,10 +25,10 @@ function standInFor(digits: string): number {
   let standIn = standIns.get(digits);
   if (standIn === undefined) {
     standIn = Number(digits);
-    // A round number such as 1e18 stands only for itself, since a program may well write it.
-    const isRound = (double: number): boolean => Number(double.toPrecision(15)) === double;
+    // A first step down keeps it in order with a larger integer that has its place.
+    if (digits < (meaningOf(standIn) ?? digits)) standIn *= 1 - Number.EPSILON;
     // Steps that widen at random find room soon, even among thousands of consecutive integers.
-    for (let reach = 1; integers.has(standIn) || (isRound(standIn) && String(standIn) !== digits); reach *= 2) {
+    for (let reach = 1; (meaningOf(standIn) ?? digits) !== digits; reach *= 2) {
       standIn *= 1 + Number.EPSILON * (1 + Math.floor(Math.random() * reach));
     }
     integers.set(standIn, digits);
@@ -41,6 +41,16 @@ function standInFor(digits: string): number {
     integers.delete(double);
   }
   return standIn;
+}
+
+/**
+ * The integer that a double stands for, or undefined if it is free. What a program may well write stands for itself:
+ * a round number such as 1e18, and a power of two. But 2^63 is no int64, and is left for the largest.
+ */
+function meaningOf(double: number): string | undefined {
+  if (Number(double.toPrecision(15)) === double) return String(double);
+  if (double < 2 ** 63 && 2 ** Math.round(Math.log2(double)) === double) return String(BigInt(double));
+  return integers.get(double);
 }
 
 /** Replaces the digits of each unsafe integer outside the strings of a JSON text. */

@@ -122,3 +122,18 @@ test("thousands of consecutive large integers keep their digits, and stay near t
   expect(stringifyJson(parsed)).toBe(`[${integers}]`);
   expect(Math.max(...parsed) / 2 ** 62).toBeCloseTo(1, 6);
 });
+
+test("a constant that a program writes takes no digits from an integer that was read", () => {
+  const text = "[9007199254740993,1152921504606846977,1152921504606846975,1000000000000000001,999999999999999999]";
+  expect(stringifyJson(parseJson(text))).toBe(text);
+  const constants = [2 ** 53, 2 ** 60, 1e18];
+  expect(stringifyJson(constants)).toBe(JSON.stringify(constants));
+  expect(parseJson("[9007199254740992,1152921504606846976,9223372036854775807]")).toEqual([2 ** 53, 2 ** 60, 2 ** 63]);
+});
+
+test("two large integers that round alike keep their order, whichever is read first", () => {
+  const [newer, older] = parseJson<number[]>("[1700000000123456790,1700000000123456789]");
+  expect(newer).toBeGreaterThan(older);
+  const [first, second] = parseJson<number[]>("[1800000000123456789,1800000000123456790]");
+  expect(second).toBeGreaterThan(first);
+});
