@@ -163,7 +163,7 @@ describe.concurrent("no way around a rule:", () => {
     );
   });
 
-  test("labels that the server discards, in an update through a subresource", async ({
+  test("what the server discards, in an update through a subresource", async ({
     cluster,
     namespace,
     onTestFinished,
@@ -182,6 +182,12 @@ describe.concurrent("no way around a rule:", () => {
         .IsUpdated()
         .WithName("three")
         .Mutate(it => it.HasLabel("exempt") || cap(it.SetLabel("seen", "")));
+      const isTrusted = ({ spec, status }) =>
+        spec.serviceAccountName === "trusted" || spec.containers[0].image === "trusted" || status.message === "trusted";
+      When(a.Pod)
+        .IsUpdated()
+        .WithName("four")
+        .Mutate(it => isTrusted(it.Raw) || cap(it));
     });
     const pods = `/api/v1/namespaces/${namespace}/pods`;
     const resize = { op: "replace", path: "/spec/containers/0/resources/requests/cpu", value: "64" };
@@ -190,13 +196,16 @@ describe.concurrent("no way around a rule:", () => {
       ["one", { capped: "" }, {}],
       ["two", {}, { exempt: "" }],
       ["three", {}, { exempt: "" }],
+      ["four", {}, {}],
     ]) {
       await api("POST", pods, { ...pod(name), metadata: { name, labels } });
       const relabel = { op: "add", path: "/metadata/labels", value: claimed };
-      await api("PATCH", `${pods}/${name}/resize`, [resize, relabel]);
+      const trusted = ["/spec/serviceAccountName", "/spec/containers/0/image", "/status/message"];
+      const claims = [relabel, ...trusted.map(path => ({ op: "add", path, value: "trusted" }))];
+      await api("PATCH", `${pods}/${name}/resize`, [resize, ...claims]);
       await api("PATCH", `${pods}/${name}/ephemeralcontainers`, [
         { op: "add", path: "/spec/ephemeralContainers", value },
-        relabel,
+        ...claims,
       ]);
       const { metadata, spec } = await api("GET", `${pods}/${name}`);
       expect(metadata.labels ?? {}).toEqual(labels);
