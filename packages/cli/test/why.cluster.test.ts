@@ -43,6 +43,7 @@ test(
     maps()
       .WithName("shop")
       .Alias("calm")
+      .References(a.ConfigMap, () => "huge")
       .Reconcile(() => {}, { when: "generation" });
     const definition = define(rules, { sharding: true });
 
@@ -140,6 +141,7 @@ test(
       "picky (watch on CREATE or UPDATE) skips it: it has no label absent",
       "tidy (watch on CREATE or UPDATE)\n",
       'gold (validate on CREATE or UPDATE) skips it: annotation tier is not "gold"',
+      "calm, through References: ask about the ConfigMap for its runs",
       "reconcile MODIFIED retrying (RangeError)",
       "/metadata/deletionTimestamp",
       "calm (reconcile on CREATE or UPDATE, but only updates that change its generation)",

@@ -91,6 +91,14 @@ test("a view takes the seeded objects of its own kind, namespace and labels", as
   expect([view.get("unlabelled"), view.byIndex("team", "blue")]).toEqual([undefined, []]);
 });
 
+test("fresh({ name }) needs a namespace, as it does in a cluster", async () => {
+  const rules = new Capability({ name: "rules" });
+  const [maps, near, nodes] = [rules.View(a.ConfigMap), rules.View(a.Secret, { namespace: "a" }), rules.View(a.Node)];
+  offline({ capabilities: [rules] });
+  await expect(maps.fresh({ name: "x" })).rejects.toThrow("needs the namespace of x");
+  await Promise.all([maps.fresh({ name: "x", namespace: "a" }), near.fresh({ name: "x" }), nodes.fresh({ name: "x" })]);
+});
+
 test("a Secret's stringData arrives in data, where it wins, in requests and in views", async () => {
   const rules = new Capability({ name: "rules" });
   const view = rules.View(a.Secret);

@@ -113,3 +113,21 @@ test("offline, a run keeps to its filters, its Finalize and the context's refusa
   });
   expect((await reconcile(site([], terminating))).released).toBe(true);
 });
+
+test("context.get does not guess between the namespaces that a kind was declared with", async ({ expect }) => {
+  const found = [];
+  const sites = new Capability({ name: "operator", crds: [Site] });
+  sites
+    .When(Site)
+    .IsCreatedOrUpdated()
+    .Owns(a.ConfigMap)
+    .Watches(a.ConfigMap, () => [], { namespace: "source" })
+    .Reconcile(async (_site, _phase, _log, { get }) => {
+      found.push(await get(a.ConfigMap, "base", "source"));
+      await get(a.ConfigMap, "base");
+    });
+  const base = { apiVersion: "v1", kind: "ConfigMap", metadata: { name: "base", namespace: "source" } };
+  const { reconcile } = offline({ capabilities: [sites], objects: [base] });
+  await expect(reconcile(site([]))).rejects.toThrow("give its namespace, which could be default or source");
+  expect(found).toMatchObject([base]);
+});

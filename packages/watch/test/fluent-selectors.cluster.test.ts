@@ -20,3 +20,18 @@ test("a fluent watch selects what a fluent Get does", async ({ cluster, namespac
   await watcher.start();
   await expect.poll(() => seen).toEqual(["c"]);
 });
+
+test("the chain's signal ends a fluent watch", async ({ cluster, namespace, api, onTestFinished, expect }) => {
+  const client = new Client({ kubeconfig: cluster.kubeconfig });
+  onTestFinished(() => client.close());
+  const abort = new AbortController();
+  const seen = { before: [], during: [], never: [] };
+  const watch = (list, signal) => fluentWatch(client, a.ConfigMap, { namespace, signal }, () => list.push(1));
+  const watchers = [watch(seen.before, AbortSignal.abort()), watch(seen.during, abort.signal), watch(seen.never)];
+  onTestFinished(() => watchers.forEach(watcher => watcher.close()));
+  const controllers = await Promise.all(watchers.map(watcher => watcher.start()));
+  abort.abort();
+  expect(controllers.map(({ signal }) => signal.aborted)).toEqual([true, true, false]);
+  await api("POST", `/api/v1/namespaces/${namespace}/configmaps`, { metadata: { name: "late" } });
+  await expect.poll(() => seen).toEqual({ before: [], during: [], never: [1] });
+});

@@ -61,13 +61,17 @@ function aboutModule(answers: Answered[], isWhole: boolean, now: number): string
     return [oneLine(what), ...runDetails(record)];
   });
   const reviews = latest(answers, answer => answer.reviews).flatMap(each => reviewLines(each.record, each.pod, now));
-  if (bindings.length + runs.length + reviews.length === 0) return [];
+  const relations = answers
+    .flatMap(answer => answer.relations ?? [])
+    .map(({ binding, through, kind }) => oneLine(`${binding}, through ${through}: ask about the ${kind} for its runs`));
+  if (bindings.length + relations.length + runs.length + reviews.length === 0) return [];
   const hasRuns = bindings.some(({ action }) => action === "watch" || action === "reconcile");
   const hasReviews = bindings.some(({ action }) => action === "mutate" || action === "validate");
   const none = (is: boolean): string[] => (is ? ["None that a running replica remembers"] : []);
   return [
     ...section("Now", presentOf(answers, hasRuns, isWhole).map(oneLine)),
     ...section("Bindings", [...new Set(bindings.map(bindingLine))]),
+    ...section("Can wake", [...new Set(relations)]),
     ...section("Runs", runs.length > 0 ? runs : none(hasRuns)),
     ...section("Reviews", reviews.length > 0 ? reviews : none(hasReviews)),
   ];

@@ -34,7 +34,8 @@ export interface ReconcileContext<T = KubernetesObject> {
   readonly attempt: number;
   /**
    * A copy of an object of an owned, referenced or watched kind, from the cache. Undefined if there is none, or no name.
-   * The namespace defaults to the one that the kind was declared with, and else to the parent's.
+   * The namespace defaults to the one that the kind was declared with, and else to the parent's. If the kind was
+   * declared with several, it must be given.
    */
   get<C>(kind: KindRef<C>, name: string | undefined, namespace?: string): Promise<C | undefined>;
   /** False while a kind that was declared as optional is missing from the cluster. */

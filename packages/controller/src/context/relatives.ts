@@ -29,11 +29,13 @@ export class Relatives {
     for (const { feed } of declared) if (!feed.isSynced) await feed.synced(run.signal);
     if (!this.isInstalled(kind)) return undefined;
 
-    const beside = declared.some(({ home }) => !home) ? run.parent.metadata?.namespace : undefined;
-    const homes = new Set(declared.flatMap(({ home }) => home ?? []));
-    const namespace = given || beside || (homes.size === 1 ? [...homes][0] : undefined);
+    // To pick one of several would make an object in another seem absent.
+    const homes = [...new Set(declared.flatMap(({ home }) => home ?? run.parent.metadata?.namespace ?? []))];
+    const namespace = given || (homes.length === 1 ? homes[0] : undefined);
     const refuse = (why: string): Error => new PermanentError(`Cannot get ${kindOf(kind).kind} ${name}: ${why}`);
-    if (!namespace && declared[0]!.feed.resource?.namespaced) throw refuse("give its namespace");
+    if (!namespace && declared[0]!.feed.resource?.namespaced) {
+      throw refuse(`give its namespace${homes.length > 1 ? `, which could be ${homes.join(" or ")}` : ""}`);
+    }
     const feeds = declared.map(({ feed }) => feed).filter(feed => covers(feed, namespace));
     if (feeds.length === 0) throw refuse(`the binding does not watch that kind in ${namespace}`);
 

@@ -44,10 +44,19 @@ export type ValidateHandler<T extends KubernetesObject, Extra = unknown> = (
 export type WatchHandler<T> = (object: T, phase: WatchPhase, log: Logger, context: WatchContext) => unknown;
 
 /** Return `{ requeueAfterMs }` to be called again. A throw is retried, unless it is a `PermanentError`. */
-export type ReconcileHandler<T> = (object: T, phase: WatchPhase, log: Logger, context: ReconcileContext<T>) => unknown;
+export type ReconcileHandler<T, Reads = unknown> = (
+  object: T,
+  phase: WatchPhase,
+  log: Logger,
+  context: Reads & ReconcileContext<T>,
+) => unknown;
 
 /** A throw keeps the finalizer and is retried. Exactly `false` keeps it until the object's next event. */
-export type FinalizeHandler<T> = (object: T, log: Logger, context: ReconcileContext<T>) => unknown;
+export type FinalizeHandler<T, Reads = unknown> = (
+  object: T,
+  log: Logger,
+  context: Reads & ReconcileContext<T>,
+) => unknown;
 
 /** Names the parents that must be reconciled again because `related` changed. */
 export type ToParents<Related, Parent> = (

@@ -26,6 +26,32 @@ type Stage = "namespace" | "name" | "rest";
  */
 type Use = "any" | "parent" | "subresource" | "connect" | "workload";
 
+/** A parent's use, marked with the types of the kinds that were declared with `metadataOnly`. */
+type Marked<Bare> = [Bare] extends [never] ? "parent" : "parent" & { metadataOnly: Bare };
+
+type BareOf<U extends Use> = U extends { metadataOnly: infer Bare } ? Bare : never;
+
+/** The chain after a relation, which adds `Bare` to those. */
+type Related<T extends KubernetesObject, S extends Stage, U extends Use, Bare = never> = Chain<
+  T,
+  S,
+  Marked<BareOf<U> | Bare>
+>;
+
+/** Those of `Kinds` that are `C`. Most kinds are assignable to each other, so their keys have to tell. */
+type Among<C, Kinds> = Kinds extends C ? (keyof Kinds | keyof C extends keyof Kinds & keyof C ? Kinds : never) : never;
+
+/** An overload of the context's `get` that only those kinds fit. */
+type BareReads<Bare> = [Bare] extends [never]
+  ? unknown
+  : {
+      get<C>(
+        kind: (abstract new () => C) & ([Among<C, Bare>] extends [never] ? never : unknown),
+        name: string | undefined,
+        namespace?: string,
+      ): Promise<MetadataOnly | undefined>;
+    };
+
 type ExtraOf<U extends Use> = U extends "workload" ? PodParts : unknown;
 
 /** A filter that only a request can meet commits the chain as a subresource does. */
@@ -68,7 +94,7 @@ export type Chain<T extends KubernetesObject, S extends Stage = "namespace", U e
   (U extends "parent" | "workload" ? unknown : SubResourceFilter<T, S, U>) &
   (U extends "parent" ? unknown : UserFilters<T, S, U>) &
   (U extends "any" | "subresource" | "workload" ? OldLabelFilter<T, U> : unknown) &
-  (U extends "any" | "parent" ? Relations<T, S> : unknown) &
+  (U extends "any" | "parent" ? Relations<T, S, U> : unknown) &
   (U extends "connect" ? unknown : MutateStep<T, U>) &
   AfterMutate<T, U>;
 
@@ -129,26 +155,35 @@ interface SubResourceFilter<T extends KubernetesObject, S extends Stage, U exten
   ): Chain<Name extends WholeObjectSubResource ? T : GenericKind, S, OfRequest<U>>;
 }
 
-interface Relations<T extends KubernetesObject, S extends Stage> {
+interface Relations<T extends KubernetesObject, S extends Stage, U extends Use = "any"> {
   /** Reconcile again when a child of this kind changes or vanishes, and allow `context.apply` to write it. */
-  Owns(kind: KindRef<KubernetesObject>, options?: RelationOptions): Chain<T, S, "parent">;
+  Owns<C extends KubernetesObject>(
+    kind: KindRef<C>,
+    options: RelationOptions & { metadataOnly: true },
+  ): Related<T, S, U, C>;
+  Owns(kind: KindRef<KubernetesObject>, options?: RelationOptions): Related<T, S, U>;
   /** Reconcile a parent again when an object that `toNames` gives for it comes, changes or goes. */
+  References<C extends KubernetesObject>(
+    kind: KindRef<C>,
+    toNames: ToNames<T>,
+    options: Selection & RelationOptions & { metadataOnly: true },
+  ): Related<T, S, U, C>;
   References(
     kind: KindRef<KubernetesObject>,
     toNames: ToNames<T>,
     options?: Selection & RelationOptions,
-  ): Chain<T, S, "parent">;
+  ): Related<T, S, U>;
   /** Reconcile the parents that `toParents` names when an object of this kind changes. */
-  Watches(
-    kind: KindRef<KubernetesObject>,
+  Watches<C extends KubernetesObject>(
+    kind: KindRef<C>,
     toParents: ToParents<MetadataOnly, T>,
     selection: Selection & RelationOptions & { metadataOnly: true },
-  ): Chain<T, S, "parent">;
-  Watches<Related extends KubernetesObject>(
-    kind: KindRef<Related>,
-    toParents: ToParents<Related, T>,
+  ): Related<T, S, U, C>;
+  Watches<C extends KubernetesObject>(
+    kind: KindRef<C>,
+    toParents: ToParents<C, T>,
     selection?: Selection & RelationOptions & { metadataOnly?: false },
-  ): Chain<T, S, "parent">;
+  ): Related<T, S, U>;
 }
 
 interface MutateStep<T extends KubernetesObject, U extends Use> {
@@ -164,19 +199,19 @@ interface ValidateStep<T extends KubernetesObject, U extends Use> {
 }
 
 type AfterValidate<T, U extends Use> = (U extends "any" ? WatchStep<T> : unknown) &
-  (U extends "any" | "parent" ? ReconcileStep<T> : unknown);
+  (U extends "any" | "parent" ? ReconcileStep<T, BareReads<BareOf<U>>> : unknown);
 
 interface WatchStep<T> {
   /** Be told of each change. Calls start in event order and may overlap; one that throws is retried. */
   Watch(handler: WatchHandler<T>, options?: WatchOptions): FinalizeStep<T>;
 }
 
-interface ReconcileStep<T> {
+interface ReconcileStep<T, Reads = unknown> {
   /** Handle an object's changes in order, one at a time, retried until they succeed or are superseded. */
-  Reconcile(handler: ReconcileHandler<T>, options?: ReconcileOptions<T>): FinalizeStep<T>;
+  Reconcile(handler: ReconcileHandler<T, Reads>, options?: ReconcileOptions<T>): FinalizeStep<T, Reads>;
 }
 
-interface FinalizeStep<T> {
+interface FinalizeStep<T, Reads = unknown> {
   /** Hold the object's deletion with a finalizer until `handler` has succeeded. */
-  Finalize(handler: FinalizeHandler<T>): void;
+  Finalize(handler: FinalizeHandler<T, Reads>): void;
 }

@@ -2,6 +2,7 @@ import type { IncomingHttpHeaders } from "node:http";
 import { ApiError } from "@keelson/client";
 import type { Pending, Whereabouts } from "@keelson/controller";
 import { ticketNameOf } from "../config/names.js";
+import type { DeclaredKind } from "../declare/binding.js";
 import { isNamespace } from "../plan/built-in.js";
 import type { Definition } from "../plan/definition.js";
 import { isAdmission, type Entry } from "../plan/entries.js";
@@ -36,6 +37,8 @@ export interface Answer {
   waitingFor: string[];
   /** Those that are about the object's kind, and that this role runs. */
   bindings: AnsweredBinding[];
+  /** The reconcilers that an object of this kind can wake. */
+  relations?: { binding: string; kind: string; through: "Owns" | "References" | "Watches" }[];
   pending: Pending[];
   loops: Loop[];
   runs: RunRecord[];
@@ -96,9 +99,9 @@ function parse(text: string): Question | undefined {
 
 function answer(question: Question, { definition, history, recorder, worker, admits, waitingFor }: Sources): Answer {
   recorder?.flush();
-  const entries = definition.entries
-    .filter(({ kind }) => (kind.group ?? "") === question.group && kind.kind === question.kind)
-    .filter(entry => (isAdmission(entry) ? admits : worker));
+  const isAsked = ({ kind }: DeclaredKind): boolean =>
+    (kind.group ?? "") === question.group && kind.kind === question.kind;
+  const entries = definition.entries.filter(isAsked).filter(entry => (isAdmission(entry) ? admits : worker));
   return {
     leading: worker?.leading,
     whereabouts: worker?.sharding?.find(question),
@@ -107,6 +110,13 @@ function answer(question: Question, { definition, history, recorder, worker, adm
       const { name: binding, action, event, finalizer, filters } = entry;
       const skipped = question.metadata && whySkipped(entry, question);
       return { binding, action, event, subResource: filters.subResource, finalizer, when: whenOf(entry), skipped };
+    }),
+    relations: definition.entries.flatMap(entry => {
+      if (entry.action !== "reconcile") return [];
+      const declared = { Owns: entry.owns, References: entry.references ?? [], Watches: entry.watches };
+      return (["Owns", "References", "Watches"] as const)
+        .filter(through => declared[through].some(isAsked))
+        .map(through => ({ binding: entry.name, kind: entry.kind.kind, through }));
     }),
     pending: worker?.controller.pending(question) ?? [],
     loops: worker?.loops.about(question.uid ?? "") ?? [],

@@ -1,7 +1,8 @@
 // Compiled by types.test.ts. Each expected error is a chain that must not compile.
 import { expectTypeOf } from "vitest";
 import { a, GenericKind, WatchPhase } from "@keelson/client";
-import { Capability, K8s, sdk } from "@keelson/module";
+import type { ReconcileContext } from "@keelson/controller";
+import { Capability, K8s, sdk, type MetadataOnly } from "@keelson/module";
 import { Workloads, type Container, type PodSpec, type Workload } from "@keelson/policy";
 
 const { When, View } = new Capability({ name: "types" });
@@ -70,6 +71,28 @@ pods()
   .Owns(a.Secret, { metadataOnly: true })
   // @ts-expect-error -- only its metadata is there
   .Watches(a.Secret, secret => ({ name: String(secret.data) }), { metadataOnly: true });
+pods()
+  .Owns(a.Secret, { metadataOnly: true })
+  .Owns(a.ConfigMap)
+  .References(a.Service, () => "web", { metadataOnly: true })
+  .WithLabel("app")
+  .Watches(a.Deployment, () => [], { metadataOnly: true })
+  .Watches(a.StatefulSet, () => [])
+  .Reconcile(async (_pod, _phase, _log, context) => {
+    const { get } = context;
+    expectTypeOf(await get(a.Secret, "a")).toEqualTypeOf<MetadataOnly | undefined>();
+    expectTypeOf(await get(a.Service, "a")).toEqualTypeOf<MetadataOnly | undefined>();
+    expectTypeOf(await get(a.Deployment, "a", "b")).toEqualTypeOf<MetadataOnly | undefined>();
+    expectTypeOf(await get(a.ConfigMap, "a")).toEqualTypeOf<a.ConfigMap | undefined>();
+    expectTypeOf(await get(a.StatefulSet, "a")).toEqualTypeOf<a.StatefulSet | undefined>();
+    expectTypeOf(context).toExtend<ReconcileContext<a.Pod>>();
+  })
+  .Finalize(async (_pod, _log, { get }) =>
+    expectTypeOf(await get(a.Secret, "a")).toEqualTypeOf<MetadataOnly | undefined>(),
+  );
+let growing = pods().Owns(a.Secret);
+growing = growing.Owns(a.ConfigMap);
+growing.Reconcile(nothing);
 
 // @ts-expect-error -- no such index
 secrets.byIndex("name", "x");

@@ -1,5 +1,5 @@
 import { EventEmitter } from "node:events";
-import { backoffMs, copy, selectorsOf, systemClock, type Client, type Filters } from "@keelson/client";
+import { backoffMs, copy, selectorsOf, systemClock, type Client, type K8sOptions } from "@keelson/client";
 import type { GenericClass, WatchPhase } from "@keelson/client";
 import { Latch } from "../latch.js";
 import { keyOf, metadataOf } from "../objects.js";
@@ -55,7 +55,7 @@ export class FluentWatcher<T extends GenericClass = GenericClass> {
   #failingSince = 0;
   #cancelRelist: (() => void) | undefined;
 
-  constructor(watcher: Watcher<InstanceType<T>>, callback: WatchCallback<T>, config: WatchCfg) {
+  constructor(watcher: Watcher<InstanceType<T>>, callback: WatchCallback<T>, config: WatchCfg, signal?: AbortSignal) {
     if (typeof callback !== "function") throw new TypeError(`Watch needs a callback; received ${typeof callback}`);
     for (const key of ["resyncFailureMax", "resyncDelaySec", "relistIntervalSec", "lastSeenLimitSeconds"] as const) {
       if (!((config[key] ?? 0) >= 0)) throw new RangeError(`${key} must be at least 0; received ${config[key]}`);
@@ -73,6 +73,8 @@ export class FluentWatcher<T extends GenericClass = GenericClass> {
         this.#emit(WatchEvent.CONNECT, path);
         this.#emit(WatchEvent.INC_RESYNC_FAILURE_COUNT, 0);
       });
+    if (signal?.aborted) this.#abort.abort(signal.reason);
+    signal?.addEventListener("abort", () => this.#abort.abort(signal.reason), { signal: this.#abort.signal });
   }
 
   /** Resolves once the first list's callbacks have finished, or that list has failed and is being tried again. */
@@ -176,7 +178,7 @@ export class FluentWatcher<T extends GenericClass = GenericClass> {
 export function fluentWatch<T extends GenericClass>(
   client: Client,
   model: T,
-  filters: Filters,
+  filters: K8sOptions,
   callback: WatchCallback<T>,
   config: WatchCfg = {},
 ): FluentWatcher<T> {
@@ -189,5 +191,5 @@ export function fluentWatch<T extends GenericClass>(
       fields: { ...filters.fields, ...(filters.name && { "metadata.name": filters.name }) },
     }),
   });
-  return new FluentWatcher(watcher, callback, config);
+  return new FluentWatcher(watcher, callback, config, filters.signal);
 }
