@@ -284,7 +284,8 @@ export class Client {
     const { label, ...place } = at;
     place.name ??= label;
     const scope = currentWriteScope();
-    const write: Write = { verb, kind, at: place, subresource, fieldManager, patch, scope, reply };
+    const applies = action === "apply";
+    const write: Write = { verb, kind, at: place, subresource, fieldManager, patch, applies, scope, reply };
     for (const listener of this.#writeListeners) listener(write, this);
     scope?.onWrite?.(write);
     return reply;

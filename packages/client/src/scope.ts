@@ -13,6 +13,8 @@ export interface Write {
   fieldManager: string;
   /** The operations of a JSON Patch, or a merge patch. It is the caller's, so read it at once. */
   patch?: object;
+  /** It is a server-side apply. */
+  applies?: boolean;
   scope: WriteScope | undefined;
   /** What the server answers. The caller gets this very object: copy what you keep. */
   reply: Promise<unknown>;

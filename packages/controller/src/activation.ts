@@ -125,13 +125,14 @@ export class Activation {
     await this.#saved();
   }
 
-  /** Loads the content of the objects that the replica has come to keep. */
-  async refill(signal: AbortSignal, onRetry: () => void): Promise<void> {
+  /** Loads the content of the objects that the replica has come to keep. It tells how its lists fare. */
+  async refill(signal: AbortSignal, tell: (lists: "failing" | "done") => void): Promise<void> {
     const { routes, surroundings } = this.options;
     const [feeds, either] = [shardedFeeds(routes), AbortSignal.any([signal, this.ended])];
-    await surroundings.pool.refill(feeds, either, onRetry);
+    const behind = await surroundings.pool.refill(feeds, either, () => tell("failing"));
+    tell("done");
     // Where the watch is behind the list, it has yet to bring the content, without which no deletion can be noted.
-    await Promise.all(feeds.filter(wantsMore).map(feed => feed.fresh(either)));
+    await Promise.all(behind.map(feed => feed.fresh(either)));
   }
 
   /** Frees what is known of the objects that the replica no longer keeps. */
@@ -254,12 +255,6 @@ export class Activation {
       if (!this.ended.aborted) this.options.surroundings.logger.error({ err }, "A route could not start");
     }
   }
-}
-
-function wantsMore(feed: PooledFeed<Stored>): boolean {
-  return [...feed.entries()].some(
-    ({ detail, metadata }) => detail === "identity" && feed.detailOf(metadata) !== detail,
-  );
 }
 
 /** The feeds whose content goes by shard. */

@@ -163,8 +163,8 @@ export class DeclaredRoute {
       const expected =
         change.object.metadata.uid === parentUid
           ? write.part === "status" && (viaContext || coalesce) && (run.finalizing || !wakeOnStatus)
-          : // A finalizer that prunes and returns false is waiting to hear that the children have gone.
-            viaContext && !(run.finalizing && write.part === "deletion");
+          : // That a child has gone is news, unless a reconcile pruned it. A clean-up may be waiting to hear just that.
+            viaContext && (write.part === "deletion" ? !run.finalizing : change.type !== "DELETED");
       // A failed run's writes must not end its backoff.
       return (expected || run.failed) && write.made(change);
     });

@@ -368,24 +368,49 @@ describe.concurrent("shards", () => {
     ]);
   });
 
-  test("a replica whose watch is behind is given nothing until it has the content", async ({ rig, fleet, expect }) => {
+  test("one kind's late watch holds up no other kind in a takeover", async ({ rig, fleet, expect }) => {
     await fleet.create(20);
-    const declare = (controller, tracked) => controller.reconcile({ ...rig.route("all"), handler: tracked("all") });
-    const one = await fleet.add("one", declare);
-    await fleet.balanced(one);
-    const two = await fleet.add("two", declare, { joins: false });
-    await two.controller.synced();
-    two.link.delay(Infinity, { match: ({ watch, path }) => watch && path.endsWith("/configmaps") });
-    await Promise.all(names(20).map(name => rig.set(name, 2)));
-    two.link.clearRequests();
-    two.sharding.start();
-    // The first loads the shards, and the second is for `fresh()`.
-    await until(() => two.link.requests.filter(isList).length >= 2);
-    expect(one.sharding.stats.working).toBe(256);
-    two.link.heal();
+    await Promise.all(names(20).map(rig.budgets.create));
+    const declare = (controller, tracked) => {
+      controller.reconcile({ ...rig.route("plain"), handler: tracked("plain") });
+      controller.reconcile({ ...rig.budgetRoute("budgets"), handler() {} });
+    };
+    const [one, two] = await Promise.all([fleet.add("one", declare), fleet.add("two", declare)]);
     await fleet.balanced(one, two);
-    await expect.poll(() => fleet.seen({ by: "two", v: "2" }).length).toBe(names(20).filter(two.holds).length);
+    one.link.delay(Infinity, { match: ({ watch, path }) => watch && path.endsWith("/poddisruptionbudgets") });
+    await Promise.all(names(20).map(name => rig.budgets.patch(name, { spec: { minAvailable: 2 } })));
+    await two.stop(AbortSignal.abort());
+    await Promise.all(names(20).map(name => rig.set(name, 2)));
+    await expect.poll(() => fleet.seen({ by: "one", route: "plain", v: "2" })).toHaveLength(20);
+    // In the end a list would stand in for the watch, and that would free the others too.
+    expect(one.controller.watchers.map(({ state }) => state.relists)).toEqual([0, 0]);
   });
+
+  test.for(["alone", "with a filter on annotations", "beside a view of metadata"])(
+    "a replica whose watch is behind is given nothing until it has the content: %s",
+    async (how, { rig, fleet, expect }) => {
+      await fleet.create(20, { annotations: { on: "" } });
+      const declare = (controller, tracked, pool) => {
+        const filterMetadata = how.includes("filter") ? ({ annotations }) => annotations?.on === "" : undefined;
+        controller.reconcile({ ...rig.route("all"), filterMetadata, handler: tracked("all") });
+        if (how.includes("view")) pool.feed(a.ConfigMap, rig.scope, { metadataOnly: true });
+      };
+      const one = await fleet.add("one", declare);
+      await fleet.balanced(one);
+      const two = await fleet.add("two", declare, { joins: false });
+      await two.controller.synced();
+      two.link.delay(Infinity, { match: ({ watch, path }) => watch && path.endsWith("/configmaps") });
+      await Promise.all(names(20).map(name => rig.set(name, 2)));
+      two.link.clearRequests();
+      two.sharding.start();
+      // The first loads the shards, and the second is for `fresh()`.
+      await until(() => two.link.requests.filter(isList).length >= 2);
+      expect(one.sharding.stats.working).toBe(256);
+      two.link.heal();
+      await fleet.balanced(one, two);
+      await expect.poll(() => fleet.seen({ by: "two", v: "2" }).length).toBe(names(20).filter(two.holds).length);
+    },
+  );
 
   test("a run that ignores its signal keeps its own shard, and no other", async ({ rig, fleet, expect }) => {
     await fleet.create(20);

@@ -82,22 +82,24 @@ export class Filler<T> {
 
   /**
    * For readers that have come to want more. It lists beside the watch, which therefore misses no change. Once the stream
-   * has caught up with the call, every object has the content that is wanted. It waits out outages.
+   * has caught up with the call, every object has the content that is wanted. True if that is so already. It waits out outages.
    */
-  async refill(signal: AbortSignal, onRetry: (error: unknown) => void): Promise<void> {
+  async refill(signal: AbortSignal, onRetry: (error: unknown) => void): Promise<boolean> {
     const { client, clock, selection, optional } = this.#options;
     const { partition, stream } = this;
     partition.refillsAtNextList = true;
     stream.restartList();
     const source = new Source(client, clock, selection);
-    const attempt = async (): Promise<void> => {
+    const attempt = async (): Promise<boolean> => {
       const isWhole = [...partition.streamed()].every(({ detail }) => detail === "whole");
       // An optional kind that is away gets its content from the list with which it returns.
-      if (isWhole || (optional && stream.absences > 0)) return;
-      await source.list(stream.resource!, { signal }, item => partition.refill(item));
+      if (isWhole || (optional && stream.absences > 0)) return true;
+      const filled = new Set<Entry<T> | undefined>();
+      await source.list(stream.resource!, { signal }, item => filled.add(partition.refill(item)));
+      return [...partition.streamed()].every(entry => entry.detail === "whole" || filled.has(entry));
     };
     const pace = { firstMs: 250, maxMs: 5000, when: () => !this.stopped, onRetry, signal, clock };
-    await retry(attempt, pace).finally(() => source.close());
+    return retry(attempt, pace).finally(() => source.close());
   }
 
   async freshOne(at: ObjectRef, timeoutMs: number, signal?: AbortSignal): Promise<void> {

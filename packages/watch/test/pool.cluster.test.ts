@@ -2,7 +2,7 @@ import { getEventListeners, once } from "node:events";
 import { a, Client } from "@keelson/client";
 import { WatchPool } from "@keelson/watch";
 import { describe } from "vitest";
-import { serviceAccount, uniqueName } from "../../../tools/test-support/src/index.js";
+import { defineKind, ManualClock, serviceAccount, uniqueName } from "../../../tools/test-support/src/index.js";
 import { configMaps, contents, lists, record, test, told, watches, watching } from "./support.js";
 
 const names = pool => pool.watchers.map(watcher => watcher.name);
@@ -160,3 +160,24 @@ describe.concurrent("a pool", () => {
     expect([warnings, getEventListeners(abort.signal, "abort")]).toEqual([[], []]);
   });
 });
+
+test.concurrent(
+  "fresh() looks again for an optional kind that was absent",
+  async ({ client, cluster, api, namespace, onTestFinished, expect }) => {
+    const group = `${uniqueName("late")}.example.com`;
+    // The clock stands still, so the pool never looks by itself.
+    const pool = new WatchPool({ client, clock: new ManualClock() });
+    onTestFinished(() => pool.stop());
+    const feed = pool.feed({ group, version: "v1", kind: "Widget", plural: "widgets" }, {}, { optional: true });
+    pool.start();
+    await feed.synced();
+    await feed.fresh();
+    expect(feed.isAbsent).toBe(true);
+
+    await defineKind(cluster, { group });
+    const widget = { apiVersion: `${group}/v1`, kind: "Widget", metadata: { name: "w" } };
+    await api("POST", `/apis/${group}/v1/namespaces/${namespace}/widgets`, widget);
+    await feed.fresh();
+    expect([feed.isAbsent, feed.peek("w", namespace)]).toMatchObject([false, widget]);
+  },
+);

@@ -21,8 +21,8 @@ export interface MoveHooks {
 export class Moves {
   readonly #stages: Map<number, Stage>;
   #loading: AbortController | undefined;
-  /** Some kind of the load under way cannot be listed. */
-  #isStuck = false;
+  /** How the lists of the load under way fare. Once they are done, it may still wait for a watch. */
+  #lists: "running" | "failing" | "done" = "running";
 
   constructor(
     private readonly activation: Activation,
@@ -44,8 +44,10 @@ export class Moves {
     // Only this replica knows what these have missed, so it starts them even if they are to move on.
     const unclaimed = at("drained", held).filter(shard => !asked.has(shard));
     this.#move([...at("loaded", held), ...unclaimed], "starting", shards => this.#start(shards, false));
-    // Nobody else works on these, so one kind that cannot be listed must not hold up the others.
-    if (this.#isStuck) this.#move(at("loading", held), "starting", shards => this.#start(shards, true));
+    // Nobody else works on these, so one kind that cannot be listed or watched must not hold up the others.
+    const lacksContent = this.#lists === "failing";
+    if (this.#lists !== "running")
+      this.#move(at("loading", held), "starting", shards => this.#start(shards, lacksContent));
 
     const unwanted = [...at("loading"), ...at("loaded")].filter(shard => !wanted.has(shard));
     this.#forget([...unwanted, ...at("drained").filter(shard => !held.has(shard))]);
@@ -81,16 +83,17 @@ export class Moves {
   async #load(shards: readonly number[]): Promise<void> {
     this.#loading?.abort();
     const { signal } = (this.#loading = new AbortController());
-    const onRetry = (): void => {
-      this.#isStuck = true;
-      this.onMoved();
+    if (this.#lists === "done") this.#lists = "running";
+    const tell = (lists: "failing" | "done"): void => {
+      if (signal.aborted) return;
+      this.#lists = lists;
+      setImmediate(this.onMoved);
     };
     this.activation.open(shards);
-    await this.activation.refill(signal, onRetry).catch((error: unknown) => {
+    await this.activation.refill(signal, tell).catch((error: unknown) => {
       if (!signal.aborted) throw error;
     });
     if (signal.aborted) return;
-    this.#isStuck = false;
     const loaded = [...this.#stages].flatMap(([shard, stage]) => (stage === "loading" ? shard : []));
     this.#reach(loaded, "loaded");
   }

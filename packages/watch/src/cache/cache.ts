@@ -16,6 +16,8 @@ export interface Ahead<T> {
   version: string;
   /** A deletion's reply has no version. Then `version` is the object's last known one, and this is its uid. */
   deleted?: string;
+  /** What an earlier reply said of an object that had this name, and has gone since. */
+  displaced?: Entry<T>;
 }
 
 /** Past this, the notes that an object is absent are dropped, where the stream agrees anyway. */
@@ -85,12 +87,15 @@ export class KindCache<T> {
     const before = this.get(key);
     const known = this.ahead.get(key);
     const revives = known?.deleted !== undefined && known.deleted === news.entry?.metadata.uid;
-    if (news.deleted || (isBefore(known?.version ?? position ?? "1", news.version) && !revives))
+    if (news.deleted || (isBefore(known?.version ?? position ?? "1", news.version) && !revives)) {
+      const displaces = known?.entry && known.entry.metadata.uid !== news.entry?.metadata.uid;
+      news.displaced = displaces ? known.entry : known?.displaced;
       this.ahead.set(key, news);
+    }
     this.#settle(key, position, before);
     if (this.ahead.size <= aheadLimit || news.entry) return;
-    for (const [key, { entry, deleted }] of this.ahead) {
-      if (!entry && !deleted && !this.streamed.has(key)) this.ahead.delete(key);
+    for (const [key, { entry, deleted, displaced }] of this.ahead) {
+      if (!entry && !deleted && !displaced && !this.streamed.has(key)) this.ahead.delete(key);
     }
   }
 

@@ -26,7 +26,7 @@ export class OwnWrite<T = unknown> {
     readonly author: Author,
     readonly part: "object" | "status" | "deletion",
     readonly fieldManager: string,
-    /** Undefined unless it is a patch. */
+    /** Where it may remove others' fields without a change to its own: nowhere for an apply. Undefined: anywhere. */
     readonly patched?: readonly Path[],
   ) {}
 
@@ -51,7 +51,7 @@ export class OwnWrite<T = unknown> {
     const [before, after] = states.map(partsOf);
     if (after!.writers.some(writer => writer.name !== this.fieldManager && !before!.stamps.has(writer.stamp)))
       return false;
-    // Removing a field leaves no stamp, but takes the field from its manager. A patch shows whether it did that.
+    // Removing a field leaves no stamp, but takes the field from its manager. `patched` shows whether this write did that.
     const isSame = (isOurs: boolean): boolean => {
       const picks = ({ name }: Parts["writers"][number]): boolean => (name === this.fieldManager) === isOurs;
       return isDeepStrictEqual(before!.writers.filter(picks), after!.writers.filter(picks));

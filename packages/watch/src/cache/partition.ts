@@ -82,11 +82,12 @@ export class Partition<T> implements Sink {
     this.#move(changes, resourceVersion);
   }
 
-  /** Keeps as much of a listed object as is wanted now. Any other version of it is the stream's to bring. */
-  refill(item: Item): void {
+  /** Keeps as much of a listed object as is wanted now. Any other version of it is the stream's to bring, and gives no entry. */
+  refill(item: Item): Entry<T> | undefined {
     const cached = this.cache.streamed.get(keyOf(item.metadata));
-    if (!cached || cached.detail === "whole" || !sameVersion(cached.metadata, item.metadata)) return;
-    if (cached.fill(this.toEntry(item, this.#resource!))) this.cache.refit(cached);
+    if (!cached || !sameVersion(cached.metadata, item.metadata)) return undefined;
+    if (cached.detail !== "whole" && cached.fill(this.toEntry(item, this.#resource!))) this.cache.refit(cached);
+    return cached;
   }
 
   resolved(resource: Resource): void {
@@ -114,16 +115,13 @@ export class Partition<T> implements Sink {
     const end = (version: string): number => {
       const cached = [...this.streamed()];
       const initial = this.position === undefined && cached.length === 0;
-      const gone = cached.filter(({ key, metadata }) => listed.get(key)?.metadata.uid !== metadata.uid);
       // A restore that raised the server's version shows only in objects that have gone back.
       const wentBack = (known: Entry<T> | undefined): boolean => {
         const { uid, resourceVersion } = (known && listed.get(known.key)?.metadata) ?? {};
         return uid === known?.metadata.uid && isBefore(resourceVersion, known?.metadata.resourceVersion);
       };
       if (cached.some(wentBack) || earlier.some(([, news]) => wentBack(news?.entry))) this.distrust();
-      const changes = gone.map(entry => deletion(entry, entry));
-      for (const entry of initial ? [] : this.#vanishedAhead(listed, version))
-        changes.push(arrival(entry, undefined, false), deletion(entry, entry));
+      const changes = this.#endings(listed, version);
       for (const entry of listed.values()) {
         const previous = cache.streamed.get(entry.key);
         const same = previous?.metadata.uid === entry.metadata.uid ? previous : undefined;
@@ -142,14 +140,27 @@ export class Partition<T> implements Sink {
     return { add, end };
   }
 
-  /** Objects that only a reply has brought, and that the list lacks. A reader may have seen them, so their end is news. */
-  #vanishedAhead(listed: ReadonlyMap<string, Entry<T>>, version: string): Entry<T>[] {
-    return this.#own(this.cache.ahead.keys()).flatMap(key => {
-      const news = this.cache.ahead.get(key)!;
-      const isIt = (other: Entry<T> | undefined): boolean => other?.metadata.uid === news.entry?.metadata.uid;
-      const isKnown = isIt(listed.get(key)) || isIt(this.cache.streamed.get(key));
-      return news.entry && !isKnown && hasReached(version, news.version) ? news.entry : [];
-    });
+  /** The ends of the objects that a list lacks. A reader may have seen a state that only a reply brought, so that comes first. */
+  #endings(listed: ReadonlyMap<string, Entry<T>>, version: string): EntryChange<T>[] {
+    const { cache, position } = this;
+    const isGone = ({ key, metadata }: Entry<T>): boolean => listed.get(key)?.metadata.uid !== metadata.uid;
+    const wasPassedOver = ({ metadata: { resourceVersion } }: Entry<T>): boolean =>
+      isBefore(position, resourceVersion) && hasReached(version, resourceVersion);
+    const replied = new Map(
+      this.#own(cache.ahead.keys())
+        .flatMap(key => [cache.ahead.get(key)!.displaced ?? [], cache.ahead.get(key)!.entry ?? []].flat() as Entry<T>[])
+        .filter(entry => isGone(entry) && wasPassedOver(entry))
+        .map(entry => [entry.metadata.uid, entry]),
+    );
+    const changes: EntryChange<T>[] = [];
+    for (const told of this.streamed()) {
+      if (!isGone(told)) continue;
+      const last = replied.get(told.metadata.uid) ?? told;
+      if (replied.delete(told.metadata.uid)) changes.push(arrival(last, told, false));
+      changes.push(deletion(last, last));
+    }
+    for (const entry of replied.values()) changes.push(arrival(entry, undefined, false), deletion(entry, entry));
+    return changes;
   }
 
   #move(changes: EntryChange<T>[], position: string | undefined, beforeTelling?: () => void): void {

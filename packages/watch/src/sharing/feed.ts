@@ -127,6 +127,7 @@ export class PooledFeed<T> extends Reader<T> implements Feed<T> {
 
   async fresh(signal?: AbortSignal): Promise<void> {
     const attempt = async (): Promise<void> => {
+      if (this.#absent) await Promise.all(this.watchers.map(each => each[fillerOf].stream.lookAgain(signal)));
       if (this.#absent) return;
       await this.#confirm({ signal, timeoutMs: patienceMs }).catch((error: Error) => {
         if (!(error?.cause instanceof UnorderedError)) throw error;

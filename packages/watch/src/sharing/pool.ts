@@ -71,9 +71,18 @@ export class WatchPool {
     return this.#recorded.get(write) ?? this.#record(write, false);
   }
 
-  /** Call it when these feeds' `wants` has widened. After it and `fresh()`, they have that content. No listener is told. */
-  async refill<T>(feeds: readonly PooledFeed<T>[], signal: AbortSignal, onRetry?: () => void): Promise<void> {
-    await Promise.all(this.#kindsOf(feeds).map(kind => kind.refill(signal, onRetry)));
+  /**
+   * Call it when these feeds' `wants` has widened, to load that content. No listener is told. It gives the feeds whose
+   * watch may have yet to bring some, which their `fresh()` waits for.
+   */
+  async refill<T>(
+    feeds: readonly PooledFeed<T>[],
+    signal: AbortSignal,
+    onRetry?: () => void,
+  ): Promise<PooledFeed<T>[]> {
+    const kinds = this.#kindsOf(feeds);
+    const filled = await Promise.all(kinds.map(kind => kind.refill(signal, onRetry)));
+    return feeds.filter(feed => !filled[kinds.findIndex(kind => kind.feeds.includes(feed as PooledFeed<unknown>))]);
   }
 
   /** Call it when these feeds' `wants` has narrowed. It drops the content that no feed of their kinds wants. */

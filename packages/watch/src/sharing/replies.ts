@@ -1,8 +1,9 @@
-import type { KubernetesObject, Write } from "@keelson/client";
+import type { KubernetesObject, Resource, Write } from "@keelson/client";
 import type { Entry } from "../cache/entry.js";
 import { OwnWrite, type AuthoredScope } from "../cache/own-writes.js";
 import { pathsOf } from "../cache/patched.js";
-import { hasReached, isBefore } from "../objects.js";
+import type { Filler } from "../filler.js";
+import { hasReached, isBefore, type Metadata } from "../objects.js";
 import type { SharedKind } from "./shared-kind.js";
 
 type Reply = KubernetesObject & { details?: { uid?: string }; items?: Reply[] };
@@ -13,86 +14,124 @@ type Reply = KubernetesObject & { details?: { uid?: string }; items?: Reply[] };
  * another cluster's, so a write that is not `trusted` counts only for an object that the cache knows by its uid.
  */
 export function record<T>(kind: SharedKind<T>, write: Write, trusted: boolean): Promise<unknown> | undefined {
-  const { verb, at, subresource, fieldManager, patch, scope, reply } = write;
-  const { cache, resource } = kind;
-  const filler = kind.fillerFor(at);
-  if (!filler || !resource) return undefined;
-  const { partition, stream } = filler;
-  const { epoch } = partition;
-  const sentAs = at.name ? cache.keyFor(at.name, at.namespace) : "";
-  const { resourceVersion: known, uid: knownUid } = cache.get(sentAs)?.metadata ?? {};
+  const filler = kind.fillerFor(write.at);
+  return filler && kind.resource && new Recording(kind, kind.resource, filler, write, trusted).taken;
+}
 
-  const author = (scope as AuthoredScope | undefined)?.author;
-  const part = verb === "delete" ? "deletion" : subresource === "status" ? "status" : "object";
-  const own = author && new OwnWrite<T>(author, part, fieldManager, patch && pathsOf(patch));
-  if (own) cache.writes.add(sentAs, own);
-  const withdraw = (): void => void (own && !own.result && cache.writes.keep(sentAs, other => other !== own));
-  const sign = (key: string, uid: string, entry: Entry<T> | undefined): void => {
-    if (!own || own.result) return;
-    const signed = own.swept ? new OwnWrite<T>(author, part, fieldManager) : own;
-    if (signed === own) withdraw();
-    signed.result = { uid, entry };
-    cache.writes.add(key, signed);
-  };
+/** One write, from its sending until the cache has its result. */
+class Recording<T> {
+  readonly taken: Promise<unknown>;
+  /** Empty where the server picks the objects. */
+  readonly #sentAs: string;
+  /** The cache's epoch and object as the write was sent. */
+  readonly #epoch: number;
+  readonly #before: Metadata | undefined;
+  /** Undefined if the write has no author. */
+  readonly #own: OwnWrite<T> | undefined;
 
-  const take = (object: Reply): unknown => {
-    const gone = isGone(object, verb);
-    const { name = at.name!, uid = object.details?.uid ?? "", resourceVersion } = object.metadata ?? {};
-    const key = cache.keyFor(name, at.namespace);
+  constructor(
+    private readonly kind: SharedKind<T>,
+    private readonly resource: Resource,
+    private readonly filler: Filler<T>,
+    private readonly write: Write,
+    private readonly trusted: boolean,
+  ) {
+    const { verb, at, subresource, fieldManager, patch, applies, scope, reply } = write;
+    this.#sentAs = at.name ? this.#keyOf(at.name) : "";
+    this.#epoch = filler.partition.epoch;
+    this.#before = kind.cache.get(this.#sentAs)?.metadata;
+
+    const author = (scope as AuthoredScope | undefined)?.author;
+    const part = verb === "delete" ? "deletion" : subresource === "status" ? "status" : "object";
+    this.#own = author && new OwnWrite<T>(author, part, fieldManager, applies ? [] : patch && pathsOf(patch));
+    if (this.#own) kind.cache.writes.add(this.#sentAs, this.#own);
+
+    // Until a read has ended, a change may still turn out to be this write.
+    const end = (reading: unknown): unknown =>
+      reading instanceof Promise ? reading.finally(() => this.#withdraw()) : this.#withdraw();
+    this.taken = (reply as Promise<Reply>).then(
+      answer => end(this.#answered(answer)),
+      error => end(this.#failed(error)),
+    );
+  }
+
+  #answered(answer: Reply): unknown {
+    // A custom resource may have fields of any name, so only its kind tells it from a list or a Status.
+    const isObject = answer.kind === this.resource.kind;
+    if (!isObject && answer.items) return this.#sweep(answer.items);
+    const isThisVersion = isObject && answer.apiVersion === this.resource.apiVersion;
+    const namesDeleted = this.write.verb === "delete" && answer.kind === "Status" && answer.details?.uid;
+    return isThisVersion || namesDeleted ? this.#take(answer) : this.#read(answer);
+  }
+
+  #failed(error: { answered?: boolean; status?: number } | undefined): unknown {
+    if (!error?.answered) return this.#read({});
+    const { kind, trusted, write } = this;
+    // `K8s().Delete` takes this for a success, after which the object must be gone from the cache too.
+    const isMissed = write.verb === "delete" && error.status === 404 && trusted && kind.cache.get(this.#sentAs);
+    return isMissed && kind.catchUp({ name: write.at.name!, namespace: write.at.namespace });
+  }
+
+  #take(object: Reply): unknown {
+    const { cache } = this.kind;
+    const { partition, stream } = this.filler;
+    const gone = isGone(object, this.write.verb);
+    const { name = this.write.at.name!, uid = object.details?.uid ?? "", resourceVersion } = object.metadata ?? {};
+    const key = this.#keyOf(name);
     const cached = cache.get(key)?.metadata;
-    if (partition.epoch !== epoch || (!trusted && cached?.uid !== uid)) return;
-    if (!gone && isBefore(resourceVersion, known)) return stream.rewind();
-    const entry = gone ? undefined : filler.entryOf(object);
-    sign(key, uid, entry);
+    if (partition.epoch !== this.#epoch || (!this.trusted && cached?.uid !== uid)) return;
+    if (!gone && isBefore(resourceVersion, this.#before?.resourceVersion)) return stream.rewind();
+    const entry = gone ? undefined : this.filler.entryOf(object);
+    this.#sign(key, uid, entry);
     if (entry) partition.learn(key, { entry, version: resourceVersion! });
     else if (cached?.uid === uid) partition.learn(key, { entry, version: cached.resourceVersion, deleted: uid });
     // The cache still has an earlier namesake, or already a later one.
-    else if (cached) return read(object);
+    else if (cached) return this.#read(object);
     else cache.settle(key, partition.position);
     return undefined;
-  };
+  }
 
-  const mayBeCached = ({ metadata }: Reply): boolean =>
-    cache.get(cache.keyFor(metadata!.name!, at.namespace)) !== undefined ||
-    !hasReached(partition.position, metadata!.resourceVersion);
+  /** A deleted collection is answered with its objects as they were before, so any of them may linger. */
+  #sweep(items: Reply[]): Promise<unknown> {
+    if (this.#own) this.#own.swept = new Set(items.map(({ metadata }) => metadata?.uid));
+    const mayBeCached = ({ metadata }: Reply): boolean =>
+      this.kind.cache.get(this.#keyOf(metadata!.name!)) !== undefined ||
+      !hasReached(this.filler.partition.position, metadata!.resourceVersion);
+    return Promise.all(items.filter(mayBeCached).map(item => this.#read(item)));
+  }
 
-  const read = async ({ metadata }: Reply): Promise<void> => {
-    const name = at.name ?? metadata?.name;
-    if (!name || !trusted) return;
-    await kind.catchUp({ name, namespace: at.namespace });
-    const key = cache.keyFor(name, at.namespace);
-    const entry = cache.get(key);
-    const deleted = verb === "delete" ? (metadata?.uid ?? knownUid) : undefined;
-    if (deleted && entry?.metadata.uid !== deleted) sign(key, deleted, undefined);
-    else if (entry && entry.metadata.resourceVersion !== known) sign(key, entry.metadata.uid, entry);
-    cache.settle(key, partition.position);
-  };
+  async #read({ metadata }: Reply): Promise<void> {
+    const { kind, write } = this;
+    const name = write.at.name ?? metadata?.name;
+    if (!name || !this.trusted) return;
+    await kind.catchUp({ name, namespace: write.at.namespace });
+    const key = this.#keyOf(name);
+    const entry = kind.cache.get(key);
+    const deleted = write.verb === "delete" ? (metadata?.uid ?? this.#before?.uid) : undefined;
+    if (deleted && entry?.metadata.uid !== deleted) this.#sign(key, deleted, undefined);
+    else if (entry && entry.metadata.resourceVersion !== this.#before?.resourceVersion)
+      this.#sign(key, entry.metadata.uid, entry);
+    kind.cache.settle(key, this.filler.partition.position);
+  }
 
-  const answered = (answer: Reply): unknown => {
-    // A custom resource may have fields of any name, so only its kind tells it from a list or a Status.
-    const isObject = answer.kind === resource.kind;
-    // A deleted collection is answered with its objects as they were before, so any of them may linger.
-    if (!isObject && answer.items) {
-      if (own) own.swept = new Set(answer.items.map(({ metadata }) => metadata?.uid));
-      return Promise.all(answer.items.filter(mayBeCached).map(read));
-    }
-    const isThisVersion = isObject && answer.apiVersion === resource.apiVersion;
-    if (isThisVersion || (verb === "delete" && answer.kind === "Status" && answer.details?.uid)) return take(answer);
-    return read(answer);
-  };
-  const failed = (error: { answered?: boolean; status?: number } | undefined): unknown => {
-    if (!error?.answered) return read({});
-    // `K8s().Delete` takes this for a success, after which the object must be gone from the cache too.
-    const isMissed = verb === "delete" && error.status === 404 && trusted && cache.get(sentAs);
-    return isMissed && kind.catchUp({ name: at.name!, namespace: at.namespace });
-  };
-  // Until the read has ended, a change may still turn out to be this write.
-  const andWithdraw = (reading: unknown): unknown =>
-    reading instanceof Promise ? reading.finally(withdraw) : withdraw();
-  return (reply as Promise<Reply>).then(
-    answer => andWithdraw(answered(answer)),
-    (error: Parameters<typeof failed>[0]) => andWithdraw(failed(error)),
-  );
+  /** Notes that the write left this object, or its absence. A sweep has a note for each of its objects. */
+  #sign(key: string, uid: string, entry: Entry<T> | undefined): void {
+    const own = this.#own;
+    if (!own || own.result) return;
+    const signed = own.swept ? new OwnWrite<T>(own.author, own.part, own.fieldManager) : own;
+    if (signed === own) this.#withdraw();
+    signed.result = { uid, entry };
+    this.kind.cache.writes.add(key, signed);
+  }
+
+  #withdraw(): void {
+    const own = this.#own;
+    if (own && !own.result) this.kind.cache.writes.keep(this.#sentAs, other => other !== own);
+  }
+
+  #keyOf(name: string): string {
+    return this.kind.cache.keyFor(name, this.write.at.namespace);
+  }
 }
 
 /** A deletion is answered with a Status or with the object, which may linger. Taking off its last finalizer ends that. */

@@ -93,13 +93,13 @@ export class SharedKind<T> {
     return retry(attempt, { firstMs: 250, maxMs: 5000, when, clock: this.options.clock }).catch(() => {});
   }
 
-  async refill(signal: AbortSignal, tell: (() => void) | undefined): Promise<void> {
+  async refill(signal: AbortSignal, tell: (() => void) | undefined): Promise<boolean> {
     const { logger = silentLogger } = this.options;
     const onRetry = (err: unknown): void => {
       logger.warn({ err, watch: this.name }, "Could not load more objects; retrying");
       tell?.();
     };
-    await Promise.all(this.watchers.map(watcher => watcher[fillerOf].refill(signal, onRetry)));
+    return (await Promise.all(this.watchers.map(watcher => watcher[fillerOf].refill(signal, onRetry)))).every(Boolean);
   }
 
   shed(): void {

@@ -1,4 +1,5 @@
 import { backoffMs, sleep, type Clock, type Resource } from "@keelson/client";
+import { Latch } from "../latch.js";
 import { isBefore } from "../objects.js";
 import type { Phase, WatcherEvents } from "../types.js";
 import { Audit } from "./audit.js";
@@ -65,6 +66,8 @@ export class Stream {
   #mustAudit = false;
   #audit: Audit | undefined;
   #brokenStreams = 0;
+  /** Settles when the kind is next listed or found absent. */
+  #looked = new Latch();
   #hasExpired = false;
   #announced = false;
   #stopped = false;
@@ -108,6 +111,7 @@ export class Stream {
       }
     }
     this.#audit?.cancel();
+    this.#looked.settle();
     await source.close();
   }
 
@@ -125,6 +129,13 @@ export class Stream {
   /** Starts a list that is under way again, since what it has read so far no longer serves. */
   restartList(): void {
     if (this.#mustList) this.#step.abort();
+  }
+
+  /** If the kind was absent, asks for it anew, and resolves once it has been listed or is still absent. */
+  async lookAgain(signal?: AbortSignal): Promise<void> {
+    if (this.absences === 0) return;
+    this.restartList();
+    await this.#looked.wait(signal);
   }
 
   /** The server is at an older version than the sink, so watching on would stay silent or skip changes. */
@@ -169,6 +180,7 @@ export class Stream {
     health.listed();
     const changes = list.end(resourceVersion);
     report("listed", { resourceVersion, missed: again ? changes : 0 });
+    this.#haveLooked();
   }
 
   /** A watch from a version that the server has not reached is accepted and stays silent, so this has to be asked. */
@@ -241,6 +253,12 @@ export class Stream {
   #missed(): void {
     this.#mustList = true;
     if (this.absences++ === 0) this.#options.report("absent");
+    this.#haveLooked();
+  }
+
+  #haveLooked(): void {
+    this.#looked.settle();
+    this.#looked = new Latch();
   }
 
   /** For an optional kind that is not installed. Gives the pause before it is looked for again. */
