@@ -4,7 +4,7 @@ import type { Secret } from "./built-in-kinds.js";
 import { systemClock } from "./clock.js";
 import { Credentials } from "./credentials/credentials.js";
 import { Discovery, type DiscoveryCache } from "./discovery.js";
-import { hasStatus, unlessMissing } from "./errors.js";
+import { ApiError, hasStatus, unlessMissing } from "./errors.js";
 import { createK8s } from "./fluent/k8s.js";
 import type { K8sFunction } from "./fluent/types.js";
 import { checkTimeout } from "./http/call.js";
@@ -123,21 +123,7 @@ export class Client {
   async *pages<T = GenericKind>(kind: KindRef<T>, options: ListOptions = {}): AsyncIterable<Page<T>> {
     let token: string | undefined;
     do {
-      let type!: Resource;
-      const { items, metadata } = await this.#objects.send<requests.List>(
-        "list",
-        kind,
-        { namespace: options.namespace },
-        options,
-        resource => {
-          type = resource;
-          return requests.page(options, token);
-        },
-      );
-      for (const item of items ?? []) {
-        item.apiVersion = type.apiVersion;
-        item.kind = type.kind;
-      }
+      const { items, metadata } = await this.#page(kind, options, token);
       token = metadata.continue;
       yield { items: (items ?? []) as T[], resourceVersion: metadata.resourceVersion ?? "" };
     } while (token);
@@ -267,6 +253,27 @@ export class Client {
     this.#closing.abort();
     this.#transport.close();
     this.#family.delete(this.#transport);
+  }
+
+  /** A page that outgrows V8's longest string, as 500 large Secrets can, is asked for again at half the size. */
+  async #page(kind: KindRef<unknown>, options: ListOptions, token: string | undefined): Promise<requests.List> {
+    const { namespace, pageSize = requests.defaultPageSize } = options;
+    let type!: Resource;
+    try {
+      const list = await this.#objects.send<requests.List>("list", kind, { namespace }, options, resource => {
+        type = resource;
+        return requests.page(options, token);
+      });
+      for (const item of list.items ?? []) {
+        item.apiVersion = type.apiVersion;
+        item.kind = type.kind;
+      }
+      return list;
+    } catch (error) {
+      const code = error instanceof ApiError && (error.cause as NodeJS.ErrnoException | undefined)?.code;
+      if (code !== "ERR_STRING_TOO_LONG" || pageSize === 1) throw error;
+      return this.#page(kind, { ...options, pageSize: Math.ceil(pageSize / 2) }, token);
+    }
   }
 
   #write<T>(

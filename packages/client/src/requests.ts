@@ -40,8 +40,10 @@ function serialize(resource: Resource, object: unknown): string {
   });
 }
 
+export const defaultPageSize = 500;
+
 export function page(options: ListOptions, token: string | undefined): Request {
-  const { labelSelector, fieldSelector, pageSize = 500 } = options;
+  const { labelSelector, fieldSelector, pageSize = defaultPageSize } = options;
   return {
     method: "GET",
     query: { labelSelector, fieldSelector, limit: String(checkCount("pageSize", pageSize)), continue: token },

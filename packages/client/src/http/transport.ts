@@ -26,8 +26,8 @@ const MAX_RETRIES = 10;
 const READ_SILENCE_MS = 3000;
 /** Admission webhooks can rightly hold a write for many seconds. */
 const WRITE_SILENCE_MS = 15_000;
-/** Failures that waiting cannot mend: an untrusted certificate, a malformed request. */
-const HOPELESS = /CERT|SIGNATURE|^ERR_SSL|^UND_ERR_(INVALID_ARG|NOT_SUPPORTED|PRX_TLS)$/;
+/** Failures that waiting cannot mend: an untrusted certificate, a malformed request, a reply that no string can hold. */
+const HOPELESS = /CERT|SIGNATURE|^ERR_SSL|^ERR_STRING_TOO_LONG$|^UND_ERR_(INVALID_ARG|NOT_SUPPORTED|PRX_TLS)$/;
 
 /**
  * Sends requests over pooled connections, and repeats those that are safe to repeat.
