@@ -16,6 +16,7 @@ import type {
   WatchHandler,
   WatchOptions,
 } from "./binding.js";
+import type { InstanceOf, MetadataReads, Noting } from "./read-types.js";
 
 /** How far the filters have come: namespaces go first, then the name, then the rest in any order. */
 type Stage = "namespace" | "name" | "rest";
@@ -26,31 +27,12 @@ type Stage = "namespace" | "name" | "rest";
  */
 type Use = "any" | "parent" | "subresource" | "connect" | "workload";
 
-/** A parent's use, marked with the types of the kinds that were declared with `metadataOnly`. */
-type Marked<Bare> = [Bare] extends [never] ? "parent" : "parent" & { metadataOnly: Bare };
-
-type BareOf<U extends Use> = U extends { metadataOnly: infer Bare } ? Bare : never;
-
-/** The chain after a relation, which adds `Bare` to those. */
-type Related<T extends KubernetesObject, S extends Stage, U extends Use, Bare = never> = Chain<
+/** The chain after a relation, which adds a kind to those that it reads as metadata, or whole. */
+type Related<T extends KubernetesObject, S extends Stage, U extends Use, Bare, Whole> = Chain<
   T,
   S,
-  Marked<BareOf<U> | Bare>
+  "parent" & Noting<U, Bare, Whole>
 >;
-
-/** Those of `Kinds` that are `C`. Most kinds are assignable to each other, so their keys have to tell. */
-type Among<C, Kinds> = Kinds extends C ? (keyof Kinds | keyof C extends keyof Kinds & keyof C ? Kinds : never) : never;
-
-/** An overload of the context's `get` that only those kinds fit. */
-type BareReads<Bare> = [Bare] extends [never]
-  ? unknown
-  : {
-      get<C>(
-        kind: (abstract new () => C) & ([Among<C, Bare>] extends [never] ? never : unknown),
-        name: string | undefined,
-        namespace?: string,
-      ): Promise<MetadataOnly | undefined>;
-    };
 
 type ExtraOf<U extends Use> = U extends "workload" ? PodParts : unknown;
 
@@ -157,33 +139,33 @@ interface SubResourceFilter<T extends KubernetesObject, S extends Stage, U exten
 
 interface Relations<T extends KubernetesObject, S extends Stage, U extends Use = "any"> {
   /** Reconcile again when a child of this kind changes or vanishes, and allow `context.apply` to write it. */
-  Owns<C extends KubernetesObject>(
-    kind: KindRef<C>,
+  Owns<K extends KindRef>(
+    kind: K,
     options: RelationOptions & { metadataOnly: true },
-  ): Related<T, S, U, C>;
-  Owns(kind: KindRef<KubernetesObject>, options?: RelationOptions): Related<T, S, U>;
+  ): Related<T, S, U, InstanceOf<K>, never>;
+  Owns<K extends KindRef>(kind: K, options?: RelationOptions): Related<T, S, U, never, InstanceOf<K>>;
   /** Reconcile a parent again when an object that `toNames` gives for it comes, changes or goes. */
-  References<C extends KubernetesObject>(
-    kind: KindRef<C>,
+  References<K extends KindRef>(
+    kind: K,
     toNames: ToNames<T>,
     options: Selection & RelationOptions & { metadataOnly: true },
-  ): Related<T, S, U, C>;
-  References(
-    kind: KindRef<KubernetesObject>,
+  ): Related<T, S, U, InstanceOf<K>, never>;
+  References<K extends KindRef>(
+    kind: K,
     toNames: ToNames<T>,
     options?: Selection & RelationOptions,
-  ): Related<T, S, U>;
+  ): Related<T, S, U, never, InstanceOf<K>>;
   /** Reconcile the parents that `toParents` names when an object of this kind changes. */
-  Watches<C extends KubernetesObject>(
-    kind: KindRef<C>,
+  Watches<K extends KindRef>(
+    kind: K,
     toParents: ToParents<MetadataOnly, T>,
     selection: Selection & RelationOptions & { metadataOnly: true },
-  ): Related<T, S, U, C>;
+  ): Related<T, S, U, InstanceOf<K>, never>;
   Watches<C extends KubernetesObject>(
     kind: KindRef<C>,
     toParents: ToParents<C, T>,
     selection?: Selection & RelationOptions & { metadataOnly?: false },
-  ): Related<T, S, U>;
+  ): Related<T, S, U, never, C>;
 }
 
 interface MutateStep<T extends KubernetesObject, U extends Use> {
@@ -199,7 +181,7 @@ interface ValidateStep<T extends KubernetesObject, U extends Use> {
 }
 
 type AfterValidate<T, U extends Use> = (U extends "any" ? WatchStep<T> : unknown) &
-  (U extends "any" | "parent" ? ReconcileStep<T, BareReads<BareOf<U>>> : unknown);
+  (U extends "any" | "parent" ? ReconcileStep<T, MetadataReads<U>> : unknown);
 
 interface WatchStep<T> {
   /** Be told of each change. Calls start in event order and may overlap; one that throws is retried. */

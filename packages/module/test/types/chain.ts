@@ -80,16 +80,26 @@ pods()
   .Watches(a.StatefulSet, () => [])
   .Reconcile(async (_pod, _phase, _log, context) => {
     const { get } = context;
-    expectTypeOf(await get(a.Secret, "a")).toEqualTypeOf<MetadataOnly | undefined>();
-    expectTypeOf(await get(a.Service, "a")).toEqualTypeOf<MetadataOnly | undefined>();
-    expectTypeOf(await get(a.Deployment, "a", "b")).toEqualTypeOf<MetadataOnly | undefined>();
+    expectTypeOf(await get(a.Secret, "a")).toEqualTypeOf<Bare<a.Secret> | undefined>();
+    expectTypeOf(await get(a.Service, "a")).toEqualTypeOf<Bare<a.Service> | undefined>();
+    expectTypeOf(await get(a.Deployment, "a", "b")).toEqualTypeOf<Bare<a.Deployment> | undefined>();
     expectTypeOf(await get(a.ConfigMap, "a")).toEqualTypeOf<a.ConfigMap | undefined>();
     expectTypeOf(await get(a.StatefulSet, "a")).toEqualTypeOf<a.StatefulSet | undefined>();
     expectTypeOf(context).toExtend<ReconcileContext<a.Pod>>();
   })
   .Finalize(async (_pod, _log, { get }) =>
-    expectTypeOf(await get(a.Secret, "a")).toEqualTypeOf<MetadataOnly | undefined>(),
+    expectTypeOf(await get(a.Secret, "a")).toEqualTypeOf<Bare<a.Secret> | undefined>(),
   );
+pods()
+  .Owns(a.Secret, { metadataOnly: true })
+  .References(a.Secret, () => "tls")
+  .Owns(a.ClusterRoleBinding, { metadataOnly: true })
+  .Owns(a.RoleBinding)
+  .Reconcile(async (_pod, _phase, _log, { get }) => {
+    expectTypeOf(await get(a.Secret, "a")).toEqualTypeOf<a.Secret | undefined>();
+    expectTypeOf(await get(a.RoleBinding, "a")).toEqualTypeOf<a.RoleBinding | undefined>();
+  });
+type Bare<T extends MetadataOnly> = Pick<T, keyof MetadataOnly>;
 let growing = pods().Owns(a.Secret);
 growing = growing.Owns(a.ConfigMap);
 growing.Reconcile(nothing);
