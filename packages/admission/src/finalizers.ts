@@ -38,6 +38,7 @@ export function throwsAtOnce(run: () => unknown): boolean {
 function rest(object: KubernetesObject, droppedAnnotations: readonly string[]): object {
   const annotations = { ...object.metadata?.annotations };
   for (const key of droppedAnnotations) delete annotations[key];
-  const bookkeeping = { finalizers: null, managedFields: null, resourceVersion: null };
-  return { ...object, metadata: { ...object.metadata, ...bookkeeping, annotations } };
+  const { name, namespace, generateName, labels, ownerReferences } = object.metadata ?? {};
+  // The other metadata is the server's. It raises a Deployment's generation for the marker, and a PUT need not have any.
+  return { ...object, metadata: { name, namespace, generateName, labels, ownerReferences, annotations } };
 }

@@ -18,7 +18,7 @@ interface Spec {
 type Pod = KubernetesObject & { spec?: Spec; status?: unknown };
 
 /** Whatever a client says of these, a pod keeps its own when its spec is changed through a subresource. */
-const kept = ["labels", "annotations", "ownerReferences", "finalizers", "deletionTimestamp", "generateName"] as const;
+const kept = ["labels", "annotations", "ownerReferences", "finalizers", "deletionTimestamp"] as const;
 
 /** By subresource, the spec that the API server makes of the stored one and the one that was sent. */
 const specs = new Map<string | undefined, (stored: Spec, sent: Spec) => Spec>([
@@ -35,7 +35,7 @@ export function inEffect(request: AdmissionRequest): AdmissionRequest {
     return deleteOptions?.dryRun?.length ? { ...request, dryRun: true } : request;
   }
   const specOf = specs.get(subResource);
-  if (!specOf || kind.kind !== "Pod" || kind.group || !object || !oldObject) return request;
+  if (!specOf || kind.kind !== "Pod" || kind.group || !object || !oldObject) return withStoredDeletion(request);
   const [sent, stored] = [object as Pod, copy(oldObject) as Pod];
   const pod: Pod = {
     ...taking(sent, stored, ["status"]),
@@ -43,6 +43,16 @@ export function inEffect(request: AdmissionRequest): AdmissionRequest {
     ...(sent.spec && { spec: specOf(stored.spec ?? {}, sent.spec) }),
   };
   return isDeepStrictEqual(pod, sent) ? request : { ...request, object: pod };
+}
+
+/** No write makes an object terminating, or ends that. But an apply that creates may say so, and a PUT need not. */
+function withStoredDeletion(request: AdmissionRequest): AdmissionRequest {
+  const { operation, object, oldObject } = request;
+  const [sent, stored] = [object?.metadata, oldObject?.metadata];
+  const isCorrected =
+    operation === "CREATE" ? sent?.deletionTimestamp : stored?.deletionTimestamp && !sent?.deletionTimestamp;
+  if (!sent || !isCorrected) return request;
+  return { ...request, object: { ...object, metadata: taking(sent, stored ?? {}, ["deletionTimestamp"]) } };
 }
 
 function resized(stored: Spec, sent: Spec): Spec {

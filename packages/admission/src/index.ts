@@ -1,6 +1,7 @@
 export { Admission } from "./admission.js";
 export { applyPatch } from "./apply-patch.js";
 export type { KeyPair, KeyPairFiles } from "./certificate.js";
+export { inEffect } from "./in-effect.js";
 export { BadReviewError } from "./parse.js";
 export { redactor } from "./redact.js";
 export { containers, MutateRequest, ValidateRequest, type DeepPartial } from "./requests.js";

@@ -1,13 +1,13 @@
 import { Context, isThenable } from "./deadline.js";
 import { Edits } from "./edits.js";
 import { asItWas, onlyRemovesFinalizers, throwsAtOnce } from "./finalizers.js";
-import { copy, isObject, type JsonObject } from "./json.js";
+import { isObject, type JsonObject } from "./json.js";
 import { diff } from "./patch.js";
 import { MutateRequest } from "./requests.js";
 import { addWarning, type Review } from "./review.js";
 import { encodeSecret } from "./secrets.js";
 import { isTimeout } from "./thrown.js";
-import type { AdmissionResponse, ExactJson, KubernetesObject, Mutation, Objection } from "./types.js";
+import type { AdmissionRequest, AdmissionResponse, ExactJson, KubernetesObject, Mutation, Objection } from "./types.js";
 
 /** The patch is for `sent`, the object as the API server has it. */
 export async function runMutations(
@@ -42,12 +42,12 @@ export async function runMutations(
     let failure: { thrown: unknown } | undefined;
     try {
       if (annotation) draft.SetAnnotation(annotation, "started");
-      if (aside) copyFinalizers(draft.Raw, aside.Raw);
+      if (aside) copyFinalizers(request, draft.Raw, aside.Raw);
       const given = aside ?? draft;
       const result = runUnlessTrapping(review, mutation, given, context);
       if (isThenable(result)) await review.deadline.race(result, mutation.name, context);
       if (!isObject(given.Raw)) throw new TypeError(`${mutation.name} replaced Raw with something that is no object`);
-      if (aside) copyFinalizers(aside.Raw, draft.Raw);
+      if (aside) copyFinalizers(request, aside.Raw, draft.Raw);
       if (annotation) draft.SetAnnotation(annotation, "succeeded");
       changed = edits?.made(draft.Raw);
     } catch (thrown) {
@@ -121,8 +121,10 @@ async function changesAsItWas(review: Review, mutation: Mutation): Promise<boole
   return edits.made(draft.Raw);
 }
 
-function copyFinalizers(from: KubernetesObject, to: KubernetesObject): void {
-  (to.metadata ??= {}).finalizers = copy(from.metadata?.finalizers);
+/** A mutation may put a finalizer back. For a new one, the API server would refuse the whole update. */
+function copyFinalizers({ oldObject }: AdmissionRequest, from: KubernetesObject, to: KubernetesObject): void {
+  const kept = from.metadata?.finalizers?.filter(name => oldObject!.metadata!.finalizers!.includes(name));
+  (to.metadata ??= {}).finalizers = kept;
 }
 
 /** A draft with the edits so far, out of the reach of a hung handler that still holds the old one. */

@@ -85,7 +85,7 @@ test.for([
 test("when finalizers are removed, one mutation that is meant for that lets no other's edits in", async () => {
   const mutations = [
     { name: "default", annotation: "x/y", run: ({ Raw }) => (Raw.spec = {}) },
-    { name: "meant", terminating: true, run: request => request.SetLabel("a", "1").Raw.metadata.finalizers.push("c") },
+    { name: "meant", terminating: true, run: request => request.SetLabel("a", "1").Raw.metadata.finalizers.pop() },
     { name: "keep", run: async ({ Raw }) => ((Raw.spec.relied = true), Raw.metadata.finalizers.push("a")) },
   ];
   const outcomes = [];
@@ -93,7 +93,7 @@ test("when finalizers are removed, one mutation that is meant for that lets no o
   const response = await new Admission({ mutations, onHandled: ({ outcome }) => outcomes.push(outcome) }).mutate(
     request,
   );
-  const { metadata } = terminating(["b", "c", "a"]);
+  const { metadata } = terminating(["a"]);
   expect(applyPatch(request.object, response)).toEqual({ metadata: { ...metadata, labels: { a: "1" } } });
   expect(outcomes).toEqual(["unchanged", "mutated", "mutated"]);
 });

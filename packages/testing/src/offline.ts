@@ -1,5 +1,11 @@
-import { applyPatch, type Admission, type AdmissionRequest, type AdmissionResponse } from "@keelson/admission";
-import type { HandlerReport } from "@keelson/admission";
+import {
+  inEffect,
+  applyPatch,
+  type Admission,
+  type AdmissionRequest,
+  type AdmissionResponse,
+} from "@keelson/admission";
+import type { AdmissionResponse, HandlerReport } from "@keelson/admission";
 import { copy, type KubernetesObject } from "@keelson/client";
 import { withDefaults } from "@keelson/kinds";
 import {
@@ -123,13 +129,14 @@ export function offlineFrom(definition: Definition, seeds: Seeds = {}): OfflineM
         namespace,
         oldObject: options.oldObject && placedIn(namespace, defaulted(options.oldObject)),
       });
-      const { responses, mutated } = await review(admission, request, options);
+      const { responses, mutated: sent } = await review(admission, request, options);
+      const mutated = sent && inEffect({ ...request, object: sent }).object;
       const denial = responses.find(({ allowed }) => !allowed);
       const objected = handled
         .filter(each => each.phase === "validate" && !["allowed", "excepted"].includes(each.outcome))
         .map(({ name }) => name);
       const all = [
-        ...(options.asIs ? [] : unjudgedBy(definition, "mutate", request)),
+        ...(options.asIs ? [] : unjudgedBy(definition, "mutate", inEffect(request))),
         ...unjudgedBy(definition, "validate", { ...request, object: mutated! }, objected),
       ];
       // The actions of one chain share their alias.

@@ -216,6 +216,35 @@ describe.concurrent("no way around a rule:", () => {
     }
   });
 
+  test("a deletionTimestamp that a write makes up, or leaves out", async ({
+    cluster,
+    namespace,
+    onTestFinished,
+    api,
+    expect,
+  }) => {
+    await run({ cluster, namespace, onTestFinished }, When => {
+      When(a.ConfigMap)
+        .IsCreated()
+        .Mutate(map => void (map.Raw.metadata.deletionTimestamp || map.SetLabel("live", "")));
+      When(a.ConfigMap)
+        .IsUpdated()
+        .WithDeletionTimestamp()
+        .Mutate(map => void map.SetLabel("going", ""));
+    });
+    const path = `/api/v1/namespaces/${namespace}/configmaps/a`;
+    const metadata = { name: "a", finalizers: ["example.com/held"] };
+    const claimed = {
+      apiVersion: "v1",
+      kind: "ConfigMap",
+      metadata: { ...metadata, deletionTimestamp: "2020-01-01T00:00:00Z" },
+    };
+    const made = await api("PATCH", `${path}?fieldManager=x`, claimed, "application/apply-patch+yaml");
+    expect(made.metadata.labels).toEqual({ live: "" });
+    await api("DELETE", path);
+    expect((await api("PUT", path, { metadata, data: { a: "b" } })).metadata.labels).toEqual({ going: "" });
+  });
+
   test("a status write that changes the owners, also beside a rule on status", async ({
     cluster,
     namespace,
@@ -569,4 +598,43 @@ test("an eviction that asks for a dry run in its body is one", async ({
   }
   expect(seen).toEqual([true, false]);
   expect((await api("GET", `${core}/secrets`)).items.map(({ metadata }) => metadata.name)).toEqual(["call-2"]);
+});
+
+describe.concurrent("an older object that breaks a rule can lose its finalizers,", () => {
+  test.for(["PATCH", "PUT"])(
+    "by %s, beside a mutation that adds one",
+    async (method, { cluster, namespace, onTestFinished, api, expect }) => {
+      const maps = `/api/v1/namespaces/${namespace}/configmaps`;
+      await api("POST", maps, { metadata: { name: "old", finalizers: ["example.com/held"] } });
+      await api("DELETE", `${maps}/old`);
+      await run({ cluster, namespace, onTestFinished }, When => {
+        When(a.ConfigMap)
+          .IsUpdated()
+          .Mutate(map => void (map.SetLabel("a", "b").Raw.metadata.finalizers ??= []).push("example.com/backup"))
+          .Validate(deny("no"));
+      });
+      await api(method, `${maps}/old`, { metadata: { name: "old", finalizers: null } });
+      await expect(api("GET", `${maps}/old`)).rejects.toMatchObject({ status: 404 });
+    },
+  );
+
+  test("also a Deployment, whose generation rises when the marker goes too", async ({
+    cluster,
+    namespace,
+    onTestFinished,
+    api,
+    expect,
+  }) => {
+    const deployments = `/apis/apps/v1/namespaces/${namespace}/deployments`;
+    const marker = "keelson.dev/finalizer.other";
+    const labels = { app: "web" };
+    await api("POST", deployments, {
+      metadata: { name: "web", finalizers: ["pepr.dev/finalizer"], annotations: { [marker]: "x" } },
+      spec: { selector: { matchLabels: labels }, template: { metadata: { labels }, spec: pod("web").spec } },
+    });
+    await api("DELETE", `${deployments}/web`);
+    await run({ cluster, namespace, onTestFinished }, When => When(a.Deployment).IsUpdated().Validate(deny("no")));
+    await api("PATCH", `${deployments}/web`, { metadata: { finalizers: null, annotations: { [marker]: null } } });
+    await expect(api("GET", `${deployments}/web`)).rejects.toMatchObject({ status: 404 });
+  });
 });

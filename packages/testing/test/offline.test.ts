@@ -252,3 +252,22 @@ test("a namespaced object that names no namespace is admitted in default", async
   expect(await told({ apiVersion: "v1", kind: "NodeProxyOptions" }, proxy)).toBe("undefined undefined");
   expect((await admit(bare("Pod"))).object).toEqual(bare("Pod"));
 });
+
+test("a resize gives the pod that the server would store, and goes by its stored labels", async () => {
+  const rules = new Capability({ name: "rules" });
+  rules
+    .When(a.Pod)
+    .IsUpdated()
+    .Mutate(each => void each.SetLabel("set", ""));
+  const options = { oldObject: pod({}), resource: "pods/resize" };
+  const claiming = pod({ labels: { claimed: "" } });
+  expect((await offline({ capabilities: [rules] }).admit(claiming, options)).object.metadata.labels).toBeUndefined();
+
+  rules
+    .When(a.Pod)
+    .IsUpdated()
+    .InNamespaceWithLabel("prod")
+    .WithoutLabel("claimed")
+    .Validate(each => each.Approve());
+  await expect(offline({ capabilities: [rules] }).admit(claiming, options)).rejects.toThrow("not judged");
+});

@@ -61,7 +61,7 @@ export function testsOf(
     ...Object.entries(oldOrNewLabels).map(pair => any(holders.map(holder => holds(holder, "labels", ...pair)))),
     ...withoutLabels.map(key => ofMetadata(holder => `!${holds(holder, "labels", key)}`)),
     ...Object.entries(filters.annotations).map(pair => ofMetadata(holder => holds(holder, "annotations", ...pair))),
-    filters.deletionTimestamp && (operation === "DELETE" ? "false" : ofMetadata(isTerminating)),
+    filters.deletionTimestamp && (operation === "DELETE" ? "false" : any(holders.map(isTerminating))),
     notUsers.length > 0 && `!(${isAmong('request.userInfo.?username.orValue("")', notUsers)})`,
     notGroups.length > 0 && `!request.userInfo.?groups.orValue([]).exists(group, ${isAmong("group", notGroups)})`,
     onlyIfMetadataChanges && any(guardedMetadata.map(([field, empty]) => changes(field, empty))),
