@@ -1,6 +1,7 @@
 import { setMaxListeners } from "node:events";
 import { kindOf, type ObjectRef } from "@keelson/client";
-import { Ledger, type Checkpoints, type EntryChange, type PooledFeed } from "@keelson/watch";
+import { Ledger, type Checkpoints, type EntryChange, type OwnWrite, type PooledFeed } from "@keelson/watch";
+import type { RunAuthor } from "./context/run.js";
 import { Backlog } from "./events/backlog.js";
 import { wakes } from "./events/causes.js";
 import type { Relative } from "./events/relations.js";
@@ -239,7 +240,14 @@ export class Activation {
     // An optional kind has come or gone, which may matter to any parent.
     const wake = ({ object }: EntryChange<Stored>): void =>
       this.#shardOf(route, object.metadata)?.dispatcherOf(route)?.wake(object, wakes.installation, true);
+    const passedOver = (write: OwnWrite<Stored>): void => {
+      const parent = route.parentBehind(write);
+      // A run that has failed keeps its backoff.
+      if (!parent || (write.author as RunAuthor).run.failed) return;
+      this.#shardOf(route, parent.metadata)?.dispatcherOf(route)?.wake(parent, { type: role, kind });
+    };
     this.#keep(feed.follow(changed));
+    if (role === "child") this.#keep(feed.followPassedOver(passedOver));
     this.#keep(feed.followInstallation(() => route.feed.replay(wake)));
   }
 

@@ -1,6 +1,6 @@
 import { kindOf, type Client, type Clock, type Logger, type ObjectRef } from "@keelson/client";
 import { matcherFor, type Author, type Entry, type EntryChange, type Metadata } from "@keelson/watch";
-import type { Phase, PooledFeed, WatchPool } from "@keelson/watch";
+import type { OwnWrite, Phase, PooledFeed, WatchPool } from "@keelson/watch";
 import { Contexts } from "./context/contexts.js";
 import type { EventRecorder } from "./context/events.js";
 import type { RunAuthor } from "./context/run.js";
@@ -47,6 +47,8 @@ export class DeclaredRoute {
   readonly limits: Task["limits"];
   /** Whether the object is within the parts of the scope that it can never leave. */
   readonly covers: (object: Candidate) => boolean;
+  /** With a finalizer, the feed that also has the objects that have left the scope. */
+  finalizersFeed: PooledFeed<Stored> | undefined;
   #contexts: Contexts<Stored> | undefined;
 
   constructor(
@@ -132,6 +134,19 @@ export class DeclaredRoute {
   current({ metadata }: { metadata: Metadata }): Entry<Stored> | undefined {
     const found = this.feed.get(metadata.name, metadata.namespace);
     return found?.metadata.uid === metadata.uid ? found : undefined;
+  }
+
+  /** An object that a relative can wake: one in the scope, or one that has left it and may be owed a clean-up. */
+  parent(name: string, namespace: string | undefined): Entry<Stored> | undefined {
+    return this.feed.streamed(name, namespace) ?? this.finalizersFeed?.streamed(name, namespace);
+  }
+
+  /** The parent for which one of this route's runs made the write, if one did. */
+  parentBehind({ author }: OwnWrite): Entry<Stored> | undefined {
+    if (author.id !== this.serial) return undefined;
+    const { name, namespace, subject } = author as RunAuthor;
+    const parent = this.parent(name, namespace);
+    return parent?.metadata.uid === subject ? parent : undefined;
   }
 
   handles(phase: Phase): boolean {

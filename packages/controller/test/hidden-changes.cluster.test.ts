@@ -9,21 +9,24 @@ const isMapWatch = ({ watch, path }) => watch && path.endsWith("/configmaps");
 const parents = (rig, handler) => ({ ...rig.budgetRoute("parents"), owns: [a.ConfigMap], handler });
 const held = { metadata: { name: "child", finalizers: ["example.com/held"] } };
 const free = { metadata: { name: "child" } };
+const applying = (_parent, _phase, { apply }) => apply(a.ConfigMap, free);
+const releasing = async (_parent, _phase, { get, apply }) =>
+  apply(a.ConfigMap, (await get(a.ConfigMap, "child"))?.metadata.deletionTimestamp ? free : held);
+
+/** Resolves once the parent "a" has its child. */
+async function started(rig, route) {
+  const controller = rig.controller();
+  controller.reconcile(route);
+  await rig.start(controller);
+  await rig.budgets.create("a");
+  await until(() => rig.get("child"));
+  await rig.quiet(controller);
+  return controller;
+}
 
 describe.concurrent("a child that goes when an apply drops its last finalizer", () => {
-  async function started(rig, route) {
-    const controller = rig.controller();
-    controller.reconcile(route);
-    await rig.start(controller);
-    await rig.budgets.create("a");
-    await until(() => rig.get("child"));
-    await rig.quiet(controller);
-  }
-
   test("is made again", async ({ rig, expect }) => {
-    const handler = async (_parent, _phase, { get, apply }) =>
-      apply(a.ConfigMap, (await get(a.ConfigMap, "child"))?.metadata.deletionTimestamp ? free : held);
-    await started(rig, parents(rig, handler));
+    await started(rig, parents(rig, releasing));
     const { uid } = (await rig.get("child")).metadata;
     await rig.remove("child");
     await expect.poll(async () => (await rig.get("child"))?.metadata.uid ?? uid).not.toBe(uid);
@@ -66,7 +69,7 @@ describe.concurrent("an apply that changes nothing hides no removal by another",
 
   test("from a child", async ({ rig, expect }) => {
     const first = rig.controller();
-    first.reconcile(parents(rig, (_parent, _phase, { apply }) => apply(a.ConfigMap, free)));
+    first.reconcile(parents(rig, applying));
     await rig.start(first);
     await rig.budgets.create("a");
     await until(() => rig.get("child"));
@@ -88,27 +91,131 @@ describe.concurrent("an apply that changes nothing hides no removal by another",
   });
 });
 
-test.concurrent.for(["adopted", "made, and then missed by fresh()"])(
-  "a child whose deletion a list passes over is made again, if it was %s",
-  async (how, { rig, expect, onTestFinished }) => {
-    const pool = new WatchPool({ client: rig.client });
-    onTestFinished(() => pool.stop());
-    const controller = rig.controller({ pool });
-    controller.reconcile(parents(rig, (_parent, _phase, { apply }) => apply(a.ConfigMap, free)));
-    const view = pool.feed(a.ConfigMap, rig.scope, { metadataOnly: true }).view();
-    if (how === "adopted") await rig.create("child");
-    controller.start();
-    pool.start();
-    await controller.synced();
-    rig.link.respondWith(500, { match: isMapWatch });
-    rig.link.cut();
-    await until(() => rig.link.requests.some(({ status }) => status === 500));
-    await rig.budgets.create("a");
-    await until(() => rig.handled.length > 0);
-    await rig.remove("child");
-    if (how !== "adopted") await view.fresh({ name: "child" });
-    rig.link.heal();
-    rig.link.respondWith(410, { match: isMapWatch, times: 1 });
-    await expect.poll(() => rig.get("child")).toBeDefined();
+test.concurrent("a terminating child that an apply adopts and releases is made again", async ({ rig, expect }) => {
+  const controller = await started(rig, parents(rig, releasing));
+  const { uid } = (await rig.get("child")).metadata;
+  await controller.pause();
+  await rig.patch("child", { metadata: { ownerReferences: null } });
+  await rig.remove("child");
+  await rig.caughtUp(controller);
+  controller.activate();
+  await expect.poll(async () => (await rig.get("child"))?.metadata.uid ?? uid).not.toBe(uid);
+});
+
+test.concurrent.for(["scope", "filter"])(
+  "a child wakes the clean-up of a parent that has left its %s",
+  async (how, { rig, expect }) => {
+    const run = async (_parent, { get, prune }) => !(await get(a.ConfigMap, "child")) || (await prune(), false);
+    const narrowed =
+      how === "scope" ? { scope: { ...rig.scope, withoutLabels: ["off"] } } : { filter: each => !each.metadata.labels };
+    const finalizer = { name: "example.com/tidy", run };
+    await started(rig, { ...parents(rig, applying), ...narrowed, phases: ["ADDED", "MODIFIED"], finalizer });
+    await rig.budgets.patch("a", { metadata: { labels: { off: "" } } });
+    await expect.poll(async () => (await rig.budgets.get("a")).metadata.finalizers).toBeUndefined();
   },
 );
+
+describe.concurrent("where a list stands in for the watch,", () => {
+  const listing = test.extend({
+    /** `start` holds back the watch of `plural`, and `relist` lists in its place. */
+    async late({ rig }, use) {
+      const pool = new WatchPool({ client: rig.client });
+      const controller = rig.controller({ pool });
+      const [maps, budgets] = [a.ConfigMap, a.PodDisruptionBudget].map(kind =>
+        pool.feed(kind, rig.scope, { metadataOnly: true }).view(),
+      );
+      const watcherOf = plural => pool.watchers.find(({ resource }) => resource.plural === plural);
+      await use({
+        ...{ controller, maps, budgets, watcherOf },
+        async start(route) {
+          controller.reconcile(route);
+          controller.start();
+          pool.start();
+          await controller.synced();
+        },
+        hold: plural => rig.link.delay(Infinity, { match: ({ watch, path }) => watch && path.endsWith(plural) }),
+        async relist(plural) {
+          watcherOf(plural).relist();
+          await until(() => watcherOf(plural).state.relists > 0);
+          rig.link.heal();
+        },
+      });
+      await pool.stop();
+    },
+  });
+  const remove = rig => rig.remove("child");
+  const edits = {
+    "deleted, having been adopted": remove,
+    "stripped of its owner": rig => rig.patch("child", { metadata: { ownerReferences: null } }),
+    async "deleted, as fresh() has seen"(rig, view) {
+      await remove(rig).then(() => view.fresh({ name: "child" }));
+    },
+    async "deleted, and so is a namesake that fresh() has seen"(rig, view) {
+      await remove(rig).then(() => rig.create("child"));
+      await view.fresh({ name: "child" });
+      await remove(rig).then(() => view.fresh({ name: "child" }));
+    },
+  };
+
+  listing.for(Object.keys(edits))("a new child is mended that was %s", async (how, { rig, late, expect }) => {
+    if (how.includes("adopted")) await rig.create("child");
+    await late.start(parents(rig, applying));
+    late.hold("configmaps");
+    await rig.budgets.create("a");
+    await until(() => rig.handled.length > 0);
+    await edits[how](rig, late.maps);
+    await late.relist("configmaps");
+    await expect.poll(async () => (await rig.get("child"))?.metadata.ownerReferences).toHaveLength(1);
+  });
+
+  listing("so is one that was deleted before its apply was answered", async ({ rig, late, expect }) => {
+    await late.start(parents(rig, applying));
+    late.hold("configmaps");
+    rig.link.delay(Infinity, { match: ({ method }) => method === "PATCH" });
+    await rig.budgets.create("a");
+    await until(() => rig.get("child"));
+    await remove(rig);
+    await late.relist("configmaps");
+    await expect.poll(() => rig.get("child")).toBeDefined();
+  });
+
+  listing("another's removal does not pass for part of an apply", async ({ rig, late, expect }) => {
+    const seen = [];
+    async function handler({ spec }, _phase, { get, apply }) {
+      seen.push((await get(a.ConfigMap, "child"))?.metadata.annotations.paused);
+      await apply(a.ConfigMap, { ...free, data: { [`k${spec.minAvailable}`]: "" } });
+    }
+    await late.start(parents(rig, handler));
+    await rig.budgets.create("a");
+    await until(() => rig.get("child"));
+    await rig.patch("child", { metadata: { annotations: { paused: "yes" } } });
+    await rig.quiet(late.controller);
+    late.hold("configmaps");
+    await rig.patch("child", { metadata: { annotations: { paused: null } } });
+    await rig.budgets.patch("a", { spec: { minAvailable: 2 } });
+    await until(async () => "k2" in (await rig.get("child")).data);
+    expect(seen.at(-1)).toBe("yes");
+    await late.relist("configmaps");
+    await expect.poll(() => seen.at(-1)).toBeUndefined();
+  });
+
+  listing("a parent that fresh() has seen out of scope gets a run for its return", async ({ rig, late, expect }) => {
+    await late.start({
+      ...parents(rig, applying),
+      scope: { ...rig.scope, withoutLabels: ["off"] },
+      when: "generation",
+    });
+    await rig.budgets.create("a");
+    await until(() => rig.get("child"));
+    await rig.quiet(late.controller);
+    late.hold("poddisruptionbudgets");
+    await rig.budgets.patch("a", { metadata: { labels: { off: "" } } });
+    await late.budgets.fresh({ name: "a" });
+    await remove(rig);
+    await late.watcherOf("configmaps").fresh({ timeoutMs: 60_000 });
+    await until(() => late.controller.stats.depth + late.controller.stats.running === 0);
+    await rig.budgets.patch("a", { metadata: { labels: { off: null } } });
+    await late.relist("poddisruptionbudgets");
+    await expect.poll(() => rig.get("child")).toBeDefined();
+  });
+});

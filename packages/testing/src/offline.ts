@@ -1,10 +1,4 @@
-import {
-  inEffect,
-  applyPatch,
-  type Admission,
-  type AdmissionRequest,
-  type AdmissionResponse,
-} from "@keelson/admission";
+import { applyPatch, inEffect, type Admission, type AdmissionRequest } from "@keelson/admission";
 import type { AdmissionResponse, HandlerReport } from "@keelson/admission";
 import { copy, type KubernetesObject } from "@keelson/client";
 import { withDefaults } from "@keelson/kinds";

@@ -10,6 +10,9 @@ import { Reply } from "./reply.js";
 
 /** How a run signs its writes in the cache, which keeps this for longer than the run lasts. */
 export interface RunAuthor extends Author {
+  /** Those of the subject. */
+  readonly name: string;
+  readonly namespace: string | undefined;
   readonly viaContext: boolean;
   /** `reporting`: it is a call of `onError`. `onEnd` is undefined once the run has ended. */
   readonly run: {
@@ -151,7 +154,8 @@ export class Run implements AuthoredScope {
   }
 
   #signature(viaContext: boolean): RunAuthor {
-    return { id: this.route.serial, subject: this.parent.uid, viaContext, run: this.#state };
+    const { uid: subject, name, namespace } = this.parent;
+    return { id: this.route.serial, subject, name, namespace, viaContext, run: this.#state };
   }
 
   #track<R>(reply: Promise<R>, viaContext: boolean): Promise<R> {

@@ -233,8 +233,8 @@ export class Dispatcher implements Work {
     const { route, finalizers } = this;
     const state = route.feed.streamed(parent.metadata.name, parent.metadata.namespace);
     const { uid, resourceVersion: version } = state?.metadata ?? {};
-    if (!state || uid !== parent.metadata.uid) return;
-    if (finalizers && isTerminating(state)) return finalizers.wake(route, state, wake);
+    finalizers?.wake(route, parent, wake);
+    if (!state || uid !== parent.metadata.uid || (finalizers && isTerminating(state))) return;
     if (!(route.handles("ADDED") || route.handles("MODIFIED")) || !route.passes(state)) return;
     this.waitFor(state.key, this.ledger?.enter(state));
     const letter: Letter<State> = {

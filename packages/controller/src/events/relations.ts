@@ -2,6 +2,7 @@ import { inspect } from "node:util";
 import type { KindRef, ObjectRef } from "@keelson/client";
 import type { Entry, EntryChange, FeedOptions, Metadata, PooledFeed, Scope } from "@keelson/watch";
 import { parentOf } from "../context/objects.js";
+import type { RunAuthor } from "../context/run.js";
 import type { Stored } from "../objects.js";
 import type { DeclaredRoute } from "../route.js";
 import type { Related, Relation } from "../types.js";
@@ -58,10 +59,12 @@ function isKept(route: DeclaredRoute, metadata: Metadata): boolean {
 }
 
 /** The parents that control the child now, or did until this change. */
-function controllersOf({ feed }: DeclaredRoute, { object, previous }: EntryChange): Set<Entry<Stored>> {
-  const parents = new Set<Entry<Stored>>();
+function controllersOf(route: DeclaredRoute, { type, object, previous, writes }: EntryChange): Set<Entry<Stored>> {
+  // An apply that drops the last finalizer is never stored, so the deletion lacks the owner that it gave.
+  const last = type === "DELETED" ? writes?.filter(({ author }) => (author as RunAuthor).viaContext) : undefined;
+  const parents = new Set(last?.flatMap(write => route.parentBehind(write) ?? []));
   for (const owner of [parentOf(object), parentOf(previous)]) {
-    const parent = owner && feed.streamed(owner.name, object.metadata.namespace);
+    const parent = owner && route.parent(owner.name, object.metadata.namespace);
     if (parent && parent.metadata.uid === owner.uid) parents.add(parent);
   }
   return parents;
@@ -80,7 +83,7 @@ function parentsOf(
   for (const related of previous && previous !== object ? [object, previous] : [object]) {
     try {
       for (const { name, namespace } of references(source.toParents(feed.copy(related), { list }))) {
-        const parent = route.feed.streamed(name, namespace ?? related.metadata.namespace);
+        const parent = route.parent(name, namespace ?? related.metadata.namespace);
         if (parent) parents.add(parent);
       }
     } catch (err) {

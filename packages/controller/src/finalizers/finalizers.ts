@@ -39,7 +39,9 @@ export function declareSharers(all: readonly DeclaredRoute[]): Sharers[] {
     const name = scopes.every(scope => scope.name === scopes[0]!.name) ? scopes[0]!.name : undefined;
     const wants = (metadata: Stored["metadata"]): boolean =>
       Boolean(metadata.finalizers?.includes(options.finalizer!.name)) && routes[0]!.keeps(metadata);
-    return { routes, feed: surroundings.pool.feed(options.kind, { namespaces, name }, { wants }) };
+    const feed = surroundings.pool.feed(options.kind, { namespaces, name }, { wants });
+    for (const route of routes) route.finalizersFeed = feed;
+    return { routes, feed };
   });
 }
 
@@ -150,6 +152,7 @@ export class Finalizers {
     const facts = type === "DELETED" ? gone : this.#facts(object, previous, left);
     const { wanting, claim, kept, added } = decide(facts, debts);
 
+    for (const at of this.#overtaken(change)) wake(Object.assign(this.#newDebt(at, object).task, { isHidden: true }));
     for (const [at, { task, tried }] of debts) {
       if (!kept.includes(at)) {
         debts.delete(at);
@@ -170,6 +173,15 @@ export class Finalizers {
       this.#claims.set(uid, task);
       wake(task);
     }
+  }
+
+  /**
+   * The routes whose finalizer a deletion has passed. The API server looks for finalizers only as a DELETE begins, and so
+   * misses one that is added meanwhile. A deletion that is only inferred shows nothing: someone may have taken it off.
+   */
+  #overtaken({ type, object, previous }: EntryChange<Stored>): number[] {
+    if (type !== "DELETED" || object === previous || isTerminating(object) || !this.#entry.isOn(object)) return [];
+    return this.sharers.routes.flatMap((route, at) => (route.matches(object) ? at : []));
   }
 
   #newTask(purpose: string, at: number, state: State, run: (task: RouteTask, call: QueuedCall) => unknown): RouteTask {
@@ -195,7 +207,8 @@ export class Finalizers {
       if (route.feed.namespaces && !debt.tried && !isTerminating(state)) {
         // The object can be news sooner than its namespace's label is, and would pass for one that has left.
         await route.feed.namespaces.fresh(call.signal);
-        if (route.matches(this.#latest(state) ?? state) && !isTerminating(this.#latest(state) ?? state)) return;
+        const latest = this.#latest(state);
+        if (latest && route.matches(latest) && !isTerminating(latest)) return;
       }
       debt.tried = true;
       if (!debt.paid) {

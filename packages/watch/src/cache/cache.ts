@@ -32,6 +32,7 @@ export class KindCache<T> {
   readonly streamed = new Map<string, Entry<T>>();
   readonly ahead = new Map<string, Ahead<T>>();
   readonly writes = new OwnWrites<T>();
+  readonly onPassedOver = new Set<(write: OwnWrite<T>) => void>();
   /** Discovery says, before anything is cached. */
   namespaced = true;
   readonly #indexes: Index<T>[] = [];

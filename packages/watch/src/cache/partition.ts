@@ -6,6 +6,7 @@ import type { Sink } from "../stream/stream.js";
 import type { Phase } from "../types.js";
 import type { Ahead, EntryChange, KindCache } from "./cache.js";
 import type { Entry } from "./entry.js";
+import type { OwnWrite } from "./own-writes.js";
 
 /** The part of a cache that one stream fills: one namespace, or all. It folds lists and events into changes. */
 export class Partition<T> implements Sink {
@@ -120,13 +121,9 @@ export class Partition<T> implements Sink {
         const { uid, resourceVersion } = (known && listed.get(known.key)?.metadata) ?? {};
         return uid === known?.metadata.uid && isBefore(resourceVersion, known?.metadata.resourceVersion);
       };
+      const awaited = initial ? [] : this.#awaitedWrites();
       if (cached.some(wentBack) || earlier.some(([, news]) => wentBack(news?.entry))) this.distrust();
-      const changes = this.#endings(listed, version);
-      for (const entry of listed.values()) {
-        const previous = cache.streamed.get(entry.key);
-        const same = previous?.metadata.uid === entry.metadata.uid ? previous : undefined;
-        if (previous !== entry) changes.push(arrival(entry, same, initial));
-      }
+      const changes = this.#changesTo(listed, version, initial);
       listed.clear();
       this.refillsAtNextList = false;
       this.#listedInEpoch = this.epoch;
@@ -135,32 +132,53 @@ export class Partition<T> implements Sink {
         for (const [key, news] of earlier) if (cache.ahead.get(key) === news) cache.unlearn(key);
         this.#settleAll();
       });
+      for (const write of awaited) for (const listener of cache.onPassedOver) listener(write);
       return changes.length;
     };
     return { add, end };
   }
 
-  /** The ends of the objects that a list lacks. A reader may have seen a state that only a reply brought, so that comes first. */
-  #endings(listed: ReadonlyMap<string, Entry<T>>, version: string): EntryChange<T>[] {
-    const { cache, position } = this;
-    const isGone = ({ key, metadata }: Entry<T>): boolean => listed.get(key)?.metadata.uid !== metadata.uid;
-    const wasPassedOver = ({ metadata: { resourceVersion } }: Entry<T>): boolean =>
-      isBefore(position, resourceVersion) && hasReached(version, resourceVersion);
-    const replied = new Map(
-      this.#own(cache.ahead.keys())
-        .flatMap(key => [cache.ahead.get(key)!.displaced ?? [], cache.ahead.get(key)!.entry ?? []].flat() as Entry<T>[])
-        .filter(entry => isGone(entry) && wasPassedOver(entry))
-        .map(entry => [entry.metadata.uid, entry]),
+  /** From what has been streamed to what is listed, with what has gone first. */
+  #changesTo(listed: ReadonlyMap<string, Entry<T>>, version: string, initial: boolean): EntryChange<T>[] {
+    const { cache } = this;
+    const statesOf = (key: string): (Entry<T> | undefined)[] =>
+      this.#statesUpTo(listed.get(key), cache.ahead.get(key), version);
+    const gone = new Set(
+      [...this.streamed()].filter(({ key, metadata }) => statesOf(key)[0]?.metadata.uid !== metadata.uid),
     );
-    const changes: EntryChange<T>[] = [];
-    for (const told of this.streamed()) {
-      if (!isGone(told)) continue;
-      const last = replied.get(told.metadata.uid) ?? told;
-      if (replied.delete(told.metadata.uid)) changes.push(arrival(last, told, false));
-      changes.push(deletion(last, last));
+    const changes = Array.from(gone, entry => deletion(entry, entry));
+    for (const key of [...this.#own(cache.ahead.keys()).filter(key => !listed.has(key)), ...listed.keys()]) {
+      let last = cache.streamed.get(key);
+      if (last && gone.has(last)) last = undefined;
+      for (const next of statesOf(key)) {
+        const same = last?.metadata.uid === next?.metadata.uid ? last : undefined;
+        if (last && !same) changes.push(deletion(last, last));
+        if (next && next !== last) changes.push(arrival(next, same, initial));
+        last = next;
+      }
     }
-    for (const entry of replied.values()) changes.push(arrival(entry, undefined, false), deletion(entry, entry));
     return changes;
+  }
+
+  /** A reader may have acted on a state that only a reply brought, so a list does not pass over that. */
+  #statesUpTo(listed: Entry<T> | undefined, news: Ahead<T> | undefined, version: string): (Entry<T> | undefined)[] {
+    if (!news) return [listed];
+    const isBetween = (at: string | undefined): boolean =>
+      isBefore(this.position, at) && hasReached(version, at) && at !== listed?.metadata.resourceVersion;
+    const { displaced } = news;
+    return [
+      ...(isBetween(displaced?.metadata.resourceVersion) ? [displaced] : []),
+      ...(isBetween(news.version) && !news.deleted ? [news.entry] : []),
+      listed,
+    ];
+  }
+
+  /** Those whose change the stream has yet to bring. */
+  #awaitedWrites(): OwnWrite<T>[] {
+    const { writes } = this.cache;
+    return this.#own(writes.keys)
+      .flatMap(key => writes.to(key))
+      .filter(({ result }) => !result || isBefore(this.position, result.entry?.metadata.resourceVersion));
   }
 
   #move(changes: EntryChange<T>[], position: string | undefined, beforeTelling?: () => void): void {

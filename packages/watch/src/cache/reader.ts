@@ -85,6 +85,15 @@ export class Reader<T> {
     return this.cache.listen(change => this.#deliver(change, listener));
   }
 
+  /**
+   * Tells of each of this process's writes to the kind that a list has overtaken. What others did just before or after it
+   * may then show in no change, or in one that looks like the write's own.
+   */
+  followPassedOver(listener: (write: OwnWrite<T>) => void): () => void {
+    this.cache.onPassedOver.add(listener);
+    return () => void this.cache.onPassedOver.delete(listener);
+  }
+
   /** Tells of what has been streamed so far, as initial ADDED. */
   replay(listener: (change: EntryChange<T>) => unknown): void {
     for (const object of this.cache.streamed.values())
