@@ -242,8 +242,11 @@ export class Activation {
       this.#shardOf(route, object.metadata)?.dispatcherOf(route)?.wake(object, wakes.installation, true);
     const passedOver = (write: OwnWrite<Stored>): void => {
       const parent = route.parentBehind(write);
-      // A run that has failed keeps its backoff.
-      if (!parent || (write.author as RunAuthor).run.failed) return;
+      if (!parent) return;
+      const { run } = write.author as RunAuthor;
+      // A run that fails keeps its backoff, so its end decides.
+      if (run.onEnd) return void run.onEnd.push(() => passedOver(write));
+      if (run.failed) return;
       this.#shardOf(route, parent.metadata)?.dispatcherOf(route)?.wake(parent, { type: role, kind });
     };
     this.#keep(feed.follow(changed));

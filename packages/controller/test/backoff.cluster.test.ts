@@ -167,3 +167,30 @@ describe.concurrent.for(Object.keys(races))("%s, two routes that fail on one obj
     await until(() => runs >= before + 2);
   });
 });
+
+test.concurrent.for(["children", "status"])(
+  "two failing clean-ups do not wake each other through %s",
+  async (through, { rig, expect }) => {
+    let runs = 0;
+    const controller = rig.controller();
+    for (const id of ["one", "two"]) {
+      async function run(_parent, { apply, status }) {
+        const message = `try ${++runs}`;
+        if (through === "children") await apply(kind.ConfigMap, { metadata: { name: id }, data: { message } });
+        else await status({ conditions: [{ type: id, status: "False", reason: "Failed", message }] });
+        throw new Error(message);
+      }
+      const finalizer = { name: `example.com/${id}`, run };
+      controller.reconcile({ ...rig.budgetRoute(id), owns: [kind.ConfigMap], handler() {}, finalizer });
+    }
+    await rig.start(controller);
+    await rig.budgets.create("a");
+    await until(async () => (await rig.budgets.get("a")).metadata.finalizers?.length === 2);
+    await rig.quiet(controller);
+    await rig.budgets.remove("a");
+    await until(() => runs >= 2);
+    // The clock stands still, so no retry is due. Each may have been woken once before it had failed.
+    await rig.quiet(controller, { depth: 2 });
+    expect(runs).toBeLessThanOrEqual(4);
+  },
+);

@@ -3,7 +3,7 @@ import { a } from "@keelson/client";
 import { PermanentError } from "@keelson/controller";
 import { WatchPool } from "@keelson/watch";
 import { describe } from "vitest";
-import { test, until } from "./rig.js";
+import { gate, test, until } from "./rig.js";
 
 const isMapWatch = ({ watch, path }) => watch && path.endsWith("/configmaps");
 const parents = (rig, handler) => ({ ...rig.budgetRoute("parents"), owns: [a.ConfigMap], handler });
@@ -177,6 +177,22 @@ describe.concurrent("where a list stands in for the watch,", () => {
     await remove(rig);
     await late.relist("configmaps");
     await expect.poll(() => rig.get("child")).toBeDefined();
+  });
+
+  listing("a run that goes on to fail keeps its backoff", async ({ rig, late, expect }) => {
+    const [applied, listed] = [gate(), gate()];
+    async function handler(_parent, _phase, { apply }) {
+      await apply(a.ConfigMap, free).then(applied.open);
+      await listed;
+      throw new Error("down");
+    }
+    await late.start(parents(rig, handler));
+    late.hold("configmaps");
+    await rig.budgets.create("a");
+    await applied;
+    await late.relist("configmaps").then(listed.open);
+    await rig.quiet(late.controller, { depth: 1 });
+    expect(rig.outcomes()).toEqual(["parents retrying"]);
   });
 
   listing("another's removal does not pass for part of an apply", async ({ rig, late, expect }) => {

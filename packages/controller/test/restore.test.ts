@@ -38,3 +38,40 @@ test("a handler is not shown what it wrote before a restore that raised the serv
   await expect.poll(stored).toBe(7);
   expect(seen).toEqual([0, 0]);
 });
+
+test("a child that only a reply had brought is made again after a restore", async () => {
+  const plane = await startControlPlane();
+  onTestFinished(() => plane.stop());
+  const api = apiFor(plane);
+  const parent = { metadata: { name: "a" }, spec: { minAvailable: 1 } };
+  await api("POST", "/apis/policy/v1/namespaces/default/poddisruptionbudgets", parent);
+  const snapshot = await plane.snapshot();
+  const link = await createLink(plane);
+  const controller = new Controller({ client: new Client({ kubeconfig: link.kubeconfig }) });
+  onTestFinished(() => controller.stop({ signal: AbortSignal.abort() }).then(() => link.close()));
+  let runs = 0;
+  controller.reconcile({
+    ...{
+      id: "x",
+      name: "x",
+      kind: kind.PodDisruptionBudget,
+      scope: { namespaces: ["default"] },
+      owns: [kind.ConfigMap],
+    },
+    async handler(_parent, _phase, { apply }) {
+      // So many that the restored server is still behind them when it is asked.
+      for (let n = 0; n < 200; n++) await apply(kind.ConfigMap, { metadata: { name: "child" }, data: { n: `${n}` } });
+      runs++;
+    },
+  });
+  link.delay(Infinity, { match: ({ watch, path }) => watch && path.endsWith("/configmaps") });
+  controller.start();
+  await expect.poll(() => runs).toBe(1);
+
+  link.cut({ newConnections: true });
+  await plane.restore(snapshot);
+  link.heal();
+  await expect
+    .poll(() => api("GET", "/api/v1/namespaces/default/configmaps/child"))
+    .toMatchObject({ data: { n: "199" } });
+});

@@ -39,7 +39,9 @@ test(
   "50,000 keys are written in under 300 MB, and a counter among them keeps to the budget",
   { timeout: 300_000 },
   async ({ cluster, namespace, api, onTestFinished, expect }) => {
-    const env = { KEELSON_NAMESPACE: namespace, PEPR_MODE: "dev", NODE_OPTIONS: "--max-old-space-size=200" };
+    // The young generation is Node 20's, since later versions default to a larger one.
+    const NODE_OPTIONS = "--max-old-space-size=200 --max-semi-space-size=16";
+    const env = { KEELSON_NAMESPACE: namespace, PEPR_MODE: "dev", NODE_OPTIONS };
     const module = await spawnModule({ cluster, onTestFinished }, source, env);
     await module.ready();
     const etcd = await meter(cluster, namespace);

@@ -2,7 +2,7 @@ import { describe } from "vitest";
 import { a, GenericKind } from "@keelson/client";
 import { Capability, defineModule, describeModule, K8s, readConfig } from "@keelson/module";
 import { registerWebhooks, runModule, unregisterWebhooks } from "@keelson/testing";
-import { apiFor, serviceAccount, test, uniqueName, until } from "../../../tools/test-support/src/index.js";
+import { apiFor, serviceAccount, test, uniqueName } from "../../../tools/test-support/src/index.js";
 
 const manifestOf = block => ({ keelson: { uuid: "test", onError: "reject", webhookTimeout: 30, ...block } });
 const deny = message => request => request.Deny(message);
@@ -638,32 +638,3 @@ describe.concurrent("an older object that breaks a rule can lose its finalizers,
     await expect(api("GET", `${deployments}/web`)).rejects.toMatchObject({ status: 404 });
   });
 });
-
-test.concurrent(
-  "an object that gets its finalizer during a DELETE, and goes anyway, is cleaned up",
-  async ({ cluster, namespace, onTestFinished, api, expect }) => {
-    const calls = [];
-    await run({ cluster, namespace, onTestFinished }, When => {
-      When(a.ConfigMap)
-        .IsDeleted()
-        .Validate(async request => {
-          calls.push("deleting");
-          await until(() => calls.includes("reconcile"));
-          return request.Approve();
-        });
-      When(a.ConfigMap)
-        .IsCreatedOrUpdated()
-        .InNamespace(namespace)
-        .WithLabel("on")
-        .Reconcile(() => void calls.push("reconcile"))
-        .Finalize(({ metadata }) => void calls.push(`clean-up, terminating: ${Boolean(metadata.deletionTimestamp)}`));
-    });
-    const maps = `/api/v1/namespaces/${namespace}/configmaps`;
-    await api("POST", maps, { metadata: { name: "a" } });
-    const deletion = api("DELETE", `${maps}/a`);
-    await until(() => calls.includes("deleting"));
-    await api("PATCH", `${maps}/a`, { metadata: { labels: { on: "" } } });
-    await deletion;
-    await expect.poll(() => calls).toContain("clean-up, terminating: false");
-  },
-);

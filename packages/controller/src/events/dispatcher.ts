@@ -1,6 +1,6 @@
 import { unlessAborted } from "@keelson/client";
 import type { Call, Outcome, QueuedCall } from "@keelson/queue";
-import type { Entry, EntryChange, Ledger, OwnWrite } from "@keelson/watch";
+import type { Entry, EntryChange, Ledger } from "@keelson/watch";
 import type { Facts } from "../context/facts.js";
 import { Run, type RunAuthor } from "../context/run.js";
 import type { Finalizers } from "../finalizers/finalizers.js";
@@ -9,7 +9,7 @@ import type { DeclaredRoute } from "../route.js";
 import { RouteTask, type Work } from "../task.js";
 import type { Backlog } from "./backlog.js";
 import { ownWrite, wakeOf, wakes, type Wake } from "./causes.js";
-import { Echoes } from "./echoes.js";
+import { Echoes, isByFailedRun } from "./echoes.js";
 import { Failures } from "../context/failures.js";
 import { reduce, type Delivery, type Effect, type Input, type Letter, type Mailbox } from "./mailbox.js";
 import { Requeues } from "../loop/requeues.js";
@@ -159,20 +159,21 @@ export class Dispatcher implements Work {
   }
 
   #isSpared(change: EntryChange, parent: State): boolean {
-    const isFellows = (write: OwnWrite): boolean => {
-      const author = write.author as RunAuthor;
-      return author.run.failed && this.#failsWith(author, parent) && write.made(change);
-    };
-    return this.route.isSpared(change, parent.metadata.uid) || (change.writes ?? []).some(isFellows);
+    return (
+      this.route.isSpared(change, parent.metadata.uid) ||
+      isByFailedRun(change, author => this.#failsWith(author, parent))
+    );
   }
 
   /**
    * Routes that fail on one object must not keep waking each other. A retry that is due will see what the author wrote.
    * After a failure for good none is, so then only what `onError` writes may be passed over.
    */
-  #failsWith({ subject, run }: RunAuthor, { key, metadata: { uid } }: State): boolean {
+  #failsWith({ subject, run }: RunAuthor, state: State): boolean {
+    const { uid } = state.metadata;
     if (subject !== uid) return false;
-    const last = this.#mailboxes.get(key)?.at(-1);
+    if (this.finalizers?.isRetrying(this.route, state)) return true;
+    const last = this.#mailboxes.get(state.key)?.at(-1);
     return last ? last.uid === uid && last.status === "retrying" : run.reporting && this.failures.has(uid);
   }
 

@@ -1,8 +1,8 @@
 import type { Call, QueuedCall } from "@keelson/queue";
-import type { Entry, EntryChange, PooledFeed } from "@keelson/watch";
+import type { Author, Entry, EntryChange, PooledFeed } from "@keelson/watch";
 import { wakeOf, type Wake } from "../events/causes.js";
 import type { Dispatcher } from "../events/dispatcher.js";
-import { Echoes } from "../events/echoes.js";
+import { Echoes, isByFailedRun } from "../events/echoes.js";
 import { isNewer, isTerminating, type Stored } from "../objects.js";
 import type { Candidate, DeclaredRoute } from "../route.js";
 import { RouteTask } from "../task.js";
@@ -65,15 +65,16 @@ export class Finalizers {
   changed(change: EntryChange<Stored>): void {
     const { routes } = this.sharers;
     const { uid } = change.object.metadata;
-    this.#echoes.after(
-      uid,
-      change,
-      author => routes.some(route => route.wrote(author, uid)),
-      () => {
-        if (!this.ended.aborted)
-          this.#review(change, !change.initial && !routes.some(route => route.isSpared(change, uid)));
-      },
-    );
+    // A deletion waits for no run, or its clean-up could come after a namesake's reconcile.
+    const waitsFor = (author: Author): boolean =>
+      change.type !== "DELETED" && (routes.some(route => route.wrote(author, uid)) || this.#failsWith(author, uid));
+    this.#echoes.after(uid, change, waitsFor, () => {
+      if (this.ended.aborted) return;
+      const isSpared =
+        routes.some(route => route.isSpared(change, uid)) ||
+        isByFailedRun(change, author => this.#failsWith(author, uid));
+      this.#review(change, !change.initial && !isSpared);
+    });
   }
 
   /** The object has entered or left the route's scope with its namespace, and is itself as it was. */
@@ -115,6 +116,17 @@ export class Finalizers {
   wake(route: DeclaredRoute, state: State, wake: Wake): void {
     const debt = this.#debtOf(route, state);
     if (debt && !debt.paid && !this.ended.aborted) route.surroundings.loop.wake(debt.task.woken(wake));
+  }
+
+  /** Whether the route's clean-up has failed, and waits for its retry. */
+  isRetrying(route: DeclaredRoute, state: State): boolean {
+    return this.#debtOf(route, state)?.task.hasFailed ?? false;
+  }
+
+  /** Clean-ups that fail on one object must not keep waking each other. Their retries will see what the author wrote. */
+  #failsWith({ subject }: Author, uid: string): boolean {
+    const unpaid = [...(this.#debts.get(uid)?.values() ?? [])].filter(({ paid }) => !paid);
+    return subject === uid && unpaid.length > 0 && unpaid.every(({ task }) => task.hasFailed);
   }
 
   #debtOf(route: DeclaredRoute, { metadata }: State): Debt | undefined {

@@ -20,6 +20,8 @@ export class Partition<T> implements Sink {
   #heardOf: string | undefined;
   #listedInEpoch = 0;
   #listedSoFar = 0;
+  /** Writes whose change had not come when the server was distrusted. */
+  readonly #doubted: OwnWrite<T>[] = [];
   #resource: Resource | undefined;
 
   constructor(
@@ -63,6 +65,7 @@ export class Partition<T> implements Sink {
 
   distrust(): void {
     this.epoch++;
+    this.#doubted.push(...this.#awaitedWrites());
     this.#heardOf = undefined;
     for (const key of this.#own(this.cache.ahead.keys())) this.cache.unlearn(key);
     for (const key of this.#own(this.cache.writes.keys)) this.cache.writes.keep(key, write => !write.result);
@@ -121,8 +124,8 @@ export class Partition<T> implements Sink {
         const { uid, resourceVersion } = (known && listed.get(known.key)?.metadata) ?? {};
         return uid === known?.metadata.uid && isBefore(resourceVersion, known?.metadata.resourceVersion);
       };
-      const awaited = initial ? [] : this.#awaitedWrites();
       if (cached.some(wentBack) || earlier.some(([, news]) => wentBack(news?.entry))) this.distrust();
+      const awaited = new Set([...this.#doubted.splice(0), ...(initial ? [] : this.#awaitedWrites())]);
       const changes = this.#changesTo(listed, version, initial);
       listed.clear();
       this.refillsAtNextList = false;
