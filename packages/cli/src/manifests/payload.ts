@@ -1,5 +1,5 @@
 import { createHash } from "node:crypto";
-import { brotliCompressSync, constants } from "node:zlib";
+import { brotliCompressSync } from "node:zlib";
 
 /** A bundle as it travels. */
 export interface Payload {
@@ -16,14 +16,11 @@ export interface Payload {
 /** `kubectl apply` copies an object into an annotation, which holds 256 KiB, and base64 adds a third. */
 const pieceBytes = 180 * 1024;
 
-/** The highest, 11, takes nearly three times as long to gain 2%. */
-const quality = 10;
-
 export const loadDirectory = "/app/load";
 
 export function pack(code: string): Payload {
   const hash = createHash("sha256").update(code).digest("hex");
-  const compressed = brotliCompressSync(code, { params: { [constants.BROTLI_PARAM_QUALITY]: quality } });
+  const compressed = brotliCompressSync(code);
   const count = Math.ceil(compressed.length / pieceBytes);
   const files = Array.from({ length: count }, (_, index): Payload["files"][number] => [
     `module-${hash}.js.br${index === 0 ? "" : `.${index + 1}`}`,
