@@ -1,4 +1,4 @@
-import { a, Client } from "@keelson/client";
+import { a, Client, silentLogger } from "@keelson/client";
 import { installReportCrds, policyReportKind, Reporter, reportCrds, type PolicyReport } from "@keelson/policy";
 import { WatchPool } from "@keelson/watch";
 import { expect } from "vitest";
@@ -42,7 +42,7 @@ test("a reporter keeps to its rate, judges again on its period, and stops with i
   expect(reporter.violations()).toEqual([]);
 });
 
-test("a report that is deleted before the watch has found its CRD is written again", async ({
+test("a report waits until the watch has found its CRD, and is then written once", async ({
   cluster,
   namespace,
   link,
@@ -58,20 +58,29 @@ test("a report that is deleted before the watch has found its CRD is written aga
   });
   await installReportCrds(direct);
   await direct.create(a.ConfigMap, { metadata: { name: "map", namespace } });
+  const complaints: string[] = [];
   const reporter = new Reporter({
     ...{ client, pool, name: uniqueName("reporter") },
-    reported: [{ kind: a.ConfigMap, namespaces: [namespace], wants: ({ name }) => name === "map" }],
+    logger: { ...silentLogger, warn: ({ err }) => void complaints.push(err.message) },
+    reported: [
+      { kind: a.ConfigMap, namespaces: [namespace], wants: ({ name }) => name === "map" },
+      { kind: a.Namespace, wants: ({ name }) => name === namespace },
+    ],
     judge: async () => [{ policy: "all", rule: "kind", outcome: "allowed" }],
   });
-  link.respondWith(404, { match: ({ method, path }) => method === "GET" && path.endsWith("/policyreports") });
+  let unserved = /policyreports$/;
+  link.respondWith(404, { match: ({ method, path }) => method === "GET" && unserved.test(path) });
+  const written: string[] = [];
+  client.onWrite(({ kind }) => void written.push(kind.kind));
   pool.start();
   await reporter.run(leading.signal);
 
-  const reports = async () => (await direct.list<PolicyReport>(policyReportKind, { namespace })).items;
-  await expect.poll(reports, patience).toHaveLength(1);
-  await direct.delete(policyReportKind, (await reports())[0]!.metadata!);
+  await expect.poll(() => complaints, patience).toEqual([expect.stringMatching(/PolicyReport is not installed/)]);
+  unserved = /clusterpolicyreports$/;
+  await expect.poll(() => written, patience).toEqual(["PolicyReport"]);
   link.heal();
-  await expect.poll(reports, patience).toHaveLength(1);
+  await expect.poll(() => reporter.pending, patience).toBe(0);
+  expect(written).toEqual(["PolicyReport", "ClusterPolicyReport"]);
 });
 
 test("report CRDs that exist are left as they are", async ({ cluster, onTestFinished }) => {

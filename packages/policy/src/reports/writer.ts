@@ -57,7 +57,7 @@ export class Writer {
       };
       feed.replay(heard);
       signal.addEventListener("abort", feed.follow(heard));
-      // The first reports are written before the watch has found their new CRD, so it misses any that are deleted by then.
+      // Writes that wait for the CRD need not sit out their backoff.
       const installed = (): void => {
         if (!feed.isAbsent) for (const place of options.places()) this.check(place, true);
       };
@@ -82,9 +82,13 @@ export class Writer {
     return wanted === "unknown" || (wanted && existing ? says(existing, wanted) : !wanted && !existing);
   }
 
-  #existing({ uid, namespace }: Place): { generation?: number } | undefined {
-    const { reports, name } = this.#options;
-    return (namespace ? reports.namespaced : reports.cluster)?.get(`${name}-${uid}`, namespace)?.metadata;
+  #existing(place: Place): { generation?: number } | undefined {
+    return this.#feedOf(place)?.get(`${this.#options.name}-${place.uid}`, place.namespace)?.metadata;
+  }
+
+  #feedOf({ namespace }: Place): PooledFeed<unknown> | undefined {
+    const { reports } = this.#options;
+    return namespace ? reports.namespaced : reports.cluster;
   }
 
   async #write(place: Place): Promise<void> {
@@ -92,6 +96,8 @@ export class Writer {
     if (this.#isAsWanted(place)) return;
     await this.#install();
     await this.#turn();
+    const feed = this.#feedOf(place);
+    if (feed?.isAbsent) await feed.fresh(signal);
     const wanted = this.#options.wanted(place);
     if (signal.aborted || wanted === "unknown" || this.#isAsWanted(place)) return;
 
@@ -99,6 +105,8 @@ export class Writer {
     const [kind, name] = [namespace ? policyReportKind : clusterPolicyReportKind, `${reporter}-${uid}`];
     const generation = this.#existing(place)?.generation ?? 0;
     try {
+      // The cache would not take the reply, so the report would be written again, over a generation that is unknown.
+      if (feed?.isAbsent) throw new Error(`The CRD of ${kind.kind} is not installed`);
       if (!wanted) return void (await client.delete(kind, { name, namespace }, { signal }));
       await client.apply(kind, reportOf(wanted, { name, reporter, generation, now: clock.now() }), {
         force: true,
@@ -106,7 +114,7 @@ export class Writer {
       });
     } catch (error) {
       // Someone may have deleted the CRD.
-      if (error instanceof ApiError && error.status === 404) this.#installing = undefined;
+      if (feed?.isAbsent || (error instanceof ApiError && error.status === 404)) this.#installing = undefined;
       throw error;
     }
   }
