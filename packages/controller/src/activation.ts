@@ -242,12 +242,8 @@ export class Activation {
       this.#shardOf(route, object.metadata)?.dispatcherOf(route)?.wake(object, wakes.installation, true);
     const passedOver = (write: OwnWrite<Stored>): void => {
       const parent = route.parentBehind(write);
-      if (!parent) return;
-      const { run } = write.author as RunAuthor;
-      // A run that fails keeps its backoff, so its end decides.
-      if (run.onEnd) return void run.onEnd.push(() => passedOver(write));
-      if (run.failed) return;
-      this.#shardOf(route, parent.metadata)?.dispatcherOf(route)?.wake(parent, { type: role, kind });
+      const dispatcher = parent && this.#shardOf(route, parent.metadata)?.dispatcherOf(route);
+      dispatcher?.passedOver(parent!, write.author as RunAuthor, { type: role, kind });
     };
     this.#keep(feed.follow(changed));
     if (role === "child") this.#keep(feed.followPassedOver(passedOver));

@@ -1,7 +1,7 @@
 // The decision against a model of one object that two routes share a finalizer on, under seeded histories.
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { decide, mayRelease } from "../src/finalizers/decision.js";
+import { decide, mayRelease, missedByDeletion } from "../src/finalizers/decision.js";
 
 const moves = fc.array(
   fc.tuple(fc.constantFrom("toggle", "toggle", "work", "work", "work", "pay", "pay", "delete", "restart"), fc.nat(1)),
@@ -70,4 +70,10 @@ test("an object that no route has matched is released only if the finalizer is k
   const routes = [true, false].map(covers => ({ matches: false, matched: false, covers }));
   const added = ours => decide({ terminating: true, held: true, ours, routes }, new Map()).added;
   expect([added(true), added(false)]).toEqual([[0], []]);
+});
+
+test("a deletion has missed the finalizer only of an object that had it, and never became terminating", () => {
+  const routes = [false, true].map(matches => ({ matches, matched: false, covers: true }));
+  const missed = (held, terminating) => missedByDeletion({ terminating, held, ours: held, routes });
+  expect([missed(true, false), missed(true, true), missed(false, false)]).toEqual([[1], [], []]);
 });

@@ -103,6 +103,13 @@ export class Dispatcher implements Work {
     this.#echoes.after(`${uid} ${change.object.metadata.uid}`, change, waitsFor, judge);
   }
 
+  /** A list has passed over a run's write to a child. A run that fails keeps its backoff, so its end decides. */
+  passedOver(parent: State, { run }: RunAuthor, wake: Wake): void {
+    const judge = (): unknown => run.failed || this.wake(parent, wake);
+    if (run.onEnd) run.onEnd.push(judge);
+    else judge();
+  }
+
   /** For a clean-up. No earlier reconcile is retried after it, which could undo it. */
   async beforeCleanUp({ key, metadata }: State, call: QueuedCall): Promise<void> {
     const { uid } = metadata;
@@ -167,7 +174,7 @@ export class Dispatcher implements Work {
 
   /**
    * Routes that fail on one object must not keep waking each other. A retry that is due will see what the author wrote.
-   * After a failure for good none is, so then only what `onError` writes may be passed over.
+   * After a failure for good none is, so then only what `onError` writes is spared.
    */
   #failsWith({ subject, run }: RunAuthor, state: State): boolean {
     const { uid } = state.metadata;

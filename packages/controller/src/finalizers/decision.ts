@@ -48,3 +48,11 @@ export function mayRelease({ terminating, held, routes }: Facts, debts: Debts): 
   if (!held || debts.size === 0 || [...debts.values()].some(({ paid }) => !paid)) return false;
   return routes.every(({ matches }, at) => matches === false || (terminating && debts.has(at)));
 }
+
+/**
+ * The routes that owe a clean-up to an object that was deleted in this state. The API server looks for finalizers only as a
+ * DELETE begins, and so misses one that is added meanwhile.
+ */
+export function missedByDeletion(last: Facts): number[] {
+  return last.held ? decide(last, new Map()).wanting : [];
+}

@@ -6,7 +6,7 @@ import { Echoes, isByFailedRun } from "../events/echoes.js";
 import { isNewer, isTerminating, type Stored } from "../objects.js";
 import type { Candidate, DeclaredRoute } from "../route.js";
 import { RouteTask } from "../task.js";
-import { decide, isHidden, mayRelease, type Facts } from "./decision.js";
+import { decide, isHidden, mayRelease, missedByDeletion, type Facts } from "./decision.js";
 import { FinalizerEntry } from "./entry.js";
 
 type State = Entry<Stored>;
@@ -65,15 +65,16 @@ export class Finalizers {
   changed(change: EntryChange<Stored>): void {
     const { routes } = this.sharers;
     const { uid } = change.object.metadata;
+    // Clean-ups that fail on one object must not keep waking each other. A retry will see what the author wrote.
+    const failsWith = (route: DeclaredRoute, { subject }: Author): boolean =>
+      subject === uid && this.isRetrying(route, change.object);
     // A deletion waits for no run, or its clean-up could come after a namesake's reconcile.
     const waitsFor = (author: Author): boolean =>
-      change.type !== "DELETED" && (routes.some(route => route.wrote(author, uid)) || this.#failsWith(author, uid));
+      change.type !== "DELETED" && routes.some(route => route.wrote(author, uid) || failsWith(route, author));
     this.#echoes.after(uid, change, waitsFor, () => {
       if (this.ended.aborted) return;
-      const isSpared =
-        routes.some(route => route.isSpared(change, uid)) ||
-        isByFailedRun(change, author => this.#failsWith(author, uid));
-      this.#review(change, !change.initial && !isSpared);
+      const isNews = !change.initial && !routes.some(route => route.isSpared(change, uid));
+      this.#review(change, route => isNews && !isByFailedRun(change, author => failsWith(route, author)));
     });
   }
 
@@ -81,7 +82,7 @@ export class Finalizers {
   moved(route: DeclaredRoute, { type, object }: EntryChange<Stored>): void {
     const change = { type: "MODIFIED", object, initial: false } as const;
     const review = (): unknown =>
-      this.ended.aborted || this.#review(change, true, type === "DELETED" ? route : undefined);
+      this.ended.aborted || this.#review(change, () => true, type === "DELETED" ? route : undefined);
     this.#echoes.after(object.metadata.uid, change, () => false, review);
   }
 
@@ -123,12 +124,6 @@ export class Finalizers {
     return this.#debtOf(route, state)?.task.hasFailed ?? false;
   }
 
-  /** Clean-ups that fail on one object must not keep waking each other. Their retries will see what the author wrote. */
-  #failsWith({ subject }: Author, uid: string): boolean {
-    const unpaid = [...(this.#debts.get(uid)?.values() ?? [])].filter(({ paid }) => !paid);
-    return subject === uid && unpaid.length > 0 && unpaid.every(({ task }) => task.hasFailed);
-  }
-
   #debtOf(route: DeclaredRoute, { metadata }: State): Debt | undefined {
     return this.#debts.get(metadata.uid)?.get(this.sharers.routes.indexOf(route));
   }
@@ -151,9 +146,9 @@ export class Finalizers {
     };
   }
 
-  /** `news` is a reason to try again at once whatever has failed or declined. `left` has just lost the namespace. */
-  #review(change: EntryChange<Stored>, news: boolean, left?: DeclaredRoute): void {
-    const { type, object, previous, initial } = change;
+  /** News is a reason for a route to try again at once what has failed or declined. `left` has just lost the namespace. */
+  #review(change: EntryChange<Stored>, isNewsTo: (route: DeclaredRoute) => boolean, left?: DeclaredRoute): void {
+    const { type, object, previous, initial, inferred } = change;
     const { routes } = this.sharers;
     const { loop } = routes[0]!.surroundings;
     const { uid } = object.metadata;
@@ -164,12 +159,14 @@ export class Finalizers {
     const facts = type === "DELETED" ? gone : this.#facts(object, previous, left);
     const { wanting, claim, kept, added } = decide(facts, debts);
 
-    for (const at of this.#overtaken(change)) wake(Object.assign(this.#newDebt(at, object).task, { isHidden: true }));
+    // An inferred deletion shows nothing, since someone may have taken the finalizer off first.
+    const missed = type === "DELETED" && !inferred ? missedByDeletion(this.#facts(object)) : [];
+    for (const at of missed) wake(Object.assign(this.#newDebt(at, object).task, { isHidden: true }));
     for (const [at, { task, tried }] of debts) {
       if (!kept.includes(at)) {
         debts.delete(at);
         if (tried || wanting.includes(at)) loop.drop(task);
-      } else if (news) wake(task);
+      } else if (isNewsTo(task.work.route)) wake(task);
     }
     for (const at of added) wake(debts.set(at, this.#newDebt(at, object)).get(at)!.task);
     for (const [at, { task }] of debts) task.isHidden = isHidden(facts, at);
@@ -179,21 +176,12 @@ export class Finalizers {
     const claiming = this.#claims.get(uid);
     if (!claim) {
       if (claiming && this.#claims.delete(uid)) loop.drop(claiming);
-    } else if (news || !claiming) {
+    } else if (!claiming || isNewsTo(claiming.work.route)) {
       const task =
         claiming ?? this.#newTask("claim", wanting[0]!, object, (_, call) => this.#claim(object, routes, call));
       this.#claims.set(uid, task);
       wake(task);
     }
-  }
-
-  /**
-   * The routes whose finalizer a deletion has passed. The API server looks for finalizers only as a DELETE begins, and so
-   * misses one that is added meanwhile. A deletion that is only inferred shows nothing: someone may have taken it off.
-   */
-  #overtaken({ type, object, previous }: EntryChange<Stored>): number[] {
-    if (type !== "DELETED" || object === previous || isTerminating(object) || !this.#entry.isOn(object)) return [];
-    return this.sharers.routes.flatMap((route, at) => (route.matches(object) ? at : []));
   }
 
   #newTask(purpose: string, at: number, state: State, run: (task: RouteTask, call: QueuedCall) => unknown): RouteTask {

@@ -7,6 +7,8 @@ import { OwnWrites, type OwnWrite } from "./own-writes.js";
 export interface EntryChange<T = unknown> extends Change<Entry<T>> {
   /** This process's writes that made the change, or may turn out to have. */
   writes?: readonly OwnWrite<T>[];
+  /** No event told of this deletion, so `object` is the last state that was known, and may not have been the last. */
+  inferred?: boolean;
 }
 
 /** What a reply has said about an object, and its stream has yet to. */

@@ -79,11 +79,11 @@ export class Partition<T> implements Sink {
       return this.#settleAll();
     }
     const previous = this.cache.streamed.get(keyOf(item.metadata));
-    const same = previous?.metadata.uid === uid ? previous : undefined;
-    const changes = previous && !same ? [deletion(previous, previous)] : [];
-    if (type !== "DELETED") changes.push(arrival(this.toEntry(item, this.#resource!), same, false));
-    else if (same) changes.push(deletion(this.toEntry(item, this.#resource!), same));
-    this.#move(changes, resourceVersion);
+    const entry = (): Entry<T> => this.toEntry(item, this.#resource!);
+    if (type !== "DELETED") this.#move(step(previous, entry()), resourceVersion);
+    else if (previous && previous.metadata.uid === uid)
+      this.#move([changeOf(type, entry(), previous)], resourceVersion);
+    else this.#move(step(previous, undefined), resourceVersion);
   }
 
   /** Keeps as much of a listed object as is wanted now. Any other version of it is the stream's to bring, and gives no entry. */
@@ -126,7 +126,7 @@ export class Partition<T> implements Sink {
       };
       if (cached.some(wentBack) || earlier.some(([, news]) => wentBack(news?.entry))) this.distrust();
       const awaited = new Set([...this.#doubted.splice(0), ...(initial ? [] : this.#awaitedWrites())]);
-      const changes = this.#changesTo(listed, version, initial);
+      const changes = this.#changesBetween(cached, listed, version, initial);
       listed.clear();
       this.refillsAtNextList = false;
       this.#listedInEpoch = this.epoch;
@@ -141,22 +141,23 @@ export class Partition<T> implements Sink {
     return { add, end };
   }
 
-  /** From what has been streamed to what is listed, with what has gone first. */
-  #changesTo(listed: ReadonlyMap<string, Entry<T>>, version: string, initial: boolean): EntryChange<T>[] {
+  /** What has gone comes first. */
+  #changesBetween(
+    cached: readonly Entry<T>[],
+    listed: ReadonlyMap<string, Entry<T>>,
+    version: string,
+    initial: boolean,
+  ): EntryChange<T>[] {
     const { cache } = this;
     const statesOf = (key: string): (Entry<T> | undefined)[] =>
       this.#statesUpTo(listed.get(key), cache.ahead.get(key), version);
-    const gone = new Set(
-      [...this.streamed()].filter(({ key, metadata }) => statesOf(key)[0]?.metadata.uid !== metadata.uid),
-    );
-    const changes = Array.from(gone, entry => deletion(entry, entry));
+    const gone = new Set(cached.filter(({ key, metadata }) => statesOf(key)[0]?.metadata.uid !== metadata.uid));
+    const changes = [...gone].flatMap(entry => step(entry, undefined));
     for (const key of [...this.#own(cache.ahead.keys()).filter(key => !listed.has(key)), ...listed.keys()]) {
       let last = cache.streamed.get(key);
       if (last && gone.has(last)) last = undefined;
       for (const next of statesOf(key)) {
-        const same = last?.metadata.uid === next?.metadata.uid ? last : undefined;
-        if (last && !same) changes.push(deletion(last, last));
-        if (next && next !== last) changes.push(arrival(next, same, initial));
+        changes.push(...step(last, next, initial));
         last = next;
       }
     }
@@ -205,10 +206,14 @@ function sameVersion(a: Metadata, b: Metadata): boolean {
   return a.uid === b.uid && a.resourceVersion === b.resourceVersion;
 }
 
-function arrival<T>(object: Entry<T>, previous: Entry<T> | undefined, initial: boolean): EntryChange<T> {
-  return { type: previous ? "MODIFIED" : "ADDED", object, previous, initial, writes: undefined };
+/** From one state of a name to the next. Undefined is no object. */
+function step<T>(last: Entry<T> | undefined, next: Entry<T> | undefined, initial = false): EntryChange<T>[] {
+  if (next === last) return [];
+  if (!last) return [changeOf("ADDED", next!, undefined, initial)];
+  if (next && next.metadata.uid === last.metadata.uid) return [changeOf("MODIFIED", next, last, initial)];
+  return [{ ...changeOf("DELETED", last, last), inferred: true }, ...step(undefined, next, initial)];
 }
 
-function deletion<T>(object: Entry<T>, previous: Entry<T>): EntryChange<T> {
-  return { type: "DELETED", object, previous, initial: false, writes: undefined };
+function changeOf<T>(type: Phase, object: Entry<T>, previous: Entry<T> | undefined, initial = false): EntryChange<T> {
+  return { type, object, previous, initial, writes: undefined, inferred: false };
 }

@@ -86,7 +86,7 @@ export class Reader<T> {
   }
 
   /**
-   * Tells of each of this process's writes to the kind that a list has overtaken. What others did just before or after it
+   * Tells of each of this process's writes to the kind that a list has passed over. What others did just before or after it
    * may then show in no change, or in one that looks like the write's own.
    */
   followPassedOver(listener: (write: OwnWrite<T>) => void): () => void {
