@@ -1,5 +1,5 @@
 import { applyPatch, inEffect, type Admission, type AdmissionRequest } from "@keelson/admission";
-import type { AdmissionResponse, HandlerReport } from "@keelson/admission";
+import type { AdmissionResponse, HandlerReport, Phase } from "@keelson/admission";
 import { copy, type KubernetesObject } from "@keelson/client";
 import { withDefaults } from "@keelson/kinds";
 import {
@@ -7,6 +7,7 @@ import {
   attachView,
   findingsAtStart,
   isNamespaced,
+  isSent,
   Log,
   unjudgedBy,
   type Definition,
@@ -123,7 +124,7 @@ export function offlineFrom(definition: Definition, seeds: Seeds = {}): OfflineM
         namespace,
         oldObject: options.oldObject && placedIn(namespace, defaulted(options.oldObject)),
       });
-      const { responses, mutated: sent } = await review(admission, request, options);
+      const { responses, mutated: sent } = await review(definition, admission, request, options);
       const mutated = sent && inEffect({ ...request, object: sent }).object;
       const denial = responses.find(({ allowed }) => !allowed);
       const objected = handled
@@ -152,13 +153,16 @@ export function offlineFrom(definition: Definition, seeds: Seeds = {}): OfflineM
 }
 
 async function review(
+  definition: Definition,
   admission: Admission,
   request: AdmissionRequest,
   { asIs }: AdmitOptions,
 ): Promise<{ responses: AdmissionResponse[]; mutated: KubernetesObject | null }> {
-  if (asIs) return { responses: [await admission.validate(request)], mutated: request.object };
-  const mutation = await admission.mutate(request);
+  const send = async (phase: Phase, sent: AdmissionRequest): Promise<AdmissionResponse> =>
+    isSent(definition, phase, sent) ? admission[phase](sent) : { uid: sent.uid, allowed: true };
+  if (asIs) return { responses: [await send("validate", request)], mutated: request.object };
+  const mutation = await send("mutate", request);
   if (!mutation.allowed) return { responses: [mutation], mutated: request.object };
   const mutated = mutation.patch ? applyPatch(request.object, mutation) : request.object;
-  return { responses: [mutation, await admission.validate({ ...request, object: mutated })], mutated };
+  return { responses: [mutation, await send("validate", { ...request, object: mutated })], mutated };
 }

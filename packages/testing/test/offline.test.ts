@@ -271,3 +271,27 @@ test("a resize gives the pod that the server would store, and goes by its stored
     .Validate(each => each.Approve());
   await expect(offline({ capabilities: [rules] }).admit(claiming, options)).rejects.toThrow("not judged");
 });
+
+test("a rule on the object gets a subresource only where a cluster would send it", async () => {
+  const rules = new Capability({ name: "rules" });
+  const widget = { group: "example.com", version: "v1", kind: "Widget", plural: "widgets" };
+  for (const chain of [() => rules.When(a.Pod), () => rules.When(a.GenericKind, widget)]) {
+    chain()
+      .IsUpdated()
+      .Mutate(each => each.SetLabel("mutated", "yes"));
+    chain()
+      .IsUpdated()
+      .Validate(each => each.Approve());
+  }
+  const { admit } = offline({ capabilities: [rules] });
+  const phases = async (resource, object, oldObject = object) =>
+    (await admit(object, { resource, oldObject })).handled.map(({ phase }) => phase);
+  const relabelled = pod({ labels: { new: "" } });
+  const asWidget = object => ({ ...object, apiVersion: "example.com/v1", kind: "Widget" });
+
+  expect(await phases("pods/resize", pod())).toEqual(["mutate", "validate"]);
+  expect(await phases("pods/status", pod())).toEqual([]);
+  expect(await phases("pods/status", relabelled, pod())).toEqual(["validate"]);
+  expect(await phases("widgets", asWidget(pod()))).toEqual(["mutate", "validate"]);
+  expect(await phases("widgets/status", asWidget(relabelled), asWidget(pod()))).toEqual([]);
+});

@@ -1,8 +1,7 @@
-import { isDeepStrictEqual } from "node:util";
 import type { AdmissionRequest } from "@keelson/admission";
 import type { Entry } from "./entries.js";
 import { selectsSubResource } from "./matcher.js";
-import { changeMetadata, changeSpec, guardedMetadata } from "./requests.js";
+import { changeMetadata, changeSpec, changesGuardedMetadata } from "./requests.js";
 
 /** Finds the bindings that are about a request's kind, at a cost that does not grow with those on other kinds. */
 export class BindingIndex<T extends { entry: Entry }> {
@@ -38,10 +37,8 @@ export class BindingIndex<T extends { entry: Entry }> {
 }
 
 /** Whether a request for a subresource changes what a binding on the object itself is there for. */
-function guards({ action }: Entry, { subResource = "", object, oldObject }: AdmissionRequest): boolean {
+function guards({ action }: Entry, request: AdmissionRequest): boolean {
+  const { subResource = "" } = request;
   if (changeSpec.includes(subResource)) return true;
-  if (action !== "validate" || !changeMetadata.includes(subResource)) return false;
-  return guardedMetadata.some(
-    ([field, empty]) => !isDeepStrictEqual(object.metadata?.[field] ?? empty, oldObject?.metadata?.[field] ?? empty),
-  );
+  return action === "validate" && changeMetadata.includes(subResource) && changesGuardedMetadata(request);
 }

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import type { AdmissionRequest } from "@keelson/admission";
 import type { BindingEvent } from "../declare/binding.js";
 import { subResourcesOf } from "./built-in.js";
@@ -28,6 +29,12 @@ export const guardedMetadata = [
   ["finalizers", []],
   ["ownerReferences", []],
 ] as const;
+
+export function changesGuardedMetadata({ object, oldObject }: AdmissionRequest): boolean {
+  return guardedMetadata.some(
+    ([field, empty]) => !isDeepStrictEqual(object.metadata?.[field] ?? empty, oldObject?.metadata?.[field] ?? empty),
+  );
+}
 
 /** One sort of request for a resource. */
 export interface RequestSort {

@@ -3,6 +3,7 @@ import { modeDependsOnLabels } from "@keelson/policy";
 import { groupsOf } from "./built-in.js";
 import type { Definition } from "./definition.js";
 import { namespaceOf, selectsSubResource, whyNotFiltered } from "./matcher.js";
+import { isSent } from "./sent.js";
 
 export interface Unjudged {
   /** The binding's. */
@@ -16,11 +17,13 @@ export interface Unjudged {
  * those that have `objected`.
  */
 export function unjudgedBy(
-  { entries, rollout }: Definition,
+  definition: Definition,
   phase: Phase,
   request: AdmissionRequest,
   objected: readonly string[] = [],
 ): Unjudged[] {
+  const { entries, rollout } = definition;
+  if (!isSent(definition, phase, request)) return [];
   return entries.flatMap((entry): Unjudged | [] => {
     const { name, kind, modes = [] } = entry;
     const sent = selectsSubResource(entry) ? request.resource : request.kind;
