@@ -53,6 +53,8 @@ export class Bucket {
   readonly #owner: BucketOwner;
   /** A change stays here until its outcome is known, and leaves as the mirror takes it in. */
   readonly #queue: Pending<BucketChange>[] = [];
+  /** Sets that give way to another replica's write of their key. True once there has been one. */
+  readonly #yielding = new Map<Pending<BucketChange>, boolean>();
   #preview: Preview | undefined;
   #attempt: Attempt | undefined;
   #requests = 0;
@@ -69,7 +71,9 @@ export class Bucket {
     this.#owner = owner;
     this.mirror = new Mirror(owner.database, name, owner.server, previous => {
       this.#preview = undefined;
-      if (this.#attempt && this.#holdsReceipt(this.#attempt)) this.#committed(this.#attempt);
+      const own = this.#attempt && this.#holdsReceipt(this.#attempt) ? this.#attempt : undefined;
+      if (own) this.#committed(own);
+      this.#noteRivals(own?.content ?? previous?.content);
       owner.changed(this, previous);
     });
   }
@@ -130,6 +134,14 @@ export class Bucket {
     this.#running = true;
     // Writes made in the same tick share a request. The loop rejects only on closing, which abandons the queue.
     queueMicrotask(() => void this.#run().catch(() => {}));
+  }
+
+  giveWay(): void {
+    for (const pending of this.#queue) {
+      if (pending.change.type === "set" && !this.#yielding.has(pending)) this.#yielding.set(pending, false);
+    }
+    // A later write must not share the fate of these.
+    this.#mergeable?.clear();
   }
 
   abandon(): void {
@@ -199,7 +211,22 @@ export class Bucket {
       const message = `the StoreBucket ${this.mirror.name} is left alone, because ${problem}`;
       return { error: new StoreError("Unreadable", store, keyOf(change), message) };
     };
-    return { draft, outcomes: batch.map(({ change }) => (problem ? refuse(change) : draft.apply(change))) };
+    const outcomeOf = (pending: Pending<BucketChange>): Outcome => {
+      const { change } = pending;
+      if (problem) return refuse(change);
+      if (!this.#yielding.get(pending)) return draft.apply(change);
+      const message = "another replica took over while this write waited, and has written the key since";
+      return { error: new StoreError("Superseded", store, keyOf(change), message) };
+    };
+    return { draft, outcomes: batch.map(outcomeOf) };
+  }
+
+  /** `expected` is what the bucket would hold if nobody else had written to it. */
+  #noteRivals(expected: Content | undefined): void {
+    for (const pending of this.#yielding.keys()) {
+      const key = keyOf(pending.change)!;
+      if (this.content?.pairs.get(key) !== expected?.pairs.get(key)) this.#yielding.set(pending, true);
+    }
   }
 
   async #send(attempt: Attempt): Promise<void> {
@@ -287,6 +314,7 @@ export class Bucket {
     this.#allowed = false;
     this.#queue.splice(0, outcomes.length).forEach((pending, index) => {
       const outcome = outcomes[index]!;
+      this.#yielding.delete(pending);
       if ("error" in outcome) pending.reject(outcome.error);
       else pending.resolve(outcome.value);
     });

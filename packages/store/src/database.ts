@@ -207,6 +207,14 @@ export class Database extends EventEmitter<DatabaseEvents> {
   }
 
   /**
+   * For a process whose work may pass to another. Each set or removal that waits now fails with `Superseded` if another
+   * process changes its key first. Updates are left alone, since they start from the current value.
+   */
+  giveWay(): void {
+    for (const bucket of this.#buckets()) bucket.giveWay();
+  }
+
+  /**
    * For a process that is about to stop, and must first finish work that writes. Sends what waits for the budget, and
    * lets at least 16 MiB more through.
    */

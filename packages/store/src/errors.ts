@@ -14,6 +14,8 @@ export type StoreErrorCode =
    * processes wrote to the bucket, or the bucket became unreadable or refused the repeat.
    */
   | "OutcomeUnknown"
+  /** The write was waiting when its replica lost the Lease, and another has written the key since. It was not applied. */
+  | "Superseded"
   /** The database closed before the work was sent. */
   | "Closed";
 

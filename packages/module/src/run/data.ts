@@ -125,6 +125,11 @@ export class ModuleData {
     await Promise.all(this.databases.map(database => database.flush()));
   }
 
+  /** Keeps the store writes that wait from undoing those of a replica that takes over. */
+  giveWay(): void {
+    for (const database of this.databases) database.giveWay();
+  }
+
   /** For the time after `load`. */
   unwatchedStores(): string[] {
     const watches = this.databases.map(({ name, watchWaitingFor }) => ({ name, waitingFor: watchWaitingFor }));

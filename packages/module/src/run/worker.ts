@@ -73,6 +73,7 @@ export class Worker {
         ? leftOut("sharding")
         : new Sharding({ ...lease, ...hooks, controller: this.controller });
       this.sharding.on("leading", () => void this.#lead(false)).on("paused", () => this.#pause());
+      this.sharding.on("shards", ({ change }) => change === "paused" && data.giveWay());
     }
     this.controller.start({ standby: true });
 
@@ -102,6 +103,7 @@ export class Worker {
       this.election.on("leading", ({ continued }) => void this.#lead(continued));
       this.election.on("paused", () => {
         this.#pause();
+        data.giveWay();
         void this.controller.pause();
       });
       this.election.on("deposed", () => this.controller.standBy());
