@@ -235,3 +235,32 @@ describe.concurrent("where a list stands in for the watch,", () => {
     await expect.poll(() => rig.get("child")).toBeDefined();
   });
 });
+
+test.concurrent.for(["succeeds", "fails for good"])(
+  "a child's deletion that a list hides wakes a parent whose run %s",
+  async (how, { rig, expect }) => {
+    const controller = rig.controller();
+    controller.reconcile({
+      ...rig.budgetRoute("x"),
+      owns: [a.ConfigMap],
+      async handler(_parent, _phase, { apply }) {
+        await apply(a.ConfigMap, { metadata: { name: "child" }, data: { v: "1" } });
+        if (how !== "succeeds") throw new PermanentError("the rest cannot be done");
+      },
+    });
+    await rig.start(controller);
+    await rig.quiet(controller);
+    const watcher = controller.watchers.find(each => each.resource?.kind === "ConfigMap");
+    rig.link.delay(Infinity, {
+      match: ({ path, watch, method }) => path.includes("configmaps") && (watch || method !== "GET"),
+    });
+    await rig.budgets.create("a");
+    await until(() => rig.get("child"));
+    await rig.remove("child");
+    watcher.relist();
+    await until(() => watcher.state.relists > 0);
+    rig.link.heal();
+    await until(() => rig.handled.length > 0);
+    await expect.poll(() => rig.get("child")).toBeDefined();
+  },
+);

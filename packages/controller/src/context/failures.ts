@@ -25,6 +25,11 @@ export class Failures {
     return this.#ofReconciles.has(uid);
   }
 
+  /** Whether the clean-up's last run failed. */
+  hasCleanUp(task: RouteTask): boolean {
+    return this.#ofFinalizers.has(task);
+  }
+
   forget(uid: string): void {
     this.#ofReconciles.delete(uid);
   }

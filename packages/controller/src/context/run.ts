@@ -14,11 +14,12 @@ export interface RunAuthor extends Author {
   readonly name: string;
   readonly namespace: string | undefined;
   readonly viaContext: boolean;
-  /** `reporting`: it is a call of `onError`. `onEnd` is undefined once the run has ended. */
+  /** `reporting`: it is a call of `onError`. `isRetried`: it has failed, and not for good. `onEnd` is undefined once the run has ended. */
   readonly run: {
     readonly finalizing: boolean;
     reporting: boolean;
     failed: boolean;
+    isRetried: boolean;
     onEnd: (() => void)[] | undefined;
   };
 }
@@ -51,7 +52,7 @@ export class Run implements AuthoredScope {
     private readonly onTaking: ((taken: Promise<unknown> | undefined) => void) | undefined,
     readonly facts: Facts,
   ) {
-    this.#state = { finalizing, reporting: false, failed: false, onEnd: [] };
+    this.#state = { finalizing, reporting: false, failed: false, isRetried: false, onEnd: [] };
   }
 
   /** What a handler leaves running is never aborted after a success. After a failure it is, once the object is not this replica's. */
@@ -142,6 +143,7 @@ export class Run implements AuthoredScope {
   end(outcome: Outcome): void {
     this.#succeeded = outcome === "succeeded";
     this.#state.failed = outcome === "retrying" || outcome === "failed";
+    this.#state.isRetried = outcome === "retrying";
     this.#failures = undefined;
     // Only once the cache has a failed run's writes can it tell their changes from those that end the backoff.
     if (!this.#state.failed || this.#untaken === 0) this.#release();

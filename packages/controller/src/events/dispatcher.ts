@@ -98,14 +98,18 @@ export class Dispatcher implements Work {
     const { change } = wake;
     const { uid } = parent.metadata;
     this.waitFor(parent.key, elsewhere);
-    const judge = (): unknown => this.#isSpared(change, parent) || this.wake(parent, wake);
-    const waitsFor = (author: RunAuthor): boolean => this.route.wrote(author, uid) || this.#failsWith(author, parent);
+    // While its clean-up fails, a parent gets no reconcile for a wake, so the clean-up's retry is all that is due.
+    const failsWith = (author: RunAuthor): boolean =>
+      this.#failsWith(author, parent) || Boolean(this.finalizers?.failsWith(this.route, author, parent));
+    const judge = (): unknown =>
+      this.route.isSpared(change, uid) || isByFailedRun(change, failsWith) || this.wake(parent, wake);
+    const waitsFor = (author: RunAuthor): boolean => this.route.wrote(author, uid) || failsWith(author);
     this.#echoes.after(`${uid} ${change.object.metadata.uid}`, change, waitsFor, judge);
   }
 
-  /** A list has passed over a run's write to a child. A run that fails keeps its backoff, so its end decides. */
+  /** A list has passed over a run's write to a child. A run that is retried keeps its backoff, so its end decides. */
   passedOver(parent: State, { run }: RunAuthor, wake: Wake): void {
-    const judge = (): unknown => run.failed || this.wake(parent, wake);
+    const judge = (): unknown => run.isRetried || run.reporting || this.wake(parent, wake);
     if (run.onEnd) run.onEnd.push(judge);
     else judge();
   }
@@ -179,7 +183,6 @@ export class Dispatcher implements Work {
   #failsWith({ subject, run }: RunAuthor, state: State): boolean {
     const { uid } = state.metadata;
     if (subject !== uid) return false;
-    if (this.finalizers?.isRetrying(this.route, state)) return true;
     const last = this.#mailboxes.get(state.key)?.at(-1);
     return last ? last.uid === uid && last.status === "retrying" : run.reporting && this.failures.has(uid);
   }
@@ -211,6 +214,8 @@ export class Dispatcher implements Work {
   /** `passes` is the filter's verdict. */
   #accept(change: EntryChange<Stored>, passes: boolean | undefined): void {
     const { route, ledger } = this;
+    // A change that was held for a run can outlast the shard, whose progress is then another replica's.
+    if (this.ended.aborted) return;
     const { type: phase, object: state, previous, initial } = change;
     const { key, metadata } = state;
     const { uid } = metadata;
@@ -239,6 +244,7 @@ export class Dispatcher implements Work {
   /** Makes sure that a run for the object starts after now, and soon. */
   wake(parent: State, wake: Wake, initial = false): void {
     const { route, finalizers } = this;
+    if (this.ended.aborted) return;
     const state = route.feed.streamed(parent.metadata.name, parent.metadata.namespace);
     const { uid, resourceVersion: version } = state?.metadata ?? {};
     finalizers?.wake(route, parent, wake);

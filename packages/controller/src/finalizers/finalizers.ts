@@ -1,5 +1,6 @@
 import type { Call, QueuedCall } from "@keelson/queue";
-import type { Author, Entry, EntryChange, PooledFeed } from "@keelson/watch";
+import type { Entry, EntryChange, PooledFeed } from "@keelson/watch";
+import type { RunAuthor } from "../context/run.js";
 import { wakeOf, type Wake } from "../events/causes.js";
 import type { Dispatcher } from "../events/dispatcher.js";
 import { Echoes, isByFailedRun } from "../events/echoes.js";
@@ -65,16 +66,16 @@ export class Finalizers {
   changed(change: EntryChange<Stored>): void {
     const { routes } = this.sharers;
     const { uid } = change.object.metadata;
-    // Clean-ups that fail on one object must not keep waking each other. A retry will see what the author wrote.
-    const failsWith = (route: DeclaredRoute, { subject }: Author): boolean =>
-      subject === uid && this.isRetrying(route, change.object);
+    const failsWith = (route: DeclaredRoute, author: RunAuthor): boolean =>
+      this.failsWith(route, author, change.object);
     // A deletion waits for no run, or its clean-up could come after a namesake's reconcile.
-    const waitsFor = (author: Author): boolean =>
+    const waitsFor = (author: RunAuthor): boolean =>
       change.type !== "DELETED" && routes.some(route => route.wrote(author, uid) || failsWith(route, author));
     this.#echoes.after(uid, change, waitsFor, () => {
       if (this.ended.aborted) return;
-      const isNews = !change.initial && !routes.some(route => route.isSpared(change, uid));
-      this.#review(change, route => isNews && !isByFailedRun(change, author => failsWith(route, author)));
+      const isSpared = (route: DeclaredRoute): boolean =>
+        route.isSpared(change, uid) || isByFailedRun(change, author => failsWith(route, author));
+      this.#review(change, route => !change.initial && !isSpared(route));
     });
   }
 
@@ -116,12 +117,16 @@ export class Finalizers {
   /** Asks a clean-up that is not done yet again. */
   wake(route: DeclaredRoute, state: State, wake: Wake): void {
     const debt = this.#debtOf(route, state);
-    if (debt && !debt.paid && !this.ended.aborted) route.surroundings.loop.wake(debt.task.woken(wake));
+    if (debt && !debt.paid) route.surroundings.loop.wake(debt.task.woken(wake));
   }
 
-  /** Whether the route's clean-up has failed, and waits for its retry. */
-  isRetrying(route: DeclaredRoute, state: State): boolean {
-    return this.#debtOf(route, state)?.task.hasFailed ?? false;
+  /**
+   * Clean-ups that fail on one object must not keep waking each other. A retry that is due will see what the author wrote.
+   * After a failure for good none is, so then only what `onError` writes is spared.
+   */
+  failsWith(route: DeclaredRoute, { subject, run }: RunAuthor, state: State): boolean {
+    const task = subject === state.metadata.uid ? this.#debtOf(route, state)?.task : undefined;
+    return task !== undefined && (task.hasFailed || (run.reporting && task.work.failures.hasCleanUp(task)));
   }
 
   #debtOf(route: DeclaredRoute, { metadata }: State): Debt | undefined {

@@ -1,0 +1,165 @@
+// What wakes a clean-up that has failed or declined, and what must not.
+import { kind } from "@keelson/client";
+import { PermanentError } from "@keelson/controller";
+import { test, until } from "./rig.js";
+
+test.concurrent(
+  "an object that a failed run brings back under a binding, whose clean-up is failing, is reconciled",
+  async ({ rig, expect }) => {
+    const calls = [];
+    const controller = rig.controller();
+    controller.reconcile({
+      ...rig.route("x"),
+      filter: ({ metadata }) => metadata.annotations?.on === "yes",
+      handler: () => void calls.push("reconcile"),
+      finalizer: {
+        name: "example.com/x",
+        run() {
+          calls.push("clean up");
+          throw new Error("half done");
+        },
+      },
+    });
+    let failed = false;
+    controller.reconcile({
+      ...rig.route("y"),
+      async handler({ metadata: { name, namespace }, data }) {
+        if (data.v !== "2" || failed) return;
+        failed = true;
+        await rig.client
+          .K8s(kind.ConfigMap, { name, namespace })
+          .Patch([{ op: "add", path: "/metadata/annotations/on", value: "yes" }]);
+        throw new Error("once");
+      },
+    });
+    await rig.start(controller);
+    await rig.create("a", { annotations: { on: "yes" } });
+    await rig.quiet(controller);
+    await rig.patch("a", { metadata: { annotations: { on: "no" } } });
+    await rig.quiet(controller, { depth: 1 });
+    await rig.set("a", 2);
+    await until(() => failed);
+    await expect.poll(() => calls.at(-1)).toBe("reconcile");
+  },
+);
+
+test.concurrent("a Watch whose clean-up is failing still hears of another binding's write", async ({ rig, expect }) => {
+  const seen = [];
+  const controller = rig.controller();
+  controller.watch({
+    ...rig.route("x"),
+    handler: ({ data }) => void seen.push(data.v),
+    finalizer: {
+      name: "example.com/x",
+      run() {
+        throw new Error("always");
+      },
+    },
+  });
+  let failed = false;
+  controller.reconcile({
+    ...rig.route("y"),
+    async handler({ metadata: { name, namespace }, data }) {
+      if (data.v !== "2" || failed) return;
+      failed = true;
+      await rig.client.K8s(kind.ConfigMap, { name, namespace }).Patch([{ op: "add", path: "/data/v", value: "3" }]);
+      throw new Error("once");
+    },
+  });
+  await rig.start(controller);
+  await rig.create("a");
+  await rig.quiet(controller);
+  await rig.remove("a");
+  await rig.quiet(controller, { depth: 1 });
+  await rig.set("a", 2);
+  await until(() => failed);
+  await expect.poll(() => seen.at(-1)).toBe("3");
+});
+
+test.concurrent.for(["shared", "separate"])(
+  "a clean-up that returned false is woken by another binding's status (%s finalizer)",
+  async (how, { rig, expect }) => {
+    const controller = rig.controller();
+    const calls = [];
+    controller.reconcile({
+      ...rig.budgetRoute("waits"),
+      handler() {},
+      finalizer: {
+        name: "example.com/one",
+        run: ({ status }) => (calls.push(`waits ${status.currentHealthy}`), status.currentHealthy === 7),
+      },
+    });
+    controller.reconcile({
+      ...rig.budgetRoute("writes"),
+      handler() {},
+      finalizer: {
+        name: how === "shared" ? "example.com/one" : "example.com/two",
+        run: async (_, { status }) => void (calls.push("writes"), await status({ currentHealthy: 7 })),
+      },
+    });
+    await rig.start(controller);
+    await rig.budgets.create("a");
+    await rig.quiet(controller);
+    await rig.budgets.remove("a");
+    await rig.quiet(controller);
+    expect((await rig.budgets.get("a"))?.metadata.finalizers, calls.join()).toBeUndefined();
+  },
+);
+
+test.concurrent.for([
+  ["shared", "onError"],
+  ["separate", "onError"],
+  ["separate", "retrying"],
+  ["shared", "retrying"],
+])("two clean-ups that fail do not wake each other (%s finalizer, %s)", async ([how, what], { rig, expect }) => {
+  let runs = 0;
+  const controller = rig.controller();
+  for (const id of ["one", "two"]) {
+    controller.reconcile({
+      ...rig.budgetRoute(id),
+      handler() {},
+      onError: ({ message }) => ({ conditions: [{ type: "Ready", status: "False", reason: "Failed", message }] }),
+      finalizer: {
+        name: `example.com/${how === "shared" ? "one" : id}`,
+        run() {
+          if (++runs > 40) return;
+          throw what === "onError" ? new PermanentError(`${id} cannot`) : new Error(`${id} cannot`);
+        },
+      },
+    });
+  }
+  await rig.start(controller);
+  await rig.budgets.create("a");
+  await rig.quiet(controller);
+  await rig.budgets.remove("a");
+  await until(() => runs >= 2);
+  // `onError` is called from the third failure on.
+  for (let round = 0; round < 4; round++) {
+    await rig.quiet(controller, { depth: what === "retrying" ? 2 : 0 });
+    await rig.clock.advance(5000);
+  }
+  await rig.quiet(controller, { depth: what === "retrying" ? 2 : 0 });
+  expect(runs).toBeLessThan(what === "retrying" ? 16 : 10);
+});
+
+test.concurrent(
+  "a deletion that only a list shows runs no clean-up, since someone may have taken the finalizer off",
+  async ({ rig, expect }) => {
+    const calls = [];
+    const controller = rig.controller();
+    const finalizer = { name: "example.com/x", run: () => void calls.push("clean up") };
+    controller.reconcile({ ...rig.route("x"), handler: (_, phase) => void calls.push(phase), finalizer });
+    await rig.start(controller);
+    await rig.create("a");
+    await rig.quiet(controller);
+    rig.link.delay(Infinity, { match: ({ watch }) => watch });
+    await rig.patch("a", { metadata: { finalizers: null } });
+    await rig.remove("a");
+    await rig.create("a");
+    for (const watcher of controller.watchers) watcher.relist();
+    await until(() => controller.watchers.every(({ state }) => state.relists > 0));
+    rig.link.heal();
+    await rig.quiet(controller);
+    expect(calls).toEqual(["ADDED", "DELETED", "ADDED"]);
+  },
+);
