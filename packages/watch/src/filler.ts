@@ -3,7 +3,7 @@ import { retry, selectorsOf, stringifyJson, unlessAborted, withWriteScope } from
 import type { Client, Clock, ObjectRef, Resource } from "@keelson/client";
 import type { KindCache } from "./cache/cache.js";
 import type { Entry } from "./cache/entry.js";
-import { checkListed, Freshness, isRefusal } from "./cache/freshness.js";
+import { checkListed, Freshness, isRefusal, wentBack } from "./cache/freshness.js";
 import { Partition } from "./cache/partition.js";
 import type { Reader } from "./cache/reader.js";
 import { Latch } from "./latch.js";
@@ -134,10 +134,11 @@ export class Filler<T> {
     const byName = selectorsOf({ fields: { "metadata.name": name } }).fieldSelector;
     const fieldSelector = [byName, selection.fieldSelector].filter(Boolean).join();
     const { kind, labelSelector, metadataOnly } = selection;
-    const before = this.partition.newest;
+    const { newest: before, position } = this.partition;
     const list = await client.list(kind, { namespace, labelSelector, fieldSelector, metadataOnly, signal });
     checkListed(list.resourceVersion, before, this.stream);
     const entry = list.items[0] ? this.entryOf(list.items[0]) : undefined;
+    if (entry && this.partition.contradicts(entry.metadata, position)) wentBack(this.stream);
     const version = entry?.metadata.resourceVersion ?? list.resourceVersion;
     this.partition.learn(cache.keyFor(name, namespace), { entry, version });
   }

@@ -47,7 +47,10 @@ export interface FreshnessOptions<T> {
 /** Throws unless a list at `version`, which began when the server was known to have reached `before`, can be relied on. */
 export function checkListed(version: string, before: string | undefined, stream: { rewind(): void }): void {
   if (compareResourceVersions(version, "1") === undefined) throw new UnorderedError("its versions are not ordered");
-  if (!isBefore(version, before)) return;
+  if (isBefore(version, before)) wentBack(stream);
+}
+
+export function wentBack(stream: { rewind(): void }): never {
   stream.rewind();
   throw new Error("the API server has gone back to an older version");
 }
@@ -146,10 +149,11 @@ export class Freshness<T> {
   async #takeCensus(signal: AbortSignal): Promise<Census> {
     const { list, reader, partition, stream, clock } = this.#options;
     this.#served = new Set(this.#unserved());
-    const before = partition.newest;
+    const { newest: before, position } = partition;
     let newest: string | undefined;
     let count = 0;
     const onItem = ({ metadata }: Item): void => {
+      if (partition.contradicts(metadata, position)) wentBack(stream);
       if (!reader.selects(metadata)) return;
       if (!hasReached(newest, metadata.resourceVersion)) newest = metadata.resourceVersion;
       count++;

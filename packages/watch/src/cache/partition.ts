@@ -50,6 +50,13 @@ export class Partition<T> implements Sink {
     if (isBefore(this.newest, version)) this.#heardOf = version;
   }
 
+  /** Whether a read that began with the stream at `position` has found a state which the stream should have had by then. */
+  contradicts(read: Metadata, position: string | undefined): boolean {
+    const had = this.cache.streamed.get(keyOf(read))?.metadata.resourceVersion;
+    if (had === undefined || had === read.resourceVersion) return false;
+    return hasReached(position, had) && hasReached(position, read.resourceVersion);
+  }
+
   learn(key: string, news: Ahead<T>): void {
     this.heardOf(news.version);
     this.cache.learn(key, news, this.position);

@@ -1,0 +1,82 @@
+import { a, Client } from "@keelson/client";
+import { createLink, startControlPlane, type ControlPlane } from "@keelson/control-plane";
+import { WatchPool } from "@keelson/watch";
+import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
+import { apiFor, defineKind, ManualClock, uniqueName, until } from "../../../tools/test-support/src/index.js";
+import { configMaps, watches, watching } from "./support.js";
+
+let plane: ControlPlane;
+beforeAll(async () => void (plane = await startControlPlane()));
+afterAll(() => plane.stop());
+
+async function viewOf(kind, clock?) {
+  const link = await createLink(plane);
+  const pool = new WatchPool({ client: new Client({ kubeconfig: link.kubeconfig }), clock });
+  onTestFinished(() => pool.stop().then(() => link.close()));
+  const view = pool.feed(kind, { namespaces: ["default"] }).view();
+  pool.start();
+  await pool.synced();
+  await watching(link);
+  return { link, pool, ...view };
+}
+
+test.for([{ name: "map" }, {}])(
+  "fresh(%j) holds a write that was acknowledged after a restore",
+  { timeout: 120_000 },
+  async given => {
+    const name = uniqueName("map");
+    const api = apiFor(plane);
+    const maps = configMaps(api, "default");
+    await maps.create(name, "snapshot");
+    await api("POST", "/api/v1/namespaces/default/secrets", { metadata: { name } });
+    const churn = async (times: number) => {
+      for (let n = 0; n < times; n++)
+        await api("PATCH", `/api/v1/namespaces/default/secrets/${name}`, { stringData: { n: `${n}` } });
+    };
+    const snapshot = await plane.snapshot();
+    await churn(100);
+    await maps.update(name, "undone");
+    const { link, cache, fresh } = await viewOf(a.ConfigMap);
+    link.cut({ newConnections: true });
+    await plane.restore(snapshot);
+    await maps.update(name, "acknowledged");
+    await churn(200);
+    link.heal();
+
+    await fresh({ ...(given.name && { name }), timeoutMs: 60_000 });
+    expect(cache.get(name).data.v).toBe("acknowledged");
+  },
+);
+
+test("fresh() does not sit out the backoff of a CRD that has been installed again", async () => {
+  const api = apiFor(plane);
+  const widget = await defineKind(plane);
+  const clock = new ManualClock();
+  const { pool, cache, fresh } = await viewOf(widget, clock);
+  await api("DELETE", `/apis/apiextensions.k8s.io/v1/customresourcedefinitions/${widget.plural}.${widget.group}`);
+  const { events } = pool.watchers[0];
+  let failures = 0;
+  events.on("failed", failed => (failures = failed.failures));
+  // By now a pause lasts for at least 2.5 s.
+  await until(async () => failures > 6 || void (await clock.advance(1000)));
+  await defineKind(plane, widget);
+  const { apiVersion, kind } = widget;
+  await api("POST", `/apis/${apiVersion}/namespaces/default/widgets`, { apiVersion, kind, metadata: { name: "w" } });
+
+  const confirmed = fresh();
+  // It gives the watch this long.
+  await until(() => clock.pending.includes(300));
+  await clock.advance(500);
+  await confirmed;
+  expect(cache.get("w")).toBeDefined();
+});
+
+test("fresh() lists a kind that it may not watch", async () => {
+  const { link, pool, cache, fresh } = await viewOf(a.ConfigMap);
+  link.respondWith(403, { match: watches });
+  link.cut();
+  await expect.poll(() => pool.watchers[0]!.waitingFor).toMatch(/permission to watch/);
+  await configMaps(apiFor(plane), "default").create("unwatched");
+  await fresh();
+  expect(cache.get("unwatched")).toBeDefined();
+});
