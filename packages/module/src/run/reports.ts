@@ -89,10 +89,14 @@ function followCauses({ config, entries, rollout }: Definition, pool: WatchPool,
     });
 }
 
-/** A workload's labels bring what it has made under an exception, or out of one, and those objects do not change. */
+/**
+ * A workload's labels and template bring what it has made under an exception, or out of one, and those objects do not
+ * change. They may also have been judged before the workload's own event came.
+ */
 function followOwners(workloads: PooledFeed<unknown>, reporter: Reporter): void {
-  workloads.follow(({ object: { metadata }, previous }) => {
-    if (!previous || isDeepStrictEqual(metadata.labels, previous.metadata.labels)) return;
+  workloads.follow(({ object: { metadata }, previous, initial }) => {
+    const basisOf = (of?: Metadata): unknown => of && [of.labels, of.generation];
+    if (initial || isDeepStrictEqual(basisOf(metadata), basisOf(previous?.metadata))) return;
     reporter.judgeAgain(
       ({ scope, findings }) =>
         scope.namespace === metadata.namespace &&

@@ -153,7 +153,8 @@ export class Reporter {
         judging.add(key, subject, { coalesce: true, background: initial });
       };
       feed.replay(heard);
-      signal.addEventListener("abort", feed.follow(heard));
+      const stops = [feed.follow(heard), feed.followInstallation(() => feed.replay(heard))];
+      for (const stop of stops) signal.addEventListener("abort", stop);
     }
     const writer = new Writer({
       ...{ client, clock, logger, name, writesPerSecond, installsCrds, signal, reports: this.#reports },

@@ -37,7 +37,7 @@ export function keyOf({ uid, namespace = "" }: Place): string {
 export class Writer {
   readonly #options: WriterOptions;
   readonly #queue: Queue<Place>;
-  #installing: Promise<void> | undefined;
+  #installing: Promise<unknown> | undefined;
   #nextWriteAt = 0;
   #complainedAt = -Infinity;
 
@@ -57,11 +57,11 @@ export class Writer {
       };
       feed.replay(heard);
       signal.addEventListener("abort", feed.follow(heard));
-      // Writes that wait for the CRD need not sit out their backoff.
-      const installed = (): void => {
-        if (!feed.isAbsent) for (const place of options.places()) this.check(place, true);
+      // Reports go with their CRD, perhaps unseen. Once it is back, writes need not sit out their backoff.
+      const checkAll = (): void => {
+        for (const place of options.places()) this.check(place, true);
       };
-      signal.addEventListener("abort", feed.followInstallation(installed));
+      signal.addEventListener("abort", feed.followInstallation(checkAll));
     }
   }
 
@@ -97,7 +97,6 @@ export class Writer {
     await this.#install();
     await this.#turn();
     const feed = this.#feedOf(place);
-    if (feed?.isAbsent) await feed.fresh(signal);
     const wanted = this.#options.wanted(place);
     if (signal.aborted || wanted === "unknown" || this.#isAsWanted(place)) return;
 
@@ -119,11 +118,13 @@ export class Writer {
     }
   }
 
-  /** A failure stops no write, since the CRDs may be there all the same. */
-  #install(): Promise<void> | undefined {
-    const { client, installsCrds, signal } = this.#options;
+  /** Ends once the feeds have found the CRDs. A failure stops no write, since they may be there all the same. */
+  #install(): Promise<unknown> | undefined {
+    const { client, installsCrds, reports, signal } = this.#options;
     if (!installsCrds) return undefined;
-    return (this.#installing ??= installReportCrds(client, signal).catch((error: unknown) => this.#complain(error)));
+    return (this.#installing ??= installReportCrds(client, signal)
+      .then(() => Promise.all([reports.namespaced, reports.cluster].map(feed => feed?.isAbsent && feed.fresh(signal))))
+      .catch((error: unknown) => this.#complain(error)));
   }
 
   async #turn(): Promise<void> {

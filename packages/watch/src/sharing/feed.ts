@@ -75,6 +75,11 @@ export class PooledFeed<T> extends Reader<T> implements Feed<T> {
     return this.#absent;
   }
 
+  /** The cache keeps the objects of a kind that went while the watch was down, and an absent feed must not show them. */
+  override get(name: string, namespace?: string): Entry<T> | undefined {
+    return this.#absent ? undefined : super.get(name, namespace);
+  }
+
   /** Tells a listener whenever `isAbsent` changes. Returns the way to stop. */
   followInstallation(listener: () => void): () => void {
     this.#onInstalled.add(listener);
