@@ -26,7 +26,7 @@ export class WebhookIdentity extends EventEmitter<{
   readonly #secret: Watcher<a.Secret>;
   readonly #source: Source;
   readonly #trust: Trust;
-  readonly #watchers: Pick<Watcher, "name" | "state" | "start" | "stop" | "synced">[];
+  readonly #watchers: Pick<Watcher, "name" | "waitingFor" | "start" | "stop" | "synced">[];
   #running: Promise<void> | undefined;
   #changed = new AbortController();
   /** Undefined until there is a certificate to serve. */
@@ -79,8 +79,8 @@ export class WebhookIdentity extends EventEmitter<{
   /** For a readiness probe. Once there is a certificate it stays undefined, since an unready webhook blocks writes. */
   get waitingFor(): string | undefined {
     if (this.#state) return undefined;
-    const behind = this.#watchers.find(({ state }) => !state.synced);
-    const reason = behind ? `${behind.name}: ${behind.state.lastError?.message ?? "its first list"}` : this.#obstacle;
+    const behind = this.#watchers.find(({ waitingFor }) => waitingFor);
+    const reason = behind ? `${behind.name}: ${behind.waitingFor}` : this.#obstacle;
     return `the webhook's certificate${reason ? `: ${reason}` : ""}`;
   }
 

@@ -266,3 +266,12 @@ describe.concurrent("a webhook's identity", () => {
     expect(() => new WebhookIdentity({ client, name: "a", namespace: "b", ...options })).toThrow(message);
   });
 });
+
+test.concurrent("an identity that may not watch says so", async ({ namespace, link, onTestFinished, expect }) => {
+  link.respondWith(403, { match: ({ watch }) => watch });
+  link.delay(Infinity, { match: ({ method }) => method !== "GET" });
+  const client = new Client({ kubeconfig: link.kubeconfig });
+  const identity = new WebhookIdentity({ client, namespace, name: namespace }).start();
+  onTestFinished(() => identity.stop().then(() => client.close()));
+  await expect.poll(() => identity.waitingFor).toContain("permission to watch secrets");
+});
