@@ -5,6 +5,11 @@ const denied = 'admission webhook "parity.example.com" denied the request';
 const [blank, explained] = ["Action failed with error: {}", "Action failed with error: out of ink"];
 const failed = { code: 500, message: "Action failed: out of ink" };
 
+const toldOfDryRun = (request: string, isDryRun: boolean): Deliberate[string] => ({
+  [`${request} > arguments > 1 > IsDryRun`]: [nothing, isDryRun],
+  [`${request} > arguments > 1 > PermitSideEffects`]: [nothing, !isDryRun],
+});
+
 const ours = "pepr.dev/finalizer";
 const theirs = "example.com/other";
 const marker = "keelson.dev/finalizer.watcher";
@@ -69,6 +74,14 @@ export const deliberate = {
     "Answers that code": {
       "two-denials > result > code": [422, 403],
       "two-denials > answers > 1 > status > code": [422, 403],
+      "literal > result > code": [422, 418],
+      "literal > answers > 1 > status > code": [422, 418],
+    },
+    "Are in a validation too": {
+      ...toldOfDryRun("Pod", false),
+      ...toldOfDryRun("Pod dry run", true),
+      ...toldOfDryRun("Pod deleted", true),
+      ...toldOfDryRun("ephemeral container", false),
     },
     "Denies with code 500 and the message": {
       "mutate-throws > result > message": [`${denied} without explanation`, `${denied}: ${failed.message}`],
