@@ -8,6 +8,7 @@ export { K8s } from "@keelson/watch";
 export type * from "./declare/binding.js";
 export { Capability, type CapabilityOptions } from "./declare/capability.js";
 export type { Chain, EventChain, When, WorkloadEventChain } from "./declare/chain-types.js";
+export { operationOfSubResource } from "./declare/sub-resources.js";
 export type { DeclaredView, FreshOptions, View, ViewOptions, ViewSource } from "./declare/view.js";
 export {
   logLevels,

@@ -1,11 +1,11 @@
 import { randomUUID } from "node:crypto";
 import type { AdmissionRequest } from "@keelson/admission";
 import { copy, type KubernetesObject } from "@keelson/client";
-import { defaultPlural, knownPlural, type Definition } from "@keelson/module";
+import { defaultPlural, knownPlural, operationOfSubResource, type Definition } from "@keelson/module";
 import { foldStringData } from "./string-data.js";
 
 export interface AdmitOptions<T = KubernetesObject> {
-  /** Default `CREATE`, or `UPDATE` when there is an `oldObject`. For `DELETE`, the object is the one being deleted. */
+  /** Default: what the subresource takes, or `UPDATE` with an `oldObject`, or `CREATE`. For `DELETE`, the object is the one being deleted. */
   operation?: AdmissionRequest["operation"];
   /** For an update. Default: the object itself. */
   oldObject?: T;
@@ -22,8 +22,9 @@ export interface AdmitOptions<T = KubernetesObject> {
   madeBy?: KubernetesObject;
   /** The object exists already, so its owner references are believed. Their workloads must be among `objects`. */
   stored?: boolean;
-  /** Such as `pods/exec` or `deployments/scale`. A resource outside the core group also needs `group`. */
+  /** Such as `pods/exec` or `deployments/scale`. */
   resource?: string;
+  /** The resource's. Default: that of the module's rules on it, or else the object's. */
   group?: string;
   /** For an object that does not carry it itself, such as a `PodExecOptions`. */
   name?: string;
@@ -42,14 +43,23 @@ export function checkTyped(what: string, object: KubernetesObject): asserts obje
   }
 }
 
+/** A Scale or an Eviction is not of its resource's group, which only the module's rules can tell. */
+function groupOf({ entries }: Definition, plural: string, objectsGroup: string): string {
+  const groups = entries.flatMap(({ kind }) => (kind.plural === plural ? kind.group : []));
+  return groups.includes(objectsGroup) ? objectsGroup : (groups[0] ?? objectsGroup);
+}
+
 /** The request that the API server would send for `object`, but without its defaults. */
 export function requestFor(definition: Definition, object: KubernetesObject, options: AdmitOptions): AdmissionRequest {
   checkTyped("The object", object);
-  const { oldObject, operation = oldObject ? "UPDATE" : "CREATE", dryRun = false } = options;
   const kind = { ...groupVersionOf(object), kind: object.kind };
   const [plural = knownPlural(kind, definition.crds) ?? defaultPlural(kind), subResource] =
     options.resource?.split("/") ?? [];
-  const resource = { group: options.group ?? kind.group, version: kind.version, resource: plural };
+  const { oldObject, dryRun = false } = options;
+  const operation =
+    options.operation ?? operationOfSubResource.get(subResource ?? "") ?? (oldObject ? "UPDATE" : "CREATE");
+  const group = options.group ?? (subResource ? groupOf(definition, plural, kind.group) : kind.group);
+  const resource = { group, version: kind.version, resource: plural };
   const stored = { CREATE: null, CONNECT: null, UPDATE: oldObject ?? object, DELETE: object }[operation];
   return {
     ...{ uid: randomUUID(), kind, resource, subResource, operation, dryRun },

@@ -5,7 +5,7 @@ import { callback, ConfigurationError, knownKeys, oneOf, text } from "../config/
 import { operationsOf } from "../plan/requests.js";
 import type { Action, Binding, BindingEvent, MutateOptions, Owned, Referenced, Related, Subject } from "./binding.js";
 import { Branches, type Branch } from "./branches.js";
-import type { WholeObjectSubResource } from "./chain-types.js";
+import { operationOfSubResource, wholeObject } from "./sub-resources.js";
 import { declareOwned, declareSelected, type ChainKind } from "./declared-kind.js";
 import { FilterSteps } from "./filters.js";
 import { readReconcileOptions, readWatchOptions } from "./run-options.js";
@@ -13,20 +13,6 @@ import type { View } from "./view.js";
 
 type Of<Name extends Action["action"]> = Extract<Action, { action: Name }>;
 
-const wholeObject: readonly string[] = [
-  "status",
-  "ephemeralcontainers",
-  "resize",
-  "finalize",
-  "approval",
-] satisfies WholeObjectSubResource[];
-
-/** The one operation as which the API server presents each subresource, whatever verb RBAC has for it. */
-const operationOf = new Map<string, "CREATE" | "UPDATE" | "CONNECT">([
-  ...["binding", "eviction", "token"].map(name => [name, "CREATE"] as const),
-  ...["scale", ...wholeObject].map(name => [name, "UPDATE"] as const),
-  ...["attach", "exec", "portforward", "proxy"].map(name => [name, "CONNECT"] as const),
-]);
 const advice = {
   CREATE: "a CREATE; use IsCreated()",
   UPDATE: "an UPDATE; use IsUpdated()",
@@ -185,7 +171,7 @@ function refuseUnmatchable(method: string, { kind, event, filters, workload }: S
     fail(`a request for ${subResource ?? "a connection"} does not carry the object; filter by namespace or name only`);
   }
   if (subResource === "log") fail("the API server sends no request for log to a webhook, since it is a read");
-  const operation = subResource && operationOf.get(subResource);
+  const operation = subResource && operationOfSubResource.get(subResource);
   if (operation && !operationsOf[event].includes(operation)) {
     fail(`a request for ${subResource} is ${advice[operation]}`);
   }

@@ -1,17 +1,31 @@
-import type { AdmissionRequest, Phase } from "@keelson/admission";
+import { inEffect, type AdmissionRequest, type Phase } from "@keelson/admission";
+import { groupsOf } from "./built-in.js";
 import type { Definition } from "./definition.js";
-import { declaredBy } from "./description.js";
+import { declaredBy, type DescribedBinding } from "./description.js";
+import { whyNotFiltered } from "./matcher.js";
 import { changesGuardedMetadata, requestsOf } from "./requests.js";
 
 /**
- * False for a request to a subresource that the module's webhooks do not ask for. The matcher cannot tell, since a binding
- * on the object takes any subresource that it is sent.
+ * False for a request that the module's webhooks do not ask for, where the matcher cannot tell: a binding on the object
+ * takes any subresource that it is sent, and one with a plural such as "pods/status" also takes the object itself.
  */
 export function isSent(definition: Definition, phase: Phase, request: AdmissionRequest): boolean {
-  if (!request.subResource) return true;
-  return declaredBy(definition)
-    .bindings.filter(({ action, kind }) => action === phase && kind.plural === request.resource.resource)
-    .flatMap(requestsOf)
-    .filter(({ subResource }) => subResource === request.subResource || subResource === "*")
+  if (!request.subResource && !definition.entries.some(({ kind }) => kind.plural?.includes("/"))) return true;
+  return declaredBy(definition).bindings.some(
+    (binding, at) =>
+      binding.action === phase &&
+      asksFor(binding, request) &&
+      whyNotFiltered(definition.entries[at]!, inEffect(request)) === undefined,
+  );
+}
+
+function asksFor(binding: DescribedBinding, request: AdmissionRequest): boolean {
+  const { resource, operation, subResource = "" } = request;
+  const { kind } = binding;
+  // Without a cluster, the plural in a request for the object itself may be a guess.
+  const isAbout = subResource ? [resource.resource, "*"].includes(kind.plural) : kind.kind === request.kind.kind;
+  if (!isAbout || !groupsOf(kind).includes(resource.group)) return false;
+  return requestsOf(binding)
+    .filter(sort => sort.operation === operation && [subResource, "*"].includes(sort.subResource))
     .some(({ onlyIfMetadataChanges }) => !onlyIfMetadataChanges || changesGuardedMetadata(request));
 }
