@@ -53,8 +53,10 @@ export class Bucket {
   readonly #owner: BucketOwner;
   /** A change stays here until its outcome is known, and leaves as the mirror takes it in. */
   readonly #queue: Pending<BucketChange>[] = [];
-  /** Sets that give way to another replica's write of their key. True once there has been one. */
+  /** Sets and clears that give way to another replica's write of a key that they change. True once there has been one. */
   readonly #yielding = new Map<Pending<BucketChange>, boolean>();
+  /** The last state that had content. It outlasts an absence, which may be only a starting server's 404. */
+  #lastRead: Stored | undefined;
   #preview: Preview | undefined;
   #attempt: Attempt | undefined;
   #requests = 0;
@@ -73,7 +75,7 @@ export class Bucket {
       this.#preview = undefined;
       const own = this.#attempt && this.#holdsReceipt(this.#attempt) ? this.#attempt : undefined;
       if (own) this.#committed(own);
-      this.#noteRivals(own?.content ?? previous?.content);
+      this.#noteRivals(own?.content);
       owner.changed(this, previous);
     });
   }
@@ -92,7 +94,12 @@ export class Bucket {
   }
 
   get preview(): Preview {
-    return (this.#preview ??= new Preview(this.#owner.store, this.#queue, this.content?.pairs ?? new Map()));
+    return (this.#preview ??= new Preview(
+      this.#owner.store,
+      this.#queue,
+      this.content?.pairs ?? new Map(),
+      this.#yielding,
+    ));
   }
 
   /** For a change that is one part of many, or none of a caller's. */
@@ -138,7 +145,8 @@ export class Bucket {
 
   giveWay(): void {
     for (const pending of this.#queue) {
-      if (pending.change.type === "set" && !this.#yielding.has(pending)) this.#yielding.set(pending, false);
+      const { type } = pending.change;
+      if ((type === "set" || type === "clear") && !this.#yielding.has(pending)) this.#yielding.set(pending, false);
     }
     // A later write must not share the fate of these.
     this.#mergeable?.clear();
@@ -215,17 +223,30 @@ export class Bucket {
       const { change } = pending;
       if (problem) return refuse(change);
       if (!this.#yielding.get(pending)) return draft.apply(change);
-      const message = "another replica took over while this write waited, and has written the key since";
+      const what = change.type === "clear" ? "to one of the buckets, which is left as it is" : "the key";
+      const message = `another replica took over while this write waited, and has since written ${what}`;
       return { error: new StoreError("Superseded", store, keyOf(change), message) };
     };
     return { draft, outcomes: batch.map(outcomeOf) };
   }
 
-  /** `expected` is what the bucket would hold if nobody else had written to it. */
-  #noteRivals(expected: Content | undefined): void {
+  /** `own` is what this process has just committed. A deletion or a restore changes keys too, but is nobody's write. */
+  #noteRivals(own: Content | undefined): void {
+    const { stored } = this.mirror;
+    if (!stored?.content) return;
+    const last = this.#lastRead;
+    this.#lastRead = stored;
+    if (this.#yielding.size === 0) return;
+    const expected = own ?? (last?.metadata.uid === stored.metadata.uid ? last?.content : undefined);
+    const { receipts, pairs } = stored.content;
+    const isKnown = ({ writer, request }: Receipt): boolean =>
+      writer === this.#owner.writer ||
+      !!expected?.receipts.some(held => held.writer === writer && held.request >= request);
+    if (receipts.every(isKnown)) return;
+    const differs = (key: string): boolean => pairs.get(key) !== expected?.pairs.get(key);
     for (const pending of this.#yielding.keys()) {
-      const key = keyOf(pending.change)!;
-      if (this.content?.pairs.get(key) !== expected?.pairs.get(key)) this.#yielding.set(pending, true);
+      const key = keyOf(pending.change);
+      if (key === undefined ? [...pairs.keys()].some(differs) : differs(key)) this.#yielding.set(pending, true);
     }
   }
 

@@ -208,7 +208,8 @@ export class Database extends EventEmitter<DatabaseEvents> {
 
   /**
    * For a process whose work may pass to another. Each set or removal that waits now fails with `Superseded` if another
-   * process changes its key first. Updates are left alone, since they start from the current value.
+   * process changes its key first, and a clear leaves out the buckets in which one sets a key. Updates are left alone,
+   * since they start from the current value.
    */
   giveWay(): void {
     for (const bucket of this.#buckets()) bucket.giveWay();

@@ -7,20 +7,26 @@ import { runUpdater, type Change, type Pending } from "./changes.js";
 export class Preview {
   readonly #store: string;
   readonly #queue: readonly Pending<Change | { type: "import" }>[];
+  readonly #superseded: ReadonlyMap<unknown, boolean> | undefined;
   readonly #overlay = new Map<string, string | null>();
   #stored: ReadonlyMap<string, string> | undefined;
   #folded = 0;
   #folding = false;
 
-  /** While `stored` is unknown, updates are not shown: their functions would be given a wrong value. */
+  /**
+   * While `stored` is unknown, updates are not shown: their functions would be given a wrong value. Nor is
+   * a change for which `superseded` holds true, since it is bound to fail.
+   */
   constructor(
     store: string,
     queue: readonly Pending<Change | { type: "import" }>[],
     stored?: ReadonlyMap<string, string>,
+    superseded?: ReadonlyMap<unknown, boolean>,
   ) {
     this.#store = store;
     this.#queue = queue;
     this.#stored = stored;
+    this.#superseded = superseded;
   }
 
   get(key: string): string | null {
@@ -50,7 +56,9 @@ export class Preview {
     if (this.#folding) return;
     this.#folding = true;
     for (const end = this.#queue.length; this.#folded < end; this.#folded++) {
-      const { change } = this.#queue[this.#folded]!;
+      const pending = this.#queue[this.#folded]!;
+      if (this.#superseded?.get(pending)) continue;
+      const { change } = pending;
       if (change.type === "set") {
         this.#overlay.set(change.key, change.value);
       } else if (change.type === "clear") {
