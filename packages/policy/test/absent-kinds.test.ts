@@ -4,11 +4,13 @@ import { createLink, startControlPlane, type ControlPlane } from "@keelson/contr
 import { policyReportKind, Reporter, type PolicyReport } from "@keelson/policy";
 import { WatchPool } from "@keelson/watch";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
-import { defineKind, patience, uniqueName } from "../../../tools/test-support/src/index.js";
+import { defineKind, patience, uniqueName, until } from "../../../tools/test-support/src/index.js";
 
 let plane: ControlPlane;
 beforeAll(async () => void (plane = await startControlPlane()));
 afterAll(() => plane.stop());
+
+const wants = ({ labels }) => !labels?.exempt;
 
 async function rig(kind) {
   const namespace = uniqueName("test");
@@ -20,7 +22,7 @@ async function rig(kind) {
   const pool = new WatchPool({ client, signal: leading.signal });
   onTestFinished(() => (leading.abort(), link.close()));
   const reporter = new Reporter({
-    ...{ client, pool, name: namespace, reported: [{ kind, namespaces: [namespace] }] },
+    ...{ client, pool, name: namespace, reported: [{ kind, namespaces: [namespace], wants }] },
     judge: async () => [{ policy: "all", rule: "never", outcome: "denied" }],
   });
   pool.start();
@@ -37,7 +39,8 @@ async function rig(kind) {
     await expect.poll(() => direct.find(a.CustomResourceDefinition, at), patience).toBeUndefined();
     link.heal();
   }
-  return { reporter, reported, deleteCrdUnseen };
+  const exempt = () => direct.patch(kind, { name: "one", namespace }, { metadata: { labels: { exempt: "yes" } } });
+  return { link, pool, reporter, reported, deleteCrdUnseen, exempt };
 }
 
 test("reports come back after their CRD was deleted during an outage", async () => {
@@ -53,4 +56,21 @@ test("objects whose CRD was deleted during an outage are no violations", async (
   await expect.poll(reported, patience).toEqual(["one"]);
   await deleteCrdUnseen(widget);
   await expect.poll(() => reporter.violations(), patience).toEqual([]);
+});
+
+test("a report that became needless while a starting server answered 404 for reports is deleted", async () => {
+  const { link, pool, reporter, reported, exempt } = await rig(a.ConfigMap);
+  await expect.poll(reported, patience).toEqual(["one"]);
+  const reports = pool.watchers.find(({ resource }) => resource?.kind === "PolicyReport")!;
+  const absent = new Promise<void>(resolve => reports.events.once("absent", resolve));
+  await until(() => reporter.pending === 0);
+  await reports.fresh({ timeoutMs: 60_000 });
+  link.respondWith(404, { match: ({ path }) => path.includes("/policyreports") });
+  link.cut();
+  await absent;
+  await exempt();
+  await expect.poll(() => reporter.violations(), patience).toEqual([]);
+  await until(() => reporter.pending === 0);
+  link.heal();
+  await expect.poll(reported, patience).toEqual([]);
 });

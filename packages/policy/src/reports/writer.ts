@@ -60,6 +60,8 @@ export class Writer {
       // Reports go with their CRD, perhaps unseen. Once it is back, writes need not sit out their backoff.
       const checkAll = (): void => {
         for (const place of options.places()) this.check(place, true);
+        // While it seemed absent, a report that had to go passed for gone.
+        feed.replay(heard);
       };
       signal.addEventListener("abort", feed.followInstallation(checkAll));
     }
