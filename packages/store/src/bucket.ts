@@ -8,6 +8,7 @@ import { decode, encode, format, maxReceipts, versionBytes, withBudgetFullAt } f
 import type { BucketObject, Content, Receipt, Stored } from "./format.js";
 import { Mirror } from "./mirror.js";
 import { Preview } from "./preview.js";
+import { Rivals } from "./rivals.js";
 import type { Server } from "./server.js";
 
 /** What a bucket needs from the store that it is part of. */
@@ -53,10 +54,7 @@ export class Bucket {
   readonly #owner: BucketOwner;
   /** A change stays here until its outcome is known, and leaves as the mirror takes it in. */
   readonly #queue: Pending<BucketChange>[] = [];
-  /** Sets and clears that give way to another replica's write of a key that they change. True once there has been one. */
-  readonly #yielding = new Map<Pending<BucketChange>, boolean>();
-  /** The last state that had content. It outlasts an absence, which may be only a starting server's 404. */
-  #lastRead: Stored | undefined;
+  readonly #rivals: Rivals;
   #preview: Preview | undefined;
   #attempt: Attempt | undefined;
   #requests = 0;
@@ -71,11 +69,12 @@ export class Bucket {
 
   constructor(owner: BucketOwner, name: string) {
     this.#owner = owner;
+    this.#rivals = new Rivals(owner.writer);
     this.mirror = new Mirror(owner.database, name, owner.server, previous => {
       this.#preview = undefined;
       const own = this.#attempt && this.#holdsReceipt(this.#attempt) ? this.#attempt : undefined;
       if (own) this.#committed(own);
-      this.#noteRivals(own?.content);
+      this.#rivals.saw(this.mirror.stored, own?.content);
       owner.changed(this, previous);
     });
   }
@@ -94,11 +93,12 @@ export class Bucket {
   }
 
   get preview(): Preview {
+    const { superseded } = this.#rivals;
     return (this.#preview ??= new Preview(
       this.#owner.store,
       this.#queue,
       this.content?.pairs ?? new Map(),
-      this.#yielding,
+      superseded,
     ));
   }
 
@@ -144,10 +144,7 @@ export class Bucket {
   }
 
   giveWay(): void {
-    for (const pending of this.#queue) {
-      const { type } = pending.change;
-      if ((type === "set" || type === "clear") && !this.#yielding.has(pending)) this.#yielding.set(pending, false);
-    }
+    for (const pending of this.#queue) this.#rivals.giveWay(pending);
     // A later write must not share the fate of these.
     this.#mergeable?.clear();
   }
@@ -222,32 +219,12 @@ export class Bucket {
     const outcomeOf = (pending: Pending<BucketChange>): Outcome => {
       const { change } = pending;
       if (problem) return refuse(change);
-      if (!this.#yielding.get(pending)) return draft.apply(change);
+      if (!this.#rivals.superseded.has(pending)) return draft.apply(change);
       const what = change.type === "clear" ? "to one of the buckets, which is left as it is" : "the key";
       const message = `another replica took over while this write waited, and has since written ${what}`;
       return { error: new StoreError("Superseded", store, keyOf(change), message) };
     };
     return { draft, outcomes: batch.map(outcomeOf) };
-  }
-
-  /** `own` is what this process has just committed. A deletion or a restore changes keys too, but is nobody's write. */
-  #noteRivals(own: Content | undefined): void {
-    const { stored } = this.mirror;
-    if (!stored?.content) return;
-    const last = this.#lastRead;
-    this.#lastRead = stored;
-    if (this.#yielding.size === 0) return;
-    const expected = own ?? (last?.metadata.uid === stored.metadata.uid ? last?.content : undefined);
-    const { receipts, pairs } = stored.content;
-    const isKnown = ({ writer, request }: Receipt): boolean =>
-      writer === this.#owner.writer ||
-      !!expected?.receipts.some(held => held.writer === writer && held.request >= request);
-    if (receipts.every(isKnown)) return;
-    const differs = (key: string): boolean => pairs.get(key) !== expected?.pairs.get(key);
-    for (const pending of this.#yielding.keys()) {
-      const key = keyOf(pending.change);
-      if (key === undefined ? [...pairs.keys()].some(differs) : differs(key)) this.#yielding.set(pending, true);
-    }
   }
 
   async #send(attempt: Attempt): Promise<void> {
@@ -335,7 +312,7 @@ export class Bucket {
     this.#allowed = false;
     this.#queue.splice(0, outcomes.length).forEach((pending, index) => {
       const outcome = outcomes[index]!;
-      this.#yielding.delete(pending);
+      this.#rivals.forget(pending);
       if ("error" in outcome) pending.reject(outcome.error);
       else pending.resolve(outcome.value);
     });

@@ -7,21 +7,21 @@ import { runUpdater, type Change, type Pending } from "./changes.js";
 export class Preview {
   readonly #store: string;
   readonly #queue: readonly Pending<Change | { type: "import" }>[];
-  readonly #superseded: ReadonlyMap<unknown, boolean> | undefined;
+  readonly #superseded: ReadonlySet<unknown> | undefined;
   readonly #overlay = new Map<string, string | null>();
   #stored: ReadonlyMap<string, string> | undefined;
   #folded = 0;
   #folding = false;
 
   /**
-   * While `stored` is unknown, updates are not shown: their functions would be given a wrong value. Nor is
-   * a change for which `superseded` holds true, since it is bound to fail.
+   * While `stored` is unknown, updates are not shown: their functions would be given a wrong value. Nor are
+   * the `superseded` changes, which are bound to fail.
    */
   constructor(
     store: string,
     queue: readonly Pending<Change | { type: "import" }>[],
     stored?: ReadonlyMap<string, string>,
-    superseded?: ReadonlyMap<unknown, boolean>,
+    superseded?: ReadonlySet<unknown>,
   ) {
     this.#store = store;
     this.#queue = queue;
@@ -57,7 +57,7 @@ export class Preview {
     this.#folding = true;
     for (const end = this.#queue.length; this.#folded < end; this.#folded++) {
       const pending = this.#queue[this.#folded]!;
-      if (this.#superseded?.get(pending)) continue;
+      if (this.#superseded?.has(pending)) continue;
       const { change } = pending;
       if (change.type === "set") {
         this.#overlay.set(change.key, change.value);
