@@ -29,8 +29,8 @@ export interface ControllerOptions {
    */
   redact?(message: string, values: readonly string[]): string;
   /**
-   * How long this reconcile route's next call for the object must still wait. The call keeps its place, and takes no worker.
-   * It does not wait while someone else's change is queued behind it. It must not throw.
+   * How long this route's next reconcile or clean-up of the object must still wait. The call keeps its place, and takes no worker.
+   * A reconcile does not wait while someone else's change is queued behind it. It must not throw.
    */
   holdMs?(name: string, uid: string): number;
   logger?: Logger;

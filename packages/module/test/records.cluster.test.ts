@@ -297,6 +297,38 @@ describe.concurrent("a reconciler", () => {
       .toEqual(["currentHealthy", "expectedPods"]);
   });
 
+  test.for(["declines", "fails"])(
+    "is named and slowed when two clean-ups set one field, and one %s",
+    async (ending, { cluster, namespace, api, onTestFinished, expect }) => {
+      let done = false;
+      const { lines, budget, edit, runtime } = await operate({ cluster, namespace, api, onTestFinished }, rules => {
+        for (const [at, alias] of ["one", "two"].entries()) {
+          rules
+            .When(a.PodDisruptionBudget)
+            .IsCreatedOrUpdated()
+            .Alias(alias)
+            .Reconcile(() => {})
+            .Finalize(async (_budget, _log, { status }) => {
+              if (done) return true;
+              await status({ currentHealthy: at + 1 });
+              if (at === 0 && ending === "fails") throw new Error("not yet");
+              return false;
+            });
+        }
+      });
+      await until(async () => (await api("GET", budget)).metadata.finalizers);
+      await api("DELETE", budget);
+      await expect.poll(() => loopsIn(lines)[0]).toMatchObject({ loop: "echo", paths: ["/status/currentHealthy"] });
+      const slowed = () =>
+        runtime.worker.controller.pending({ group: "policy", kind: "PodDisruptionBudget", namespace, name: "a" });
+      await until(() => slowed().some(({ action, state }) => action === "finalize" && state === "slowed"));
+
+      done = true;
+      await edit(budget, { metadata: { labels: { done: "yes" } } }).catch(error => expect(error.status).toBe(404));
+      await expect.poll(() => api("GET", budget).catch(error => error.status)).toBe(404);
+    },
+  );
+
   test("that fights over a child's field is named with the other manager", async ({
     cluster,
     namespace,

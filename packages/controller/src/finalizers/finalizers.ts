@@ -193,7 +193,8 @@ export class Finalizers {
     const route = this.sharers.routes[at]!;
     const lane = `${purpose} ${route.serial} ${state.metadata.uid}`;
     const { failures } = this.dispatcherOf(route);
-    return new RouteTask({ route, ended: this.ended, failures, run }, 0, state, "finalize", lane);
+    const holdMs = (): number => route.surroundings.holdMs?.(route.options.name, state.metadata.uid) ?? 0;
+    return new RouteTask({ route, ended: this.ended, failures, run, holdMs }, 0, state, "finalize", lane);
   }
 
   #newDebt(at: number, state: State): Debt {

@@ -37,7 +37,7 @@ interface Streak {
 }
 
 /**
- * Finds reconcilers that keep waking themselves or fight over a field, warns of them, and says how long each must wait.
+ * Finds reconcilers and clean-ups that keep waking themselves or fight over a field, warns of them, and says how long each must wait.
  *
  * Slowing drops and merges no change, so a handler that counts up on purpose still gets to its end. Someone else's
  * change waits for at most two pauses.
@@ -66,9 +66,9 @@ export class Loops extends EventEmitter<{ slowed: [binding: string] }> {
   }
 
   ran(handled: Handled, now: number): void {
-    const { action, outcome, uid, did, waitMs, durationMs } = handled;
-    if (action !== "reconcile" || outcome !== "succeeded") return;
-    const causes = handled.causes();
+    const { uid, did, waitMs, durationMs } = handled;
+    const causes = causesThatCount(handled);
+    if (!causes) return;
     const fight = causes.find(({ taken }) => taken);
     const isEcho = causes.length > 0 && causes.every(cause => cause.own || answersApply(cause, did?.applied));
     const echo = isEcho ? causes.at(-1) : undefined;
@@ -109,6 +109,16 @@ export class Loops extends EventEmitter<{ slowed: [binding: string] }> {
     this.#warnedAt.set(key, now);
     this.log.warn({ ...loop, loop: type, kind, namespace, name }, message);
   }
+}
+
+/**
+ * Undefined for a run that can be no part of a loop. A clean-up also loops by failing, since the write of another that
+ * declines ends its backoff. It keeps the causes of runs that failed, so only its last one counts.
+ */
+function causesThatCount({ action, outcome, causes }: Handled): readonly Cause[] | undefined {
+  if (action === "reconcile") return outcome === "succeeded" ? causes() : undefined;
+  const last = action === "finalize" ? causes().at(-1) : undefined;
+  return last && last.type !== "retry" ? [last] : undefined;
 }
 
 /** A child's controller answers each new spec with a new status, which wakes a run that changes the child again. */
