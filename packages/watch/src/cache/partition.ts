@@ -18,8 +18,6 @@ export class Partition<T> implements Sink {
   /** Readers have come to want more, so the next list must look at unchanged objects too. */
   refillsAtNextList = false;
   #heardOf: string | undefined;
-  /** Where the stream was when it last took an object away. */
-  #deletedAt: string | undefined;
   #listedInEpoch = 0;
   #listedSoFar = 0;
   /** Writes whose change had not come when the server was distrusted. */
@@ -55,10 +53,8 @@ export class Partition<T> implements Sink {
   /** Whether a read that began with the stream at `position` has found a state which the stream should have had by then. */
   contradicts(read: Metadata, position: string | undefined): boolean {
     const had = this.cache.streamed.get(keyOf(read))?.metadata.resourceVersion;
-    if (had === read.resourceVersion) return false;
-    // An object that the stream lacks may be one that has gone since the read began.
-    const hasMoved = had === undefined ? isBefore(position, this.#deletedAt) : !hasReached(position, had);
-    return !hasMoved && hasReached(position, read.resourceVersion);
+    if (had === undefined || had === read.resourceVersion) return false;
+    return hasReached(position, had) && hasReached(position, read.resourceVersion);
   }
 
   learn(key: string, news: Ahead<T>): void {
@@ -77,7 +73,7 @@ export class Partition<T> implements Sink {
   distrust(): void {
     this.epoch++;
     this.#doubted.push(...this.#awaitedWrites());
-    this.#heardOf = this.#deletedAt = undefined;
+    this.#heardOf = undefined;
     for (const key of this.#own(this.cache.ahead.keys())) this.cache.unlearn(key);
     for (const key of this.#own(this.cache.writes.keys)) this.cache.writes.keep(key, write => !write.result);
   }
@@ -198,7 +194,6 @@ export class Partition<T> implements Sink {
 
   #move(changes: EntryChange<T>[], position: string | undefined, beforeTelling?: () => void): void {
     this.position = position;
-    if (changes.some(({ type }) => type === "DELETED")) this.#deletedAt = position;
     for (const change of changes) this.cache.take(change, position);
     beforeTelling?.();
     this.cache.publish(changes);

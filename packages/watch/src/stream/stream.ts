@@ -150,7 +150,7 @@ export class Stream {
    * after that, or is still delivering, is left alone, so that steady callers cannot starve a slow link.
    */
   hurry(since: number, quietMs: number): void {
-    if (this.forbidden === "watch" && !this.#watching) this.relist();
+    if (this.forbidden === "watch" && !this.#watching) return this.relist();
     const stream = this.#watching;
     const stalled = stream && stream.askedAt < since && this.#options.clock.monotonic() - stream.heardAt >= quietMs;
     if (stalled || this.#pauseIsIdle) this.#step.abort();
