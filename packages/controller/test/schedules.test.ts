@@ -7,7 +7,7 @@ import { ManualClock } from "../../../tools/test-support/src/manual-clock.js";
 const [SECOND, MINUTE, HOUR, DAY] = [1e3, 6e4, 36e5, 864e5];
 const START = Date.parse("2030-01-01T00:00:00Z");
 
-/** Replicas that share saved state. Each reads a snapshot that only fresh() and its own writes bring up to date. */
+/** Replicas that share saved state. Unless it is `watching`, each sees others' writes only at fresh() and at its own. */
 function world(startedAt: number | string = START) {
   const origin = new Date(startedAt).getTime();
   const clock = new ManualClock(origin);
@@ -16,10 +16,10 @@ function world(startedAt: number | string = START) {
   const faults: { beforeWrite?: () => unknown; afterWrite?: () => unknown } = {};
   const logger = { ...silentLogger, warn: vi.fn(), error: vi.fn() };
 
-  function replica(schedule: Partial<Schedule> = { every: 1, unit: "minute" }) {
+  function replica(schedule: Partial<Schedule> = { every: 1, unit: "minute" }, { watching = false } = {}) {
     let seen = new Map<string, string>();
     const state = {
-      getItem: (key: string) => seen.get(key) ?? null,
+      getItem: (key: string) => (watching ? saved : seen).get(key) ?? null,
       fresh: async () => void (seen = new Map(saved)),
       async update(key: string, change: (current: string | null) => string | null) {
         await faults.beforeWrite?.();
@@ -286,6 +286,16 @@ describe("claims", () => {
     scheduler.activate();
     await clock.advance(5 * MINUTE);
     expect(runs).toEqual([66]);
+  });
+
+  test("a run whose claim is held up for too long is skipped, and uses no completion", async () => {
+    const { replica, clock, dates, faults, takes } = world();
+    replica({ cron: "0 6 * * *", completions: 1 });
+    await clock.advance(0);
+    // A store repeats a write as it was made, for as long as the server is away.
+    faults.afterWrite = vi.fn().mockImplementationOnce(takes(3 * HOUR));
+    await clock.advance(2 * DAY);
+    expect(dates()).toEqual(["01-02T06:00"]);
   });
 });
 

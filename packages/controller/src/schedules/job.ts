@@ -30,6 +30,12 @@ export interface Shift {
   interrupted: AbortSignal;
 }
 
+interface Claim {
+  id: string;
+  /** Once it has been made: the run that it is for, and the state to put back if that never starts. */
+  made?: { due: number; progress: Progress; before: string | null };
+}
+
 interface JobOptions {
   schedule: Schedule;
   state: ScheduleState;
@@ -68,7 +74,7 @@ export class Job {
         if (due === Infinity) return;
         while (clock.now() < due) await sleep(Math.min(due - clock.now(), RECHECK_MS), { signal, clock });
         // After a failure, the claim may have been stored all the same, so the same one is made again.
-        const claim = randomUUID();
+        const claim: Claim = { id: randomUUID() };
         const claimed = await insist(() =>
           unlessAborted((this.#claiming = this.#claim(claim, shift)), shift.interrupted),
         );
@@ -96,27 +102,30 @@ export class Job {
     await state.update(schedule.name, current => JSON.stringify(this.#progress(current)));
   }
 
-  /** False if no run is due by the saved state, as when another replica has claimed it. */
-  async #claim(claim: string, shift: Shift): Promise<boolean> {
-    const { schedule, state, clock } = this.#options;
+  /** False if no run is due by the saved state, as when another replica has claimed it, or if it is handed back. */
+  async #claim(claim: Claim, shift: Shift): Promise<boolean> {
+    const { schedule, state, logger, clock } = this.#options;
     let claimed = false;
-    let before: string | null | undefined;
     await state.update(schedule.name, current => {
       const progress = this.#progress(current);
       const now = clock.now();
       const due = nextRun(progress, this.#cadence, now);
-      claimed = progress.claim === claim;
+      claimed = progress.claim === claim.id;
       if (claimed || due > now || shift.ending.aborted) return current;
       claimed = true;
-      before = current;
-      return JSON.stringify(withRun(progress, due, now, claim));
+      claim.made = { due, progress, before: current };
+      return JSON.stringify(withRun(progress, due, now, claim.id));
     });
-    const unclaimed = before;
-    if (claimed && shift.interrupted.aborted && unclaimed !== undefined) {
-      // This run will never start, so it must not use up a completion.
-      await state.update(schedule.name, current => (this.#progress(current).claim === claim ? unclaimed : current));
-    }
-    return claimed;
+    if (!claimed) return false;
+    const { due, progress, before } = claim.made!;
+    // A write waits out an outage, however long.
+    const isMissed = nextRun(progress, this.#cadence, clock.now()) > due;
+    if (!isMissed && !shift.interrupted.aborted) return true;
+    if (isMissed)
+      logger.warn({ schedule: schedule.name }, "A scheduled run is skipped, because its claim was saved too late");
+    // This run will never start, so it must not use up a completion.
+    await state.update(schedule.name, current => (this.#progress(current).claim === claim.id ? before : current));
+    return false;
   }
 
   async #run(interrupted: AbortSignal): Promise<void> {
