@@ -297,6 +297,19 @@ describe("claims", () => {
     await clock.advance(2 * DAY);
     expect(dates()).toEqual(["01-02T06:00"]);
   });
+
+  test("the last run still happens if it is handed back after a successor found none left", async () => {
+    const { replica, clock, runs, faults, takes } = world();
+    const schedule = { every: 1, unit: "hour", completions: 1 } as const;
+    const deposed = replica(schedule);
+    await clock.advance(0);
+    faults.afterWrite = vi.fn().mockImplementationOnce(takes(5 * MINUTE));
+    await clock.advance(HOUR + 10 * SECOND);
+    await deposed.pause();
+    replica(schedule, { watching: true });
+    await clock.advance(3 * HOUR);
+    expect(runs).toEqual([7_200]);
+  });
 });
 
 describe("pausing and stopping", () => {

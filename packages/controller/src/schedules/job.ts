@@ -58,7 +58,7 @@ export class Job {
     this.#cadence = cadenceOf(options.schedule);
   }
 
-  /** Resolves, once no run is under way, when the shift ends or the schedule is finished. Never rejects. */
+  /** Resolves, once no run is under way, when the shift ends. Never rejects. */
   async work(shift: Shift): Promise<void> {
     const { schedule, state, logger, clock } = this.#options;
     const signal = shift.ending;
@@ -71,7 +71,12 @@ export class Job {
         if (!loaded) await insist(() => unlessAborted(this.#load(signal), signal));
         const saved = await insist(async () => state.getItem(schedule.name));
         const due = nextRun(this.#progress(saved), this.#cadence, clock.now());
-        if (due === Infinity) return;
+        if (due === Infinity) {
+          // A replica that was cut off may yet hand the last run back. Looking costs no request.
+          await sleep(RECHECK_MS, { signal, clock });
+          loaded = true;
+          continue;
+        }
         while (clock.now() < due) await sleep(Math.min(due - clock.now(), RECHECK_MS), { signal, clock });
         // After a failure, the claim may have been stored all the same, so the same one is made again.
         const claim: Claim = { id: randomUUID() };
