@@ -138,9 +138,13 @@ export class Filler<T> {
     const list = await client.list(kind, { namespace, labelSelector, fieldSelector, metadataOnly, signal });
     checkListed(list.resourceVersion, before, this.stream);
     const entry = list.items[0] ? this.entryOf(list.items[0]) : undefined;
-    if (entry && this.partition.contradicts(entry.metadata, position)) wentBack(this.stream);
+    const key = cache.keyFor(name, namespace);
+    if (
+      entry ? this.partition.contradicts(entry.metadata, position) : this.partition.hasKept(key, list.resourceVersion)
+    )
+      wentBack(this.stream);
     const version = entry?.metadata.resourceVersion ?? list.resourceVersion;
-    this.partition.learn(cache.keyFor(name, namespace), { entry, version });
+    this.partition.learn(key, { entry, version });
   }
 
   #freshnessOf(reader: Reader<T>, narrowed: Partial<Selection> | undefined): Freshness<T> {

@@ -9,11 +9,11 @@ let plane: ControlPlane;
 beforeAll(async () => void (plane = await startControlPlane()));
 afterAll(() => plane.stop());
 
-async function viewOf(kind, clock?) {
+async function viewOf(kind, clock?, labels?) {
   const link = await createLink(plane);
   const pool = new WatchPool({ client: new Client({ kubeconfig: link.kubeconfig }), clock });
   onTestFinished(() => pool.stop().then(() => link.close()));
-  const view = pool.feed(kind, { namespaces: ["default"] }).view();
+  const view = pool.feed(kind, { namespaces: ["default"], labels }).view();
   pool.start();
   await pool.synced();
   await watching(link);
@@ -47,6 +47,43 @@ test.for([{ name: "map" }, {}])(
     expect(cache.get(name).data.v).toBe("acknowledged");
   },
 );
+
+test("fresh() notices a restore that only brought objects back or took them away", { timeout: 180_000 }, async () => {
+  const api = apiFor(plane);
+  const path = "/api/v1/namespaces/default/configmaps";
+  const create = (name: string, group: string) => api("POST", path, { metadata: { name, labels: { group } } });
+  const churn = async (times: number) => {
+    for (let n = 0; n < times; n++) await api("PATCH", `${path}/churn`, { data: { n: `${n}` } });
+  };
+  await create("churn", "none");
+  for (const group of ["named", "swapped", "back"]) await create(`${group}-old`, group);
+  const snapshot = await plane.snapshot();
+  for (const group of ["named", "swapped", "back"]) await api("DELETE", `${path}/${group}-old`);
+  for (const group of ["swapped", "gone"]) await create(`${group}-new`, group);
+  const views = await Promise.all(
+    ["named", "swapped", "back", "gone"].map(async group => ({
+      ...(await viewOf(a.ConfigMap, undefined, { group })),
+      given: group === "named" ? { name: "named-old" } : {},
+    })),
+  );
+  for (const { link } of views) link.cut({ newConnections: true });
+  await plane.restore(snapshot);
+  await churn(60);
+  await create("back-later", "back");
+  await create("gone-later", "gone");
+
+  const names = views.map(async ({ link, cache, fresh, given }) => {
+    link.heal();
+    await fresh({ ...given, timeoutMs: 60_000 });
+    return cache.list().map(({ metadata }) => metadata.name);
+  });
+  expect((await Promise.all(names)).map(each => each.sort())).toEqual([
+    ["named-old"],
+    ["swapped-old"],
+    ["back-later", "back-old"],
+    ["gone-later"],
+  ]);
+});
 
 test("fresh() does not sit out the backoff of a CRD that has been installed again", async () => {
   const api = apiFor(plane);

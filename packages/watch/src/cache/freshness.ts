@@ -1,5 +1,5 @@
 import { compareResourceVersions, retry, type Clock } from "@keelson/client";
-import { hasReached, isBefore } from "../objects.js";
+import { hasReached, isBefore, keyOf } from "../objects.js";
 import type { Item } from "../stream/item.js";
 import { statusOf } from "../stream/source.js";
 import type { EntryChange } from "./cache.js";
@@ -23,7 +23,15 @@ interface Census {
   /** The highest version of any object. */
   newest: string | undefined;
   count: number;
+  /** The keys of the reader's objects that the list lacked, and that the stream has yet to delete or replace. */
+  gone: Set<string>;
   takenAt: number;
+}
+
+interface Taken {
+  census: Census;
+  /** The keys of the reader's objects in the list. */
+  listed: ReadonlySet<string>;
 }
 
 interface Caller {
@@ -109,13 +117,19 @@ export class Freshness<T> {
 
   /** Releases the callers whose census the stream has caught up with. */
   readonly #check = (changes: readonly EntryChange<T>[]): void => {
-    const { reader, partition } = this.#options;
+    const { reader, partition, stream } = this.#options;
     const { position } = partition;
     for (const { type, object, previous } of changes) {
       this.#count += (type === "DELETED" ? 0 : this.#counts(object)) - this.#counts(previous);
     }
     if (position === undefined) return;
-    for (const [{ version, newest, count }, callers] of this.#waiting) {
+    for (const [{ version, newest, count, gone }, callers] of this.#waiting) {
+      for (const { object } of changes) gone.delete(object.key);
+      if (gone.size > 0) {
+        // No event will tell of what a restore has taken away.
+        if (hasReached(position, version)) stream.rewind();
+        continue;
+      }
       // A quiet watch never reaches the list's version. But once it has every listed object at its listed version,
       // it can only differ by holding objects that have since gone, and then the counts differ.
       const same = (newest === undefined || hasReached(position, newest)) && this.#count === count;
@@ -146,17 +160,17 @@ export class Freshness<T> {
     }
   }
 
-  async #takeCensus(signal: AbortSignal): Promise<Census> {
+  async #takeCensus(signal: AbortSignal): Promise<Taken> {
     const { list, reader, partition, stream, clock } = this.#options;
     this.#served = new Set(this.#unserved());
     const { newest: before, position } = partition;
     let newest: string | undefined;
-    let count = 0;
+    const listed = new Set<string>();
     const onItem = ({ metadata }: Item): void => {
       if (partition.contradicts(metadata, position)) wentBack(stream);
       if (!reader.selects(metadata)) return;
       if (!hasReached(newest, metadata.resourceVersion)) newest = metadata.resourceVersion;
-      count++;
+      listed.add(keyOf(metadata));
     };
     // The watch of a busy kind soon passes the list's version, and then the other pages can prove nothing more.
     const onMore = (version: string): void => {
@@ -168,15 +182,19 @@ export class Freshness<T> {
     checkListed(version, before, stream);
     partition.heardOf(version);
     this.#listError = undefined;
-    return { version, newest, count, takenAt: clock.monotonic() };
+    return { census: { version, newest, count: listed.size, gone: new Set(), takenAt: clock.monotonic() }, listed };
   }
 
-  #assign(census: Census): void {
+  #assign({ census, listed }: Taken): void {
     const { partition } = this.#options;
     if (this.#served.size === 0) return;
     for (const caller of this.#served) caller.census = census;
     this.#waiting.set(census, new Set(this.#served));
-    this.#count = [...partition.streamed()].reduce((count, entry) => count + this.#counts(entry), 0);
+    const held = [...partition.streamed()].filter(entry => this.#counts(entry));
+    this.#count = held.length;
+    for (const { key, metadata } of held) {
+      if (!listed.has(key) && hasReached(census.version, metadata.resourceVersion)) census.gone.add(key);
+    }
     partition.onMoved.add(this.#check);
     this.#check([]);
     if (this.#waiting.size > 0 && !this.#cancelHurry) this.#hurryLater();

@@ -18,6 +18,8 @@ export class Partition<T> implements Sink {
   /** Readers have come to want more, so the next list must look at unchanged objects too. */
   refillsAtNextList = false;
   #heardOf: string | undefined;
+  /** No deletion has come after this version. */
+  #deletedAt: string | undefined;
   #listedInEpoch = 0;
   #listedSoFar = 0;
   /** Writes whose change had not come when the server was distrusted. */
@@ -53,8 +55,15 @@ export class Partition<T> implements Sink {
   /** Whether a read that began with the stream at `position` has found a state which the stream should have had by then. */
   contradicts(read: Metadata, position: string | undefined): boolean {
     const had = this.cache.streamed.get(keyOf(read))?.metadata.resourceVersion;
-    if (had === undefined || had === read.resourceVersion) return false;
-    return hasReached(position, had) && hasReached(position, read.resourceVersion);
+    if (had === read.resourceVersion) return false;
+    // What the stream has changed or deleted since the read began may rightly differ.
+    return hasReached(position, had ?? this.#deletedAt) && hasReached(position, read.resourceVersion);
+  }
+
+  /** Whether the stream holds an object that it should have deleted by now, if a list at `version` lacked it. */
+  hasKept(key: string, version: string): boolean {
+    const had = this.cache.streamed.get(key)?.metadata.resourceVersion;
+    return hasReached(version, had) && hasReached(this.position, version);
   }
 
   learn(key: string, news: Ahead<T>): void {
@@ -193,6 +202,8 @@ export class Partition<T> implements Sink {
   }
 
   #move(changes: EntryChange<T>[], position: string | undefined, beforeTelling?: () => void): void {
+    const startsOver = !hasReached(position, this.position);
+    if (startsOver || changes.some(({ type }) => type === "DELETED")) this.#deletedAt = position;
     this.position = position;
     for (const change of changes) this.cache.take(change, position);
     beforeTelling?.();
