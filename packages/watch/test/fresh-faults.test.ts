@@ -117,3 +117,29 @@ test("fresh() lists a kind that it may not watch", async () => {
   await fresh();
   expect(cache.get("unwatched")).toBeDefined();
 });
+
+test("fresh() does not sit out the pause before the list that stands in for a forbidden watch", async () => {
+  const clock = new ManualClock();
+  const { link, pool, cache, fresh } = await viewOf(a.ConfigMap, clock);
+  const { events } = pool.watchers[0];
+  let failures = 0;
+  events.on("failed", failed => (failures = failed.failures));
+  link.respondWith(403, { match: watches });
+  link.cut();
+  await until(async () => failures > 6 || void (await clock.advance(1000)));
+  // Step from one pause to the next, until a list is due after it.
+  let listedAt = Infinity;
+  events.on("listed", () => (listedAt = clock.monotonic()));
+  while (clock.monotonic() - listedAt < 10_000) {
+    const before = failures;
+    await clock.advance(Math.max(...clock.pending));
+    await until(() => failures > before);
+  }
+  await configMaps(apiFor(plane), "default").create("paused");
+
+  const confirmed = fresh();
+  await until(() => clock.pending.includes(300));
+  await clock.advance(500);
+  await confirmed;
+  expect(cache.get("paused")).toBeDefined();
+});

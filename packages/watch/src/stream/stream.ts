@@ -105,7 +105,8 @@ export class Stream {
         // A server that is starting can refuse a watch this way, and a list would pass over the changes meanwhile.
         if (awaited || (status === 404 && verb === "list")) this.#missed();
         const pauseMs = awaited ? this.#await() : unwatchable ? this.#poll() : this.#recover(thrown as Error, step);
-        this.#pauseIsIdle = unwatchable || status === undefined || status === 404;
+        this.#pauseIsIdle =
+          unwatchable || status === undefined || status === 404 || (status === 403 && verb === "watch");
         if (pauseMs > 0) await sleep(pauseMs, { signal, clock }).catch(() => undefined);
         this.#pauseIsIdle = false;
       }
@@ -150,7 +151,7 @@ export class Stream {
    * after that, or is still delivering, is left alone, so that steady callers cannot starve a slow link.
    */
   hurry(since: number, quietMs: number): void {
-    if (this.forbidden === "watch" && !this.#watching) return this.relist();
+    if (this.forbidden === "watch" && !this.#watching) this.relist();
     const stream = this.#watching;
     const stalled = stream && stream.askedAt < since && this.#options.clock.monotonic() - stream.heardAt >= quietMs;
     if (stalled || this.#pauseIsIdle) this.#step.abort();
