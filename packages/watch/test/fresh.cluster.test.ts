@@ -112,6 +112,35 @@ describe.concurrent("after fresh(), the cache holds every acknowledged write", (
     expect(read).toEqual([...Array(3).fill([undefined, 0, 0]), ["3", 1, 1]]);
   });
 
+  test("an earlier caller's list does not bring an object back", async ({
+    follow,
+    maps,
+    api,
+    namespace,
+    link,
+    expect,
+  }) => {
+    const clock = new ManualClock();
+    const { watcher, seen } = await follow({ clock });
+    const read = [];
+    watcher.subscribe(() => queueMicrotask(() => read.push(watcher.cache.get("a"))));
+    link.delay(Infinity, { match: watches });
+    await maps.create("a");
+    // The list's version must be past the object's.
+    await api("POST", `/api/v1/namespaces/${namespace}/secrets`, { metadata: { name: "other" } });
+    const earlier = watcher.fresh();
+    await expect.poll(() => clock.pending).toContain(300);
+    await maps.remove("a");
+    await watcher.fresh();
+
+    // In small pieces, so that a reader gets a turn between the two events.
+    link.fragment(64);
+    link.delay(0, { match: watches });
+    await earlier;
+    await expect.poll(() => seen).toEqual(["ADDED a=1", "DELETED a=1"]);
+    expect(read).toEqual([undefined, undefined]);
+  });
+
   test("a relist that is older does not bring an object back", async ({ follow, maps, link, expect }) => {
     const { watcher, seen } = await follow({ clock: new ManualClock() });
     link.delay(Infinity);

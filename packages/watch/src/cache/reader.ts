@@ -112,6 +112,9 @@ export class Reader<T> {
 
   /** Keeps objects that came and went before `upTo` from being read, should the stream bring them late. */
   confirm(partition: Partition<T>, after: string, upTo: string): void {
+    const known = this.#gaps.get(partition);
+    // An earlier list can be the later one to be caught up with.
+    if (known?.epoch === partition.epoch && isBefore(upTo, known.upTo)) return;
     if (isBefore(after, upTo)) this.#gaps.set(partition, { after, upTo, epoch: partition.epoch });
   }
 
