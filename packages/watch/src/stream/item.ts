@@ -1,4 +1,4 @@
-import type { Metadata } from "../objects.js";
+import { keyOf, type Metadata } from "../objects.js";
 import { endOfValue, startOfMember } from "./scan.js";
 
 /** One object as the server sent it. `json` shares memory with its neighbours, so copy it to keep it. */
@@ -22,6 +22,13 @@ export class StreamError extends Error {
 }
 
 export function itemOf(json: Buffer): Item {
+  const item = scan(json);
+  // Kinds that are not stored, such as the metrics API's, have no uids. Only the cache's own metadata gets this one.
+  if (item.metadata.name) item.metadata.uid ||= keyOf(item.metadata);
+  return item;
+}
+
+function scan(json: Buffer): Item {
   const start = startOfMember(json, "metadata", 0);
   const cutFrom = start < 0 ? -1 : startOfMember(json, "managedFields", start);
   const cutTo = cutFrom < 0 ? -1 : endOfValue(json, cutFrom);
