@@ -1,5 +1,5 @@
 import type { AdmissionRequest, Mode, Objection, Ruling } from "@keelson/admission";
-import type { KubernetesObject } from "@keelson/client";
+import { ApiError, type KubernetesObject } from "@keelson/client";
 import {
   exceptionFor,
   exceptionKeysFor,
@@ -97,11 +97,15 @@ export class Rulings {
       } catch (err) {
         const zone = this.#zoneOf(candidate.namespace);
         const failsClosed = entry.action === "validate" && failurePolicyOf({ ...entry, mode }, zone) === "Fail";
+        // They went with their CRD. If the watch missed that, the cache keeps them until the CRD is back.
+        const { cause } = err as Error;
+        const areGone = cause instanceof ApiError && cause.status === 404;
+        const honoursNone = failsClosed || areGone;
         this.#log.warn(
           { ...about, err },
-          failsClosed ? "Honouring no exception" : "Going by the last known exceptions",
+          honoursNone ? "Honouring no exception" : "Going by the last known exceptions",
         );
-        if (failsClosed) return undefined;
+        if (honoursNone) return undefined;
       }
     }
     const makers = (): Promise<Candidate[]> =>
