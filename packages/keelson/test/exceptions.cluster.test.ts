@@ -82,6 +82,24 @@ describe.concurrent("an exception", () => {
     }
   });
 
+  test("ends with its deletion, also if the watch is too late to wait for", async ({
+    cluster,
+    namespace,
+    onTestFinished,
+    api,
+    link,
+    expect,
+  }) => {
+    await run({ cluster, namespace, onTestFinished }, { kubeconfig: link.kubeconfig });
+    const stamp = async () => (await create(api, namespace, {}, { stamp: "wanted" })).metadata.labels.stamp;
+    for (const name of ["one", "other"]) await except(api, namespace, name);
+    expect(await stamp()).toBe("wanted");
+    link.delay(Infinity, { match: ({ watch }) => watch });
+    for (const name of ["one", "other"]) await api("DELETE", `${exceptionsIn(namespace)}/${name}`);
+    expect(await stamp()).toBe("done");
+    link.heal();
+  });
+
   test("costs a passing request no read, and lifts nothing while it cannot be confirmed", async ({
     cluster,
     namespace,

@@ -90,6 +90,7 @@ export class Rulings {
     const exceptions = this.#definition.rollout!.exceptions!;
     const candidate = candidateOf(entry, request);
     const about = { uid: request.uid, binding: entry.name };
+    let isInDoubt = false;
     // In audit mode the user gets the same answer either way.
     if (mode !== "audit" && !this.#options.stored) {
       try {
@@ -106,6 +107,7 @@ export class Rulings {
           honoursNone ? "Honouring no exception" : "Going by the last known exceptions",
         );
         if (honoursNone) return undefined;
+        isInDoubt = true;
       }
     }
     const makers = (): Promise<Candidate[]> =>
@@ -115,8 +117,18 @@ export class Rulings {
         this.#log.warn({ ...about, err }, "Cannot read the object's owner, so no exception for that counts");
         return [];
       });
-    const near = exceptionKeysFor(entry.alias!, candidate.namespace).flatMap(key => exceptions.byIndex("key", key));
-    return (await exceptionFor(near, candidate, makers))?.metadata?.name;
+    // A read by name needs no watch, so it still shows a deletion or an edit when only the watch is late.
+    for (const confirmed = new Set<string>(); ;) {
+      const near = exceptionKeysFor(entry.alias!, candidate.namespace).flatMap(key => exceptions.byIndex("key", key));
+      const name = (await exceptionFor(near, candidate, makers))?.metadata?.name;
+      if (!isInDoubt || name === undefined || confirmed.has(name)) return name;
+      confirmed.add(name);
+      try {
+        await this.#once(request, `exception/${name}`, () => exceptions.fresh({ name, timeoutMs }));
+      } catch {
+        return name;
+      }
+    }
   }
 
   async #makers(entry: Entry, { request, timeoutMs, objectedBefore }: Objection): Promise<Candidate[]> {
