@@ -20,6 +20,16 @@ async function viewOf(kind, clock?, labels?) {
   return { link, pool, ...view };
 }
 
+/** Gives a way to raise the server's version through another kind. */
+async function churnOf(name: string) {
+  const api = apiFor(plane);
+  await api("POST", "/api/v1/namespaces/default/secrets", { metadata: { name } });
+  return async (times: number) => {
+    for (let n = 0; n < times; n++)
+      await api("PATCH", `/api/v1/namespaces/default/secrets/${name}`, { stringData: { n: `${n}` } });
+  };
+}
+
 test.for([{ name: "map" }, {}])(
   "fresh(%j) holds a write that was acknowledged after a restore",
   { timeout: 120_000 },
@@ -28,11 +38,7 @@ test.for([{ name: "map" }, {}])(
     const api = apiFor(plane);
     const maps = configMaps(api, "default");
     await maps.create(name, "snapshot");
-    await api("POST", "/api/v1/namespaces/default/secrets", { metadata: { name } });
-    const churn = async (times: number) => {
-      for (let n = 0; n < times; n++)
-        await api("PATCH", `/api/v1/namespaces/default/secrets/${name}`, { stringData: { n: `${n}` } });
-    };
+    const churn = await churnOf(name);
     const snapshot = await plane.snapshot();
     await churn(100);
     await maps.update(name, "undone");
@@ -136,10 +142,52 @@ test("fresh() does not sit out the pause before the list that stands in for a fo
     await until(() => failures > before);
   }
   await configMaps(apiFor(plane), "default").create("paused");
+});
+
+test.for([true, false])(
+  "fresh() holds an object that was created after a restore (by name: %s)",
+  { timeout: 120_000 },
+  async byName => {
+    const name = uniqueName("map");
+    const api = apiFor(plane);
+    const churn = await churnOf(name);
+    const snapshot = await plane.snapshot();
+    await churn(100);
+    const { link, cache, fresh } = await viewOf(a.ConfigMap);
+    link.cut({ newConnections: true });
+    await plane.restore(snapshot);
+    await configMaps(api, "default").create(name, "acknowledged");
+    await churn(200);
+    link.heal();
+
+    await fresh({ ...(byName && { name }), timeoutMs: 60_000 });
+    expect(cache.get(name)?.data.v).toBe("acknowledged");
+  },
+);
+
+test("fresh() does not sit out the backoff of an outage, for a kind that it may not watch", async () => {
+  const clock = new ManualClock();
+  const { link, pool, cache, fresh } = await viewOf(a.ConfigMap, clock);
+  const watcher = pool.watchers[0]!;
+  link.respondWith(403, { match: watches });
+  link.cut();
+  await until(async () => watcher.waitingFor?.includes("permission") || void (await clock.advance(1000)));
+  link.cut({ newConnections: true });
+  let failures = 0;
+  watcher.events.on("failed", ({ step }) => step === "list" && failures++);
+  watcher.relist();
+  // By now a pause lasts for at least 2.5 s.
+  await until(async () => failures > 6 || void (await clock.advance(1000)));
+  link.heal();
+  await configMaps(apiFor(plane), "default").create("meanwhile");
 
   const confirmed = fresh();
   await until(() => clock.pending.includes(300));
   await clock.advance(500);
   await confirmed;
   expect(cache.get("paused")).toBeDefined();
+});
+
+  await expect.poll(() => cache.get("meanwhile")).toBeDefined();
+  await confirmed;
 });
