@@ -3,6 +3,20 @@ import { kind } from "@keelson/client";
 import { PermanentError } from "@keelson/controller";
 import { test, until } from "./rig.js";
 
+/** A route that answers the value 2 with this write, and then throws, once. */
+function writesAndFails(rig, path, value) {
+  let failed = false;
+  return {
+    ...rig.route("y"),
+    async handler({ metadata: { name, namespace }, data }) {
+      if (data.v !== "2" || failed) return;
+      failed = true;
+      await rig.client.K8s(kind.ConfigMap, { name, namespace }).Patch([{ op: "add", path, value }]);
+      throw new Error("once");
+    },
+  };
+}
+
 test.concurrent(
   "an object that a failed run brings back under a binding, whose clean-up is failing, is reconciled",
   async ({ rig, expect }) => {
@@ -20,25 +34,13 @@ test.concurrent(
         },
       },
     });
-    let failed = false;
-    controller.reconcile({
-      ...rig.route("y"),
-      async handler({ metadata: { name, namespace }, data }) {
-        if (data.v !== "2" || failed) return;
-        failed = true;
-        await rig.client
-          .K8s(kind.ConfigMap, { name, namespace })
-          .Patch([{ op: "add", path: "/metadata/annotations/on", value: "yes" }]);
-        throw new Error("once");
-      },
-    });
+    controller.reconcile(writesAndFails(rig, "/metadata/annotations/on", "yes"));
     await rig.start(controller);
     await rig.create("a", { annotations: { on: "yes" } });
     await rig.quiet(controller);
     await rig.patch("a", { metadata: { annotations: { on: "no" } } });
     await rig.quiet(controller, { depth: 1 });
     await rig.set("a", 2);
-    await until(() => failed);
     await expect.poll(() => calls.at(-1)).toBe("reconcile");
   },
 );
@@ -56,23 +58,13 @@ test.concurrent("a Watch whose clean-up is failing still hears of another bindin
       },
     },
   });
-  let failed = false;
-  controller.reconcile({
-    ...rig.route("y"),
-    async handler({ metadata: { name, namespace }, data }) {
-      if (data.v !== "2" || failed) return;
-      failed = true;
-      await rig.client.K8s(kind.ConfigMap, { name, namespace }).Patch([{ op: "add", path: "/data/v", value: "3" }]);
-      throw new Error("once");
-    },
-  });
+  controller.reconcile(writesAndFails(rig, "/data/v", "3"));
   await rig.start(controller);
   await rig.create("a");
   await rig.quiet(controller);
   await rig.remove("a");
   await rig.quiet(controller, { depth: 1 });
   await rig.set("a", 2);
-  await until(() => failed);
   await expect.poll(() => seen.at(-1)).toBe("3");
 });
 

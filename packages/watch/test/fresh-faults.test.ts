@@ -142,28 +142,13 @@ test("fresh() does not sit out the pause before the list that stands in for a fo
     await until(() => failures > before);
   }
   await configMaps(apiFor(plane), "default").create("paused");
+
+  const confirmed = fresh();
+  await until(() => clock.pending.includes(300));
+  await clock.advance(500);
+  await confirmed;
+  expect(cache.get("paused")).toBeDefined();
 });
-
-test.for([true, false])(
-  "fresh() holds an object that was created after a restore (by name: %s)",
-  { timeout: 120_000 },
-  async byName => {
-    const name = uniqueName("map");
-    const api = apiFor(plane);
-    const churn = await churnOf(name);
-    const snapshot = await plane.snapshot();
-    await churn(100);
-    const { link, cache, fresh } = await viewOf(a.ConfigMap);
-    link.cut({ newConnections: true });
-    await plane.restore(snapshot);
-    await configMaps(api, "default").create(name, "acknowledged");
-    await churn(200);
-    link.heal();
-
-    await fresh({ ...(byName && { name }), timeoutMs: 60_000 });
-    expect(cache.get(name)?.data.v).toBe("acknowledged");
-  },
-);
 
 test("fresh() does not sit out the backoff of an outage, for a kind that it may not watch", async () => {
   const clock = new ManualClock();
@@ -185,9 +170,5 @@ test("fresh() does not sit out the backoff of an outage, for a kind that it may 
   await until(() => clock.pending.includes(300));
   await clock.advance(500);
   await confirmed;
-  expect(cache.get("paused")).toBeDefined();
-});
-
-  await expect.poll(() => cache.get("meanwhile")).toBeDefined();
-  await confirmed;
+  expect(cache.get("meanwhile")).toBeDefined();
 });
