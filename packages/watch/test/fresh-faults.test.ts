@@ -30,6 +30,20 @@ async function churnOf(name: string) {
   };
 }
 
+/** Lets time pass until a pause lasts for at least 2.5 s. */
+function backedOff(clock: ManualClock, failures: () => number) {
+  return until(async () => failures() > 6 || void (await clock.advance(1000)));
+}
+
+/** Gives `fresh()` less time than such a pause has left. */
+async function freshInHalfASecond(fresh: () => Promise<void>, clock: ManualClock) {
+  const confirmed = fresh();
+  // It gives the watch this long.
+  await until(() => clock.pending.includes(300));
+  await clock.advance(500);
+  await confirmed;
+}
+
 test.for([{ name: "map" }, {}])(
   "fresh(%j) holds a write that was acknowledged after a restore",
   { timeout: 120_000 },
@@ -58,10 +72,7 @@ test("fresh() notices a restore that only brought objects back or took them away
   const api = apiFor(plane);
   const path = "/api/v1/namespaces/default/configmaps";
   const create = (name: string, group: string) => api("POST", path, { metadata: { name, labels: { group } } });
-  const churn = async (times: number) => {
-    for (let n = 0; n < times; n++) await api("PATCH", `${path}/churn`, { data: { n: `${n}` } });
-  };
-  await create("churn", "none");
+  const churn = await churnOf("churn");
   for (const group of ["named", "swapped", "back"]) await create(`${group}-old`, group);
   const snapshot = await plane.snapshot();
   for (const group of ["named", "swapped", "back"]) await api("DELETE", `${path}/${group}-old`);
@@ -100,17 +111,12 @@ test("fresh() does not sit out the backoff of a CRD that has been installed agai
   const { events } = pool.watchers[0];
   let failures = 0;
   events.on("failed", failed => (failures = failed.failures));
-  // By now a pause lasts for at least 2.5 s.
-  await until(async () => failures > 6 || void (await clock.advance(1000)));
+  await backedOff(clock, () => failures);
   await defineKind(plane, widget);
   const { apiVersion, kind } = widget;
   await api("POST", `/apis/${apiVersion}/namespaces/default/widgets`, { apiVersion, kind, metadata: { name: "w" } });
 
-  const confirmed = fresh();
-  // It gives the watch this long.
-  await until(() => clock.pending.includes(300));
-  await clock.advance(500);
-  await confirmed;
+  await freshInHalfASecond(fresh, clock);
   expect(cache.get("w")).toBeDefined();
 });
 
@@ -132,7 +138,7 @@ test("fresh() does not sit out the pause before the list that stands in for a fo
   events.on("failed", failed => (failures = failed.failures));
   link.respondWith(403, { match: watches });
   link.cut();
-  await until(async () => failures > 6 || void (await clock.advance(1000)));
+  await backedOff(clock, () => failures);
   // Step from one pause to the next, until a list is due after it.
   let listedAt = Infinity;
   events.on("listed", () => (listedAt = clock.monotonic()));
@@ -143,10 +149,7 @@ test("fresh() does not sit out the pause before the list that stands in for a fo
   }
   await configMaps(apiFor(plane), "default").create("paused");
 
-  const confirmed = fresh();
-  await until(() => clock.pending.includes(300));
-  await clock.advance(500);
-  await confirmed;
+  await freshInHalfASecond(fresh, clock);
   expect(cache.get("paused")).toBeDefined();
 });
 
@@ -161,14 +164,10 @@ test("fresh() does not sit out the backoff of an outage, for a kind that it may 
   let failures = 0;
   watcher.events.on("failed", ({ step }) => step === "list" && failures++);
   watcher.relist();
-  // By now a pause lasts for at least 2.5 s.
-  await until(async () => failures > 6 || void (await clock.advance(1000)));
+  await backedOff(clock, () => failures);
   link.heal();
   await configMaps(apiFor(plane), "default").create("meanwhile");
 
-  const confirmed = fresh();
-  await until(() => clock.pending.includes(300));
-  await clock.advance(500);
-  await confirmed;
+  await freshInHalfASecond(fresh, clock);
   expect(cache.get("meanwhile")).toBeDefined();
 });
