@@ -1,6 +1,7 @@
 import { setMaxListeners } from "node:events";
 import { kindOf, type ObjectRef } from "@keelson/client";
-import { Ledger, type Checkpoints, type EntryChange, type OwnWrite, type PooledFeed } from "@keelson/watch";
+import { Ledger, type Checkpoints, type Digests, type EntryChange } from "@keelson/watch";
+import type { OwnWrite, PooledFeed } from "@keelson/watch";
 import type { RunAuthor } from "./context/run.js";
 import { Backlog } from "./events/backlog.js";
 import { wakes } from "./events/causes.js";
@@ -17,9 +18,11 @@ export interface ActivationOptions {
   checkpoints: ((id: string) => Checkpoints) | undefined;
 }
 
-interface Beginning {
+export interface Beginning {
   /** Another replica may have worked until now, so a cache may lack its last writes. */
   takingOver: boolean;
+  /** What that replica knew as it stopped, if it has said. */
+  digests?: Digests;
   /** The shards have not been loaded, so each route has to do that for itself. */
   lacksContent?: boolean;
 }
@@ -75,8 +78,10 @@ export class Activation {
 
   /** Starts work on open shards. */
   async begin(numbers: readonly number[], how: Beginning): Promise<void> {
-    const { takingOver } = how;
-    const { routes, sharers } = this.options;
+    const { takingOver, digests } = how;
+    const { routes, sharers, surroundings } = this.options;
+    const feeds = routes.flatMap(route => this.#feedsOf(route));
+    const caughtUp = digests && surroundings.pool.alike(feeds, digests);
     const shards = new Set(numbers.map(number => this.#shards.get(number)!));
     // A deletion found at start must come before any route's run for a namesake, so such a kind's routes start as one.
     const together = routes
@@ -93,7 +98,7 @@ export class Activation {
 
     const beginnings = new Map<DeclaredRoute, Promise<void>>();
     for (const cohort of cohorts.values()) {
-      const loading = cohort.map(route => this.#load(route, shards, how));
+      const loading = cohort.map(route => this.#load(route, shards, how, caughtUp));
       const beginning = this.#after(loading, () => this.#begin(cohort, shards));
       for (const route of cohort) beginnings.set(route, beginning);
     }
@@ -181,10 +186,17 @@ export class Activation {
     return shard && shards.has(shard) ? shard : undefined;
   }
 
+  /** A finalizer's feed goes with the first route that shares it. */
+  #feedsOf(route: DeclaredRoute): PooledFeed<Stored>[] {
+    const led = this.options.sharers.filter(({ routes }) => routes[0] === route);
+    return [...route.feeds, ...led.map(({ feed }) => feed)];
+  }
+
   async #load(
     route: DeclaredRoute,
     shards: ReadonlySet<Shard>,
     { takingOver, lacksContent }: Beginning,
+    caughtUp: ReadonlySet<PooledFeed<Stored>> | undefined,
   ): Promise<void> {
     const { ended } = this;
     const { feed } = route;
@@ -194,9 +206,7 @@ export class Activation {
     await Promise.all([route.loaded(ended), ledger?.load(ended, entry => Boolean(this.#among(shards, route, entry)))]);
     // A standby's cache can lag behind the last leader's writes and its ledger: an object that it lacks would pass for
     // deleted, and an older version for a change.
-    const { sharers } = this.options;
-    const feeds = [...route.feeds, ...sharers.filter(({ routes }) => routes[0] === route).map(group => group.feed)];
-    if (takingOver) await Promise.all(feeds.map(each => each.fresh(ended)));
+    if (takingOver) await Promise.all(this.#feedsOf(route).map(each => caughtUp?.has(each) || each.fresh(ended)));
     else if (ledger && (warm || ledger.vanished((name, namespace) => feed.streamed(name, namespace)).length > 0))
       await feed.fresh(ended);
   }

@@ -197,6 +197,87 @@ describe.concurrent("shards", () => {
     expect(lines(replaced)).toMatchObject([{ phase: "DELETED" }, { phase: "ADDED", v: "1" }]);
   });
 
+  test("a newcomer whose caches hold what the last holder's did takes over without a list", async ({
+    rig,
+    fleet,
+    expect,
+  }) => {
+    await fleet.create(20);
+    const declare = (controller, tracked) =>
+      controller.reconcile({
+        ...rig.route("copier"),
+        owns: [a.Secret],
+        finalizer: { name: "test.keelson.dev/hold", run() {} },
+        handler: tracked("copier", ({ metadata: { name } }, phase, { apply }) =>
+          apply(a.Secret, { metadata: { name } }),
+        ),
+      });
+    const one = await fleet.add("one", declare);
+    await fleet.balanced(one);
+    await rig.quiet(one.controller);
+    const isCensus = ({ method, watch, path }) => method === "GET" && !watch && /(configmaps|secrets)$/.test(path);
+    const beforeTaking = async () => two.link.respondWith(503, { match: isCensus });
+    const two = await fleet.add("two", declare, { joins: false, hooks: { beforeTaking } });
+    two.sharding.start();
+    await fleet.balanced(one, two);
+    await expect.poll(() => fleet.seen({ by: "two" }).sort()).toEqual(names(20).filter(two.holds).sort());
+    expect(two.link.requests.filter(({ status }) => status === 503)).toEqual([]);
+
+    // What that hand-over said is no proof for a later takeover.
+    const handover = async () => (await rig.api("GET", fleet.leasePath)).metadata.annotations["keelson.dev/handover"];
+    expect(await handover()).toBeDefined();
+    await two.sharding.stop();
+    expect(await handover()).toBeUndefined();
+  });
+
+  test.for([
+    ["changed a child", ({ apply }, name) => apply(a.Secret, { metadata: { name }, stringData: { by: "one" } })],
+    ["pruned a child", ({ prune }) => prune()],
+  ])(
+    "a newcomer waits for the last holder's write, which %s while both watches were late",
+    async ([, last], { rig, fleet, expect }) => {
+      await fleet.create(20);
+      const found = new Map();
+      const declare = identity => (controller, tracked) =>
+        controller.reconcile({
+          ...rig.route("copier"),
+          owns: [a.Secret],
+          handler: tracked("copier", async ({ metadata: { name }, data }, phase, context) => {
+            if (identity === "one")
+              await (data.v === "1" ? context.apply(a.Secret, { metadata: { name } }) : last(context, name));
+            else if (!found.has(name)) found.set(name, (await context.get(a.Secret, name))?.metadata.resourceVersion);
+          }),
+        });
+      const one = await fleet.add("one", declare("one"));
+      await fleet.balanced(one);
+      await rig.quiet(one.controller);
+      const isSecrets = ({ path }) => path.endsWith("/secrets");
+      const two = await fleet.add("two", declare("two"), { joins: false });
+      await two.controller.synced();
+
+      // It has loaded its share and said so, but the holder has yet to hear of that.
+      const isLease = ({ path }) => path.includes("/leases");
+      one.link.delay(Infinity, { match: isLease });
+      two.sharding.start();
+      const table = async () => (await rig.api("GET", fleet.leasePath)).metadata.annotations["keelson.dev/shards"];
+      await expect.poll(async () => JSON.parse(await table())[1]?.ready.length).toBe(128);
+      for (const { link } of [one, two])
+        link.delay(Infinity, { match: request => request.watch && isSecrets(request) });
+      await Promise.all(names(20).map(name => rig.set(name, 2)));
+      await until(() => fleet.seen({ v: "2" }).length === 20 && one.controller.stats.running === 0);
+      two.link.clearRequests();
+      one.link.delay(0, { match: isLease });
+      await until(() => found.size > 0 || two.link.requests.some(request => !request.watch && isSecrets(request)));
+      two.link.heal();
+      await fleet.balanced(one, two);
+
+      const { items } = await rig.api("GET", `/api/v1/namespaces/${rig.namespace}/secrets`);
+      const stored = name => items.find(({ metadata }) => metadata.name === name)?.metadata.resourceVersion;
+      const share = names(20).filter(two.holds);
+      await expect.poll(() => found).toEqual(new Map(share.map(name => [name, stored(name)])));
+    },
+  );
+
   test("with resume too, what is born between two holders is heard of, and a repeated deletion is followed by its namesake", async ({
     rig,
     fleet,

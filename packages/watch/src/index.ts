@@ -7,6 +7,7 @@ export { fluentWatch, WatchEvent, type FluentWatcher, type WatchCfg } from "./fl
 export { K8s } from "./fluent/k8s.js";
 export { keyOf, type Metadata } from "./objects.js";
 export { Ledger, type LedgerEntry, type LedgerOptions } from "./resume/ledger.js";
+export type { Digests } from "./sharing/digests.js";
 export type { Feed, FeedOptions, PooledFeed } from "./sharing/feed.js";
 export { WatchPool, type WatchPoolOptions } from "./sharing/pool.js";
 export { labelSelector, matcherFor, type Labels, type Scope } from "./sharing/scope.js";

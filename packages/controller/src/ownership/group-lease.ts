@@ -1,11 +1,19 @@
 import { hash } from "node:crypto";
 import { ApiError, retry, type CallOptions, type Operation } from "@keelson/client";
+import type { Digests } from "@keelson/watch";
 import type { QueueBy } from "../types.js";
 import { LeaseClient, type Lease, type LeaseOptions, type Term } from "./lease.js";
 import { joined, mostMembers, without, type Member, type Table } from "./table.js";
 
 const tableKey = "keelson.dev/shards";
+const handoverKey = "keelson.dev/handover";
 const beatPrefix = "keelson.dev/renewed.";
+
+/** The shards that a member gave away with the table's last write, and what it knew then. The next write drops this. */
+export interface Handover {
+  shards: readonly number[];
+  digests: Digests;
+}
 
 /**
  * A Lease that a group holds together. To a replica without shards, or with others, it is a Lease whose holder keeps
@@ -28,6 +36,15 @@ export class GroupLease extends LeaseClient {
     try {
       const table = JSON.parse(lease.metadata?.annotations?.[tableKey] ?? "") as Member[];
       return table.every(({ holds, due, ready }) => [holds, due, ready].every(Array.isArray)) ? table : undefined;
+    } catch {
+      return undefined;
+    }
+  }
+
+  handoverOf(lease: Lease): Handover | undefined {
+    try {
+      const { shards, digests } = JSON.parse(lease.metadata?.annotations?.[handoverKey] ?? "") as Handover;
+      return { shards: [...shards], digests: { ...digests } };
     } catch {
       return undefined;
     }
@@ -74,8 +91,9 @@ export class GroupLease extends LeaseClient {
   }
 
   /** Succeeds only if the Lease is still exactly as `seen`, so a member that has renewed since is never removed. */
-  write(seen: Lease, table: Table, options: CallOptions): Promise<Lease> {
-    return this.change(seen, table.length > 0 ? {} : { holderIdentity: "" }, annotationsFor(seen, table), options);
+  write(seen: Lease, table: Table, options: CallOptions, handover?: Handover): Promise<Lease> {
+    const spec = table.length > 0 ? {} : { holderIdentity: "" };
+    return this.change(seen, spec, annotationsFor(seen, table, handover), options);
   }
 
   override async release(term: Term, timeoutMs: number): Promise<void> {
@@ -97,12 +115,13 @@ export class GroupLease extends LeaseClient {
 }
 
 /** As a merge patch, which also removes the beats of those who are no members. */
-function annotationsFor(seen: Lease | undefined, table: Table): Record<string, string | null> {
+function annotationsFor(seen: Lease | undefined, table: Table, handover?: Handover): Record<string, string | null> {
   const stray = Object.keys(seen?.metadata?.annotations ?? {}).filter(
     key => key.startsWith(beatPrefix) && !table.some(({ id }) => key === beatPrefix + id),
   );
   return {
     ...Object.fromEntries(stray.map(key => [key, null])),
     [tableKey]: table.length > 0 ? JSON.stringify(table) : null,
+    [handoverKey]: handover ? JSON.stringify(handover) : null,
   };
 }

@@ -1,8 +1,9 @@
 import { sleep, unlessAborted } from "@keelson/client";
-import type { Activation } from "../activation.js";
+import type { Activation, Beginning } from "../activation.js";
 import type { Surroundings } from "../route.js";
 import type { RouteTask } from "../task.js";
 import type { Stage } from "./ownership.js";
+import type { Handover } from "./group-lease.js";
 import type { Duties } from "./table.js";
 
 /** How long a move waits for calls that the next holder would not repeat. */
@@ -38,16 +39,19 @@ export class Moves {
     });
   }
 
-  follow({ wanted, held, asked }: Duties): void {
+  follow({ wanted, held, asked }: Duties, handover: Handover | undefined): void {
     const at = (stage: Stage, shards: Iterable<number> = this.#stages.keys()): number[] =>
       [...shards].filter(shard => this.#stages.get(shard) === stage);
     // Only this replica knows what these have missed, so it starts them even if they are to move on.
     const unclaimed = at("drained", held).filter(shard => !asked.has(shard));
-    this.#move([...at("loaded", held), ...unclaimed], "starting", shards => this.#start(shards, false));
+    this.#move([...at("loaded", held), ...unclaimed], "starting", shards => {
+      const isHanded = shards.every(shard => handover?.shards.includes(shard));
+      return this.#start(shards, { digests: isHanded ? handover!.digests : undefined });
+    });
     // Nobody else works on these, so one kind that cannot be listed or watched must not hold up the others.
     const lacksContent = this.#lists === "failing";
     if (this.#lists !== "running")
-      this.#move(at("loading", held), "starting", shards => this.#start(shards, lacksContent));
+      this.#move(at("loading", held), "starting", shards => this.#start(shards, { lacksContent }));
 
     const unwanted = [...at("loading"), ...at("loaded")].filter(shard => !wanted.has(shard));
     this.#forget([...unwanted, ...at("drained").filter(shard => !held.has(shard))]);
@@ -98,10 +102,10 @@ export class Moves {
     this.#reach(loaded, "loaded");
   }
 
-  async #start(shards: readonly number[], lacksContent: boolean): Promise<void> {
+  async #start(shards: readonly number[], how: Omit<Beginning, "takingOver">): Promise<void> {
     this.report("taken", shards);
     await this.hooks.beforeTaking?.(this.activation.ended);
-    await this.activation.begin(shards, { takingOver: true, lacksContent });
+    await this.activation.begin(shards, { takingOver: true, ...how });
     this.#reach(shards, "working");
   }
 

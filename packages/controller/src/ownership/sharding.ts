@@ -176,7 +176,7 @@ export class Sharding extends EventEmitter<{ leading: []; paused: []; shards: [S
     const duties = dutiesOf(table, id, overdue);
     // Only a restored etcd takes a shard from a member, and then nothing that it knows can be trusted.
     if (this.#owned().some(shard => !duties.held.has(shard))) return this.#activate(false);
-    this.#moves.follow(duties);
+    this.#moves.follow(duties, this.#leases.handoverOf(lease!));
     const next = told(table, id, {
       expired,
       leaving: this.#left !== undefined,
@@ -199,13 +199,18 @@ export class Sharding extends EventEmitter<{ leading: []; paused: []; shards: [S
   }
 
   async #write(seen: Lease, table: Table, expired: readonly string[]): Promise<void> {
-    const { logger, retryMs } = this.#options;
+    const { logger, retryMs, controller } = this.#options;
     const { resourceVersion } = seen.metadata!;
     if (this.#isWriting || resourceVersion === this.#basis) return;
     [this.#isWriting, this.#basis] = [true, resourceVersion];
     const lost = this.#table.filter(({ id }) => expired.includes(id)).map(({ name }) => name);
+    const [before, after] = [this.#table, table].map(each => dutiesOf(each, this.#leases.memberId).held);
+    const shards = [...before!].filter(shard => !after!.has(shard) && this.#stages.get(shard) === "drained");
+    const handover =
+      shards.length > 0 ? { shards, digests: controller[inside].surroundings.pool.digests() } : undefined;
+    const options = { timeoutMs: 2 * retryMs, retry: false, signal: this.#stopping.signal };
     try {
-      await this.#leases.write(seen, table, { timeoutMs: 2 * retryMs, retry: false, signal: this.#stopping.signal });
+      await this.#leases.write(seen, table, options, handover);
       if (lost.length > 0) logger.warn({ replicas: lost }, "Sharing out the shards of replicas that stopped renewing");
     } catch (err) {
       const isExpected = this.#stopping.signal.aborted || (err instanceof ApiError && err.status === 409);

@@ -36,6 +36,11 @@ export class Partition<T> implements Sink {
     return isBefore(this.position, this.#heardOf) ? this.#heardOf : this.position;
   }
 
+  /** It has been listed, and not distrusted since. */
+  get isTrusted(): boolean {
+    return this.#listedInEpoch === this.epoch && this.position !== undefined;
+  }
+
   get held(): number {
     if (this.position === undefined) return this.#listedSoFar;
     let count = 0;
@@ -73,6 +78,13 @@ export class Partition<T> implements Sink {
 
   *streamed(): Generator<Entry<T>> {
     for (const entry of this.cache.streamed.values()) if (this.covers(entry.metadata)) yield entry;
+  }
+
+  /** The newest state of each object. Undefined if those leave out news: an unanswered write, or a deletion yet to be streamed. */
+  known(): Entry<T>[] | undefined {
+    const entries = this.#own(this.cache.keys()).map(key => this.cache.get(key));
+    const isWhole = !entries.includes(undefined) && this.#awaitedWrites().every(({ result }) => result);
+    return isWhole ? (entries as Entry<T>[]) : undefined;
   }
 
   versions(): Map<string, string> {
@@ -116,17 +128,16 @@ export class Partition<T> implements Sink {
   }
 
   beginList(): ReturnType<Sink["beginList"]> {
-    const { cache, epoch } = this;
+    const { cache, isTrusted } = this;
     const listed = new Map<string, Entry<T>>();
     const earlier = this.#own(cache.ahead.keys()).map(key => [key, cache.ahead.get(key)] as const);
-    const trusted = this.#listedInEpoch === epoch && this.position !== undefined;
 
     // An unchanged object's twin is dropped at once, to save memory.
     const add = (item: Item): void => {
       if (this.refillsAtNextList) this.refill(item);
       const cached = cache.streamed.get(keyOf(item.metadata));
       const twin = cached && sameVersion(cached.metadata, item.metadata) ? cached : undefined;
-      const entry = twin && trusted && item.metadata.resourceVersion ? twin : this.toEntry(item, this.#resource!);
+      const entry = twin && isTrusted && item.metadata.resourceVersion ? twin : this.toEntry(item, this.#resource!);
       // A restored server can give one version to two states, and some kinds have no versions.
       listed.set(entry.key, twin && twin !== entry && isDeepStrictEqual(twin.copy(), entry.copy()) ? twin : entry);
       this.#listedSoFar = listed.size;

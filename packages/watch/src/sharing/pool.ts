@@ -1,5 +1,6 @@
 import { kindOf, type Client, type Clock, type KindRef, type Logger, type Write } from "@keelson/client";
 import type { Watcher } from "../watcher.js";
+import { digestsOf, feedsLike, type Digests } from "./digests.js";
 import { PooledFeed, type FeedOptions } from "./feed.js";
 import { record } from "./replies.js";
 import { checkScope, type Scope } from "./scope.js";
@@ -88,6 +89,16 @@ export class WatchPool {
   /** Call it when these feeds' `wants` has narrowed. It drops the content that no feed of their kinds wants. */
   shed<T>(feeds: readonly PooledFeed<T>[]): void {
     for (const kind of this.#kindsOf(feeds)) kind.shed();
+  }
+
+  /** Stands for what the pool knows now, its own writes included, for a process that takes over its work. */
+  digests(): Digests {
+    return digestsOf(this.watchers);
+  }
+
+  /** Those of the feeds that hold what another pool did when it gave `digests`, and so need no `fresh()` to catch up with it. */
+  alike<T>(feeds: readonly PooledFeed<T>[], digests: Digests): Set<PooledFeed<T>> {
+    return feedsLike(digests, feeds);
   }
 
   async stop(): Promise<void> {

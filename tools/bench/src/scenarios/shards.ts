@@ -87,7 +87,7 @@ export const shards: Budget = {
     { label: "The most that one of four holds, over that", figure: "share", unit: "", most: 0.4 },
     { label: "From SIGTERM until the others work on its shards", figure: "stop", unit: "s" },
     { label: "Of that, the time for which nobody does", figure: "gap", unit: "s", most: 2 },
-    { label: "That time for one of three, while no object changes", figure: "quietGap", unit: "s" },
+    { label: "That time for one of three, while no object changes", figure: "quietGap", unit: "s", most: 2 },
   ],
   async measure(stage) {
     await fillInventory(stage);

@@ -1,0 +1,60 @@
+import { a, Client } from "@keelson/client";
+import { WatchPool } from "@keelson/watch";
+import { describe } from "vitest";
+import { record, test as base, watches } from "./support.js";
+
+/** `late` goes through the link, where its watches are held, and `prompt` does not. */
+const test = base.extend<{ pair }>({
+  async pair({ pool, cluster, namespace, link, maps }, use) {
+    await Promise.all([maps.create("a"), maps.create("b")]);
+    const client = new Client({ kubeconfig: cluster.kubeconfig });
+    const other = new WatchPool({ client });
+    const [late, prompt] = [pool, other].map(each => each.feed(a.ConfigMap, { namespaces: [namespace] }));
+    const secrets = pool.feed(a.Secret, { namespaces: [namespace] });
+    other.feed(a.Service, { namespaces: [namespace] });
+    const seen = record(prompt);
+    link.delay(Infinity, { match: watches });
+    for (const each of [pool, other]) each.start();
+    await Promise.all([pool.synced(), other.synced()]);
+    await use({ late, secrets, seen, isAlike: (feed = late) => pool.alike([feed], other.digests()).has(feed) });
+    await other.stop();
+    await client.close();
+  },
+});
+
+describe.concurrent("digests", () => {
+  test.for([
+    ["a creation", maps => maps.create("c"), "ADDED c=1"],
+    ["an update", maps => maps.update("a", "2"), "MODIFIED a=2"],
+    ["a deletion", maps => maps.remove("a"), "DELETED a=1"],
+    ["a namesake", maps => maps.remove("a").then(() => maps.create("a", "3")), "ADDED a=3"],
+  ])("tell a pool that lacks %s, until it has that", async ([, change, last], { pair, maps, link, expect }) => {
+    expect(pair.isAlike()).toBe(true);
+    await change(maps);
+    await expect.poll(() => pair.seen).toContain(last);
+    expect(pair.isAlike()).toBe(false);
+    link.heal();
+    await expect.poll(() => pair.isAlike()).toBe(true);
+  });
+
+  test("do not take one empty kind for another", async ({ pair, expect }) => {
+    expect(pair.isAlike(pair.secrets)).toBe(false);
+  });
+
+  test("keep an object that the other pool saw come and go from being read", async ({
+    pair,
+    maps,
+    link,
+    namespace,
+    expect,
+  }) => {
+    await maps.create("brief");
+    await maps.remove("brief");
+    await expect.poll(() => pair.seen).toContain("DELETED brief=1");
+    expect(pair.isAlike()).toBe(true);
+    const read = [];
+    pair.late.subscribe(() => read.push(pair.late.get("brief", namespace)));
+    link.heal();
+    await expect.poll(() => read).toEqual([undefined, undefined]);
+  });
+});
