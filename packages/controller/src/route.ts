@@ -3,7 +3,7 @@ import { matcherFor, type Author, type Entry, type EntryChange, type Metadata } 
 import type { OwnWrite, Phase, PooledFeed, WatchPool } from "@keelson/watch";
 import { Contexts } from "./context/contexts.js";
 import type { EventRecorder } from "./context/events.js";
-import type { RunAuthor } from "./context/run.js";
+import { hasFailed, type RunAuthor } from "./context/run.js";
 import { relativesOf, type Relative } from "./events/relations.js";
 import type { Loop, Task } from "./loop/loop.js";
 import type { Stored } from "./objects.js";
@@ -169,19 +169,23 @@ export class DeclaredRoute {
     return id === this.serial && subject === parentUid;
   }
 
-  /** Whether the change is a write of this route's, for that parent, that gives it no reason to run. */
-  isSpared(change: EntryChange, parentUid: string): boolean {
+  /**
+   * Whether the change is a write that gives this route no reason to run for that parent: one of its own, or one of a failed
+   * run that it `failsWith`.
+   */
+  isSpared(change: EntryChange, parentUid: string, failsWith: (author: RunAuthor) => boolean): boolean {
     const { coalesce, wakeOnStatus } = this.options;
     return (change.writes ?? []).some(write => {
-      if (!this.wrote(write.author, parentUid)) return false;
-      const { viaContext, run } = write.author as RunAuthor;
+      const author = write.author as RunAuthor;
+      const { viaContext, run } = author;
+      if (!this.wrote(author, parentUid)) return hasFailed(run) && failsWith(author) && write.made(change);
       const expected =
         change.object.metadata.uid === parentUid
           ? write.part === "status" && (viaContext || coalesce) && (run.finalizing || !wakeOnStatus)
           : // That a child has gone is news, unless a reconcile pruned it. A clean-up may be waiting to hear just that.
             viaContext && (write.part === "deletion" ? !run.finalizing : change.type !== "DELETED");
       // A failed run's writes must not end its backoff.
-      return (expected || run.failed) && write.made(change);
+      return (expected || hasFailed(run)) && write.made(change);
     });
   }
 

@@ -14,14 +14,17 @@ export interface RunAuthor extends Author {
   readonly name: string;
   readonly namespace: string | undefined;
   readonly viaContext: boolean;
-  /** `reporting`: it is a call of `onError`. `isRetried`: it has failed, and not for good. `onEnd` is undefined once the run has ended. */
+  /** `reporting`: it is a call of `onError`. `onEnd` is undefined once the run has ended. */
   readonly run: {
     readonly finalizing: boolean;
     reporting: boolean;
-    failed: boolean;
-    isRetried: boolean;
+    outcome: Outcome | undefined;
     onEnd: (() => void)[] | undefined;
   };
+}
+
+export function hasFailed({ outcome }: Pick<RunAuthor["run"], "outcome">): boolean {
+  return outcome === "retrying" || outcome === "failed";
 }
 
 /** One call of a handler. It is also the scope of the handler's `K8s()` writes, which end when it is aborted. */
@@ -41,7 +44,6 @@ export class Run implements AuthoredScope {
   #handlersSignal: AbortSignal | undefined;
   #signalTaken = false;
   #returned = false;
-  #succeeded = false;
 
   constructor(
     private readonly route: DeclaredRoute,
@@ -52,18 +54,18 @@ export class Run implements AuthoredScope {
     private readonly onTaking: ((taken: Promise<unknown> | undefined) => void) | undefined,
     readonly facts: Facts,
   ) {
-    this.#state = { finalizing, reporting: false, failed: false, isRetried: false, onEnd: [] };
+    this.#state = { finalizing, reporting: false, outcome: undefined, onEnd: [] };
   }
 
   /** What a handler leaves running is never aborted after a success. After a failure it is, once the object is not this replica's. */
   get signal(): AbortSignal | undefined {
-    if (this.#succeeded) return undefined;
-    const isLost = this.#state.failed && !this.route.surroundings.ownership.owns(this.route.shardOf(this.parent));
+    if (this.#state.outcome === "succeeded") return undefined;
+    const isLost = hasFailed(this.#state) && !this.route.surroundings.ownership.owns(this.route.shardOf(this.parent));
     return isLost ? AbortSignal.abort() : this.takeSignal();
   }
 
   get author(): RunAuthor | undefined {
-    return this.#state.onEnd || this.#state.failed ? this.#signature(false) : undefined;
+    return this.#state.onEnd || hasFailed(this.#state) ? this.#signature(false) : undefined;
   }
 
   get attempt(): number {
@@ -109,7 +111,7 @@ export class Run implements AuthoredScope {
     // What a failed run has left running must not end its backoff either, so the run lasts again.
     this.#state.onEnd ??= [];
     this.#untaken++;
-    void taken.then(() => --this.#untaken === 0 && this.#state.failed && this.#release());
+    void taken.then(() => --this.#untaken === 0 && hasFailed(this.#state) && this.#release());
   }
 
   onSecret({ data }: { data?: Record<string, string> }): void {
@@ -141,12 +143,10 @@ export class Run implements AuthoredScope {
   }
 
   end(outcome: Outcome): void {
-    this.#succeeded = outcome === "succeeded";
-    this.#state.failed = outcome === "retrying" || outcome === "failed";
-    this.#state.isRetried = outcome === "retrying";
+    this.#state.outcome = outcome;
     this.#failures = undefined;
     // Only once the cache has a failed run's writes can it tell their changes from those that end the backoff.
-    if (!this.#state.failed || this.#untaken === 0) this.#release();
+    if (!hasFailed(this.#state) || this.#untaken === 0) this.#release();
   }
 
   #release(): void {

@@ -2,14 +2,14 @@ import { unlessAborted } from "@keelson/client";
 import type { Call, Outcome, QueuedCall } from "@keelson/queue";
 import type { Entry, EntryChange, Ledger } from "@keelson/watch";
 import type { Facts } from "../context/facts.js";
-import { Run, type RunAuthor } from "../context/run.js";
+import { hasFailed, Run, type RunAuthor } from "../context/run.js";
 import type { Finalizers } from "../finalizers/finalizers.js";
 import { isTerminating, type Stored } from "../objects.js";
 import type { DeclaredRoute } from "../route.js";
 import { RouteTask, type Work } from "../task.js";
 import type { Backlog } from "./backlog.js";
 import { ownWrite, wakeOf, wakes, type Wake } from "./causes.js";
-import { Echoes, isByFailedRun } from "./echoes.js";
+import { Echoes } from "./echoes.js";
 import { Failures } from "../context/failures.js";
 import { reduce, type Delivery, type Effect, type Input, type Letter, type Mailbox } from "./mailbox.js";
 import { Requeues } from "../loop/requeues.js";
@@ -76,13 +76,15 @@ export class Dispatcher implements Work {
   changed(change: EntryChange<Stored>): void {
     const { route, finalizers } = this;
     const { key, metadata } = change.object;
+    const failsWith = (author: RunAuthor): boolean => this.#failsWith(author, change.object);
     // Overlapping runs wait for nothing, unless they are failing: then each one's write would start the next.
     const waitsFor = (author: RunAuthor): boolean =>
       (route.wrote(author, metadata.uid) && (route.action === "reconcile" || this.#failing.has(key))) ||
-      this.#failsWith(author, change.object);
+      failsWith(author);
     this.#echoes.after(key, change, waitsFor, () => {
       const passes = route.passes(change.object);
-      const own = change.type === "MODIFIED" && (this.#isSpared(change, change.object) || finalizers?.wrote(change));
+      const own =
+        change.type === "MODIFIED" && (route.isSpared(change, metadata.uid, failsWith) || finalizers?.wrote(change));
       if (passes && (own || isTurnedDown(route, change)))
         this.#step(key, { type: "skipped", uid: metadata.uid, version: metadata.resourceVersion });
       else this.#accept(change, passes);
@@ -101,15 +103,14 @@ export class Dispatcher implements Work {
     // While its clean-up fails, a parent gets no reconcile for a wake, so the clean-up's retry is all that is due.
     const failsWith = (author: RunAuthor): boolean =>
       this.#failsWith(author, parent) || Boolean(this.finalizers?.failsWith(this.route, author, parent));
-    const judge = (): unknown =>
-      this.route.isSpared(change, uid) || isByFailedRun(change, failsWith) || this.wake(parent, wake);
+    const judge = (): unknown => this.route.isSpared(change, uid, failsWith) || this.wake(parent, wake);
     const waitsFor = (author: RunAuthor): boolean => this.route.wrote(author, uid) || failsWith(author);
     this.#echoes.after(`${uid} ${change.object.metadata.uid}`, change, waitsFor, judge);
   }
 
   /** A list has passed over a run's write to a child. A run that is retried keeps its backoff, so its end decides. */
   passedOver(parent: State, { run }: RunAuthor, wake: Wake): void {
-    const judge = (): unknown => run.isRetried || run.reporting || this.wake(parent, wake);
+    const judge = (): unknown => run.outcome === "retrying" || run.reporting || this.wake(parent, wake);
     if (run.onEnd) run.onEnd.push(judge);
     else judge();
   }
@@ -163,17 +164,10 @@ export class Dispatcher implements Work {
   }
 
   settled({ id, entry: { key } }: RouteTask, outcome: Outcome): Outcome {
-    if (outcome === "retrying" || outcome === "failed") this.#failing.add(key);
+    if (hasFailed({ outcome })) this.#failing.add(key);
     else this.#failing.delete(key);
     this.#step(key, { type: "ended", id, outcome });
     return outcome === "retrying" && !this.#tasks.has(id) ? "failed" : outcome;
-  }
-
-  #isSpared(change: EntryChange, parent: State): boolean {
-    return (
-      this.route.isSpared(change, parent.metadata.uid) ||
-      isByFailedRun(change, author => this.#failsWith(author, parent))
-    );
   }
 
   /**

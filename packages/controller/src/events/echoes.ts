@@ -1,14 +1,6 @@
 import type { EntryChange } from "@keelson/watch";
 import type { RunAuthor } from "../context/run.js";
 
-/** Whether the change is nothing but the write of a run that has failed, and whose author `counts`. */
-export function isByFailedRun(change: EntryChange, counts: (author: RunAuthor) => boolean): boolean {
-  return (change.writes ?? []).some(write => {
-    const author = write.author as RunAuthor;
-    return author.run.failed && counts(author) && write.made(change);
-  });
-}
-
 /**
  * Holds back the changes that a run under way may have made, until it has ended. Only then is it known whether it made
  * them, and whether it failed.

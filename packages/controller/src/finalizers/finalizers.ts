@@ -3,7 +3,7 @@ import type { Entry, EntryChange, PooledFeed } from "@keelson/watch";
 import type { RunAuthor } from "../context/run.js";
 import { wakeOf, type Wake } from "../events/causes.js";
 import type { Dispatcher } from "../events/dispatcher.js";
-import { Echoes, isByFailedRun } from "../events/echoes.js";
+import { Echoes } from "../events/echoes.js";
 import { isNewer, isTerminating, type Stored } from "../objects.js";
 import type { Candidate, DeclaredRoute } from "../route.js";
 import { RouteTask } from "../task.js";
@@ -74,7 +74,7 @@ export class Finalizers {
     this.#echoes.after(uid, change, waitsFor, () => {
       if (this.ended.aborted) return;
       const isSpared = (route: DeclaredRoute): boolean =>
-        route.isSpared(change, uid) || isByFailedRun(change, author => failsWith(route, author));
+        route.isSpared(change, uid, author => failsWith(route, author));
       this.#review(change, route => !change.initial && !isSpared(route));
     });
   }
@@ -165,7 +165,8 @@ export class Finalizers {
     const { wanting, claim, kept, added } = decide(facts, debts);
 
     // An inferred deletion shows nothing, since someone may have taken the finalizer off first.
-    const missed = type === "DELETED" && !inferred ? missedByDeletion(this.#facts(object)) : [];
+    const missed =
+      type === "DELETED" && !inferred && this.#entry.isOn(object) ? missedByDeletion(this.#facts(object)) : [];
     for (const at of missed) wake(Object.assign(this.#newDebt(at, object).task, { isHidden: true }));
     for (const [at, { task, tried }] of debts) {
       if (!kept.includes(at)) {
