@@ -1,4 +1,5 @@
 // These delete CRDs, so they need a control plane of their own.
+import { once } from "node:events";
 import { a, Client } from "@keelson/client";
 import { createLink, startControlPlane, type ControlPlane } from "@keelson/control-plane";
 import { policyReportKind, Reporter, type PolicyReport } from "@keelson/policy";
@@ -18,9 +19,9 @@ async function rig(kind) {
   const [direct, client] = [plane, link].map(({ kubeconfig }) => new Client({ kubeconfig })) as [Client, Client];
   await direct.create(a.Namespace, { metadata: { name: namespace } });
   await direct.create(kind, { metadata: { name: "one", namespace } });
-  const leading = new AbortController();
-  const pool = new WatchPool({ client, signal: leading.signal });
-  onTestFinished(() => (leading.abort(), link.close()));
+  const pool = new WatchPool({ client });
+  let leading = new AbortController();
+  onTestFinished(() => (leading.abort(), pool.stop().then(() => link.close())));
   const reporter = new Reporter({
     ...{ client, pool, name: namespace, reported: [{ kind, namespaces: [namespace], wants }] },
     judge: async () => [{ policy: "all", rule: "never", outcome: "denied" }],
@@ -40,7 +41,17 @@ async function rig(kind) {
     link.heal();
   }
   const exempt = () => direct.patch(kind, { name: "one", namespace }, { metadata: { labels: { exempt: "yes" } } });
-  return { link, pool, reporter, reported, deleteCrdUnseen, exempt };
+  async function answer404({ kind, plural }: { kind: string; plural: string }) {
+    const watcher = pool.watchers.find(({ resource }) => resource?.kind === kind)!;
+    await until(() => reporter.pending === 0);
+    await watcher.fresh({ timeoutMs: 60_000 });
+    const absent = once(watcher.events, "absent");
+    link.respondWith(404, { match: ({ path }) => path.includes(`/${plural}`) });
+    link.cut();
+    await absent;
+  }
+  const leadAgain = () => (leading.abort(), reporter.run((leading = new AbortController()).signal));
+  return { link, direct, namespace, reporter, reported, deleteCrdUnseen, exempt, answer404, leadAgain };
 }
 
 test("reports come back after their CRD was deleted during an outage", async () => {
@@ -59,18 +70,29 @@ test("objects whose CRD was deleted during an outage are no violations", async (
 });
 
 test("a report that became needless while a starting server answered 404 for reports is deleted", async () => {
-  const { link, pool, reporter, reported, exempt } = await rig(a.ConfigMap);
+  const { link, reporter, reported, exempt, answer404 } = await rig(a.ConfigMap);
   await expect.poll(reported, patience).toEqual(["one"]);
-  const reports = pool.watchers.find(({ resource }) => resource?.kind === "PolicyReport")!;
-  const absent = new Promise<void>(resolve => reports.events.once("absent", resolve));
-  await until(() => reporter.pending === 0);
-  await reports.fresh({ timeoutMs: 60_000 });
-  link.respondWith(404, { match: ({ path }) => path.includes("/policyreports") });
-  link.cut();
-  await absent;
+  await answer404(policyReportKind);
   await exempt();
   await expect.poll(() => reporter.violations(), patience).toEqual([]);
   await until(() => reporter.pending === 0);
   link.heal();
   await expect.poll(reported, patience).toEqual([]);
+});
+
+test("reports outlast a 404 for their objects' kind, also under a new leader, and are put right afterwards", async () => {
+  const widget = await defineKind(plane);
+  const { link, direct, namespace, reporter, reported, answer404, leadAgain } = await rig(widget);
+  await direct.create(widget, { metadata: { name: "two", namespace } });
+  await expect.poll(reported, patience).toHaveLength(2);
+  await answer404(widget);
+  await until(() => reporter.pending === 0);
+  expect(await reported()).toHaveLength(2);
+  await leadAgain();
+  await until(() => reporter.pending === 0);
+  expect(await reported()).toHaveLength(2);
+
+  await direct.delete(widget, { name: "two", namespace });
+  link.heal();
+  await expect.poll(reported, patience).toEqual(["one"]);
 });

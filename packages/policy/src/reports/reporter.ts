@@ -1,6 +1,6 @@
 import { setMaxListeners } from "node:events";
 import { setImmediate } from "node:timers/promises";
-import { silentLogger, systemClock } from "@keelson/client";
+import { kindOf, silentLogger, systemClock } from "@keelson/client";
 import type { Client, Clock, KindRef, KubernetesObject, Logger, Resource } from "@keelson/client";
 import { Queue } from "@keelson/queue";
 import type { Metadata, PooledFeed, WatchPool } from "@keelson/watch";
@@ -153,15 +153,15 @@ export class Reporter {
         judging.add(key, subject, { coalesce: true, background: initial });
       };
       feed.replay(heard);
-      const stops = [feed.follow(heard), feed.followInstallation(() => feed.replay(heard))];
+      const stops = [feed.follow(heard), feed.followInstallation(() => (feed.replay(heard), writer.checkAll()))];
       for (const stop of stops) signal.addEventListener("abort", stop);
     }
     const writer = new Writer({
       ...{ client, clock, logger, name, writesPerSecond, installsCrds, signal, reports: this.#reports },
       places: () => subjects.values(),
-      wanted(place) {
+      wanted: (place, existing) => {
         const subject = subjects.get(keyOf(place));
-        if (subject && !subject.judgement) return "unknown";
+        if (subject ? !subject.judgement : existing?.ownerReferences?.some(this.#isUnserved)) return "unknown";
         return subject?.judgement?.findings.length ? subject.judgement : undefined;
       },
     });
@@ -178,6 +178,15 @@ export class Reporter {
       this.#run = undefined;
     });
   }
+
+  /** That does not prove its objects gone, since a server that is starting says the same. */
+  readonly #isUnserved = ({ apiVersion, kind }: { apiVersion: string; kind: string }): boolean => {
+    const versions = this.#feeds.filter((_, at) => {
+      const reported = kindOf(this.#options.reported[at]!.kind);
+      return reported.kind === kind && apiVersion.startsWith(`${reported.group}/`);
+    });
+    return versions.length > 0 && versions.every(feed => feed.isAbsent);
+  };
 
   #enqueue(subject: Subject, background: boolean): void {
     this.#run?.judging.add(keyOf(subject), subject, { coalesce: true, background });

@@ -1,6 +1,6 @@
 import { ApiError, sleep, type Client, type Clock, type Logger } from "@keelson/client";
 import { Queue } from "@keelson/queue";
-import type { PooledFeed } from "@keelson/watch";
+import type { Metadata, PooledFeed } from "@keelson/watch";
 import { clusterPolicyReportKind, installReportCrds, policyReportKind } from "./crds.js";
 import { reportOf, says, type Judgement } from "./report.js";
 
@@ -23,7 +23,7 @@ export interface WriterOptions {
   /** All where a report may be wanted. */
   places(): Iterable<Place>;
   /** Undefined where there should be no report. */
-  wanted(place: Place): Judgement | "unknown" | undefined;
+  wanted(place: Place, existing: Metadata | undefined): Judgement | "unknown" | undefined;
   signal: AbortSignal;
 }
 
@@ -37,12 +37,14 @@ export function keyOf({ uid, namespace = "" }: Place): string {
 export class Writer {
   readonly #options: WriterOptions;
   readonly #queue: Queue<Place>;
+  readonly #feeds: PooledFeed<unknown>[];
   #installing: Promise<unknown> | undefined;
   #nextWriteAt = 0;
   #complainedAt = -Infinity;
 
   constructor(options: WriterOptions) {
-    const { clock, signal, reports, name } = (this.#options = options);
+    const { clock, signal, reports } = (this.#options = options);
+    this.#feeds = [reports.namespaced, reports.cluster].flatMap(each => each ?? []);
     this.#queue = new Queue<Place>({
       ...{ clock, concurrency: 4, maxRetryMs: 300_000, run: place => this.#write(place) },
       onSettled: ({ outcome, error }) => void (outcome === "retrying" && this.#complain(error)),
@@ -50,20 +52,11 @@ export class Writer {
     signal.addEventListener("abort", () => void this.#queue.close());
     void this.#install();
 
-    for (const feed of [reports.namespaced, reports.cluster].flatMap(each => each ?? [])) {
-      const heard: Parameters<typeof feed.follow>[0] = ({ object: { metadata }, initial }) => {
-        if (!metadata.name.startsWith(`${name}-`)) return;
-        this.check({ uid: metadata.name.slice(name.length + 1), namespace: metadata.namespace }, initial);
-      };
-      feed.replay(heard);
-      signal.addEventListener("abort", feed.follow(heard));
+    this.checkAll();
+    for (const feed of this.#feeds) {
+      signal.addEventListener("abort", feed.follow(this.#heard));
       // Reports go with their CRD, perhaps unseen. Once it is back, writes need not sit out their backoff.
-      const checkAll = (): void => {
-        for (const place of options.places()) this.check(place, true);
-        // While it seemed absent, a report that had to go passed for gone.
-        feed.replay(heard);
-      };
-      signal.addEventListener("abort", feed.followInstallation(checkAll));
+      signal.addEventListener("abort", feed.followInstallation(this.checkAll));
     }
   }
 
@@ -78,13 +71,25 @@ export class Writer {
     this.#queue.add(keyOf(place), place, { coalesce: true, background });
   }
 
+  /** Checks wherever a report may be wanted, and wherever there is one. */
+  readonly checkAll = (): void => {
+    for (const place of this.#options.places()) this.check(place, true);
+    for (const feed of this.#feeds) feed.replay(this.#heard);
+  };
+
+  readonly #heard: Parameters<PooledFeed<unknown>["follow"]>[0] = ({ object: { metadata }, initial }) => {
+    const prefix = `${this.#options.name}-`;
+    if (metadata.name.startsWith(prefix))
+      this.check({ uid: metadata.name.slice(prefix.length), namespace: metadata.namespace }, initial);
+  };
+
   #isAsWanted(place: Place): boolean {
-    const wanted = this.#options.wanted(place);
     const existing = this.#existing(place);
+    const wanted = this.#options.wanted(place, existing);
     return wanted === "unknown" || (wanted && existing ? says(existing, wanted) : !wanted && !existing);
   }
 
-  #existing(place: Place): { generation?: number } | undefined {
+  #existing(place: Place): Metadata | undefined {
     return this.#feedOf(place)?.get(`${this.#options.name}-${place.uid}`, place.namespace)?.metadata;
   }
 
@@ -99,12 +104,13 @@ export class Writer {
     await this.#install();
     await this.#turn();
     const feed = this.#feedOf(place);
-    const wanted = this.#options.wanted(place);
+    const existing = this.#existing(place);
+    const wanted = this.#options.wanted(place, existing);
     if (signal.aborted || wanted === "unknown" || this.#isAsWanted(place)) return;
 
     const { uid, namespace } = place;
     const [kind, name] = [namespace ? policyReportKind : clusterPolicyReportKind, `${reporter}-${uid}`];
-    const generation = this.#existing(place)?.generation ?? 0;
+    const generation = existing?.generation ?? 0;
     try {
       // The cache would not take the reply, so the report would be written again, over a generation that is unknown.
       if (feed?.isAbsent) throw new Error(`The CRD of ${kind.kind} is not installed`);
