@@ -1,4 +1,4 @@
-// These delete CRDs, so they need a control plane of their own.
+// These delete CRDs and restore etcd, so they need a control plane of their own.
 import { once } from "node:events";
 import { a, Client } from "@keelson/client";
 import { createLink, startControlPlane, type ControlPlane } from "@keelson/control-plane";
@@ -13,7 +13,7 @@ afterAll(() => plane.stop());
 
 const wants = ({ labels }) => !labels?.exempt;
 
-async function rig(kind) {
+async function rig(kind, isJudged: (name: string) => boolean = () => true) {
   const namespace = uniqueName("test");
   const link = await createLink(plane);
   const [direct, client] = [plane, link].map(({ kubeconfig }) => new Client({ kubeconfig })) as [Client, Client];
@@ -24,7 +24,8 @@ async function rig(kind) {
   onTestFinished(() => (leading.abort(), pool.stop().then(() => link.close())));
   const reporter = new Reporter({
     ...{ client, pool, name: namespace, reported: [{ kind, namespaces: [namespace], wants }] },
-    judge: async () => [{ policy: "all", rule: "never", outcome: "denied" }],
+    judge: async ({ metadata }) =>
+      isJudged(metadata!.name!) ? [{ policy: "all", rule: "never", outcome: "denied" }] : [],
   });
   pool.start();
   await reporter.run(leading.signal);
@@ -51,7 +52,7 @@ async function rig(kind) {
     await absent;
   }
   const leadAgain = () => (leading.abort(), reporter.run((leading = new AbortController()).signal));
-  return { link, direct, namespace, reporter, reported, deleteCrdUnseen, exempt, answer404, leadAgain };
+  return { link, direct, namespace, pool, reporter, reported, deleteCrdUnseen, exempt, answer404, leadAgain };
 }
 
 test("reports come back after their CRD was deleted during an outage", async () => {
@@ -95,4 +96,26 @@ test("reports outlast a 404 for their objects' kind, also under a new leader, an
   await direct.delete(widget, { name: "two", namespace });
   link.heal();
   await expect.poll(reported, patience).toEqual(["one"]);
+});
+
+test("writes of reports are made again if a restore undoes them before the watch has brought them", async () => {
+  let judged = "one";
+  const { link, direct, namespace, pool, reporter, reported } = await rig(a.ConfigMap, name => name === judged);
+  await direct.create(a.ConfigMap, { metadata: { name: "two", namespace } });
+  await expect.poll(reported, patience).toEqual(["one"]);
+  await Promise.all(pool.watchers.map(each => each.state.synced && each.fresh({ timeoutMs: 60_000 })));
+  const snapshot = await plane.snapshot();
+  link.delay(Infinity, { match: ({ watch }) => watch });
+  // So many that the restored server is still behind them when it is asked.
+  for (let n = 0; n < 200; n++) await direct.create(a.Secret, { metadata: { name: `filler-${n}`, namespace } });
+  judged = "two";
+  reporter.judgeAgain();
+  await expect.poll(reported, patience).toEqual(["two"]);
+  await until(() => reporter.pending === 0);
+
+  link.cut({ newConnections: true });
+  await plane.restore(snapshot);
+  expect(await reported()).toEqual(["one"]);
+  link.heal();
+  await expect.poll(reported, patience).toEqual(["two"]);
 });
