@@ -1,4 +1,4 @@
-import { ApiError, sleep, type Client, type Clock, type Logger } from "@keelson/client";
+import { sleep, type Client, type Clock, type Logger } from "@keelson/client";
 import { Queue } from "@keelson/queue";
 import type { Metadata, PooledFeed } from "@keelson/watch";
 import { clusterPolicyReportKind, installReportCrds, policyReportKind } from "./crds.js";
@@ -106,9 +106,9 @@ export class Writer {
   async #write(place: Place): Promise<void> {
     const { client, clock, name: reporter, signal } = this.#options;
     if (this.#isAsWanted(place)) return;
-    await this.#install();
-    await this.#turn();
     const feed = this.#feedOf(place);
+    if (feed?.isAbsent) await this.#install();
+    await this.#turn();
     const existing = this.#existing(place);
     const wanted = this.#options.wanted(place, existing);
     if (signal.aborted || wanted === "unknown" || this.#isAsWanted(place)) return;
@@ -116,28 +116,23 @@ export class Writer {
     const { uid, namespace } = place;
     const [kind, name] = [namespace ? policyReportKind : clusterPolicyReportKind, `${reporter}-${uid}`];
     const generation = existing?.generation ?? 0;
-    try {
-      // The cache would not take the reply, so the report would be written again, over a generation that is unknown.
-      if (feed?.isAbsent) throw new Error(`The CRD of ${kind.kind} is not installed`);
-      if (!wanted) return void (await client.delete(kind, { name, namespace }, { signal }));
-      await client.apply(kind, reportOf(wanted, { name, reporter, generation, now: clock.now() }), {
-        force: true,
-        signal,
-      });
-    } catch (error) {
-      // Someone may have deleted the CRD.
-      if (feed?.isAbsent || (error instanceof ApiError && error.status === 404)) this.#installing = undefined;
-      throw error;
-    }
+    // The cache would not take the reply, so the report would be written again, over a generation that is unknown.
+    if (feed?.isAbsent) throw new Error(`The CRD of ${kind.kind} is not installed`);
+    if (!wanted) return void (await client.delete(kind, { name, namespace }, { signal }));
+    await client.apply(kind, reportOf(wanted, { name, reporter, generation, now: clock.now() }), {
+      force: true,
+      signal,
+    });
   }
 
-  /** Ends once the feeds have found the CRDs. A failure stops no write, since they may be there all the same. */
+  /** Ends once the feeds have looked for the CRDs again. Concurrent callers share one attempt. */
   #install(): Promise<unknown> | undefined {
-    const { client, installsCrds, reports, signal } = this.#options;
+    const { client, installsCrds, signal } = this.#options;
     if (!installsCrds) return undefined;
     return (this.#installing ??= installReportCrds(client, signal)
-      .then(() => Promise.all([reports.namespaced, reports.cluster].map(feed => feed?.isAbsent && feed.fresh(signal))))
-      .catch((error: unknown) => this.#complain(error)));
+      .then(() => Promise.all(this.#feeds.map(feed => feed.isAbsent && feed.fresh(signal))))
+      .catch((error: unknown) => this.#complain(error))
+      .finally(() => (this.#installing = undefined)));
   }
 
   async #turn(): Promise<void> {
