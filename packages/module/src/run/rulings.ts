@@ -117,11 +117,22 @@ export class Rulings {
         this.#log.warn({ ...about, err }, "Cannot read the object's owner, so no exception for that counts");
         return [];
       });
-    // A read by name needs no watch, so it still shows a deletion or an edit when only the watch is late.
-    for (const confirmed = new Set<string>(); ;) {
+    const find = async (): Promise<string | undefined> => {
       const near = exceptionKeysFor(entry.alias!, candidate.namespace).flatMap(key => exceptions.byIndex("key", key));
-      const name = (await exceptionFor(near, candidate, makers))?.metadata?.name;
-      if (!isInDoubt || name === undefined || confirmed.has(name)) return name;
+      return (await exceptionFor(near, candidate, makers))?.metadata?.name;
+    };
+    return isInDoubt ? this.#confirmedByName(find, objection) : find();
+  }
+
+  /** A read by name needs no watch, so it still shows a deletion or an edit when only the watch is late. */
+  async #confirmedByName(
+    find: () => Promise<string | undefined>,
+    { request, timeoutMs }: Objection,
+  ): Promise<string | undefined> {
+    const exceptions = this.#definition.rollout!.exceptions!;
+    for (const confirmed = new Set<string>(); ;) {
+      const name = await find();
+      if (name === undefined || confirmed.has(name)) return name;
       confirmed.add(name);
       try {
         await this.#once(request, `exception/${name}`, () => exceptions.fresh({ name, timeoutMs }));
