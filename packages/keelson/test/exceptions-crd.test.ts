@@ -17,20 +17,31 @@ test("an exception ends with its CRD, also if no watch saw that go", { timeout: 
     .IsCreated()
     .Alias("stamp")
     .Mutate(map => void map.SetLabel("stamp", "done"));
+  rules
+    .When(a.ConfigMap)
+    .IsCreated()
+    .WithNameRegex(/^legacy-/)
+    .Alias("never")
+    .Validate(map => map.Deny("no"));
+  const block = { exceptions: { namespace: "default" }, reports: true, validationModes: { never: "audit" } };
   const module = await runModule({
     ...{ cluster, only: ["default"], capabilities: [rules], kubeconfig: link.kubeconfig, logLevel: "silent" },
-    manifest: { keelson: { uuid: "test", onError: "reject", exceptions: { namespace: "default" } } },
+    manifest: { keelson: { uuid: "test", onError: "reject", ...block } },
   });
   onTestFinished(module.stop);
   const exceptions = "/apis/keelson.dev/v1/namespaces/default/policyexceptions";
   await api("POST", exceptions, {
     ...{ apiVersion: "keelson.dev/v1", kind: "PolicyException", metadata: { name: "old" } },
-    spec: { rules: ["stamp"], match: { names: ["legacy"] }, reason: "For a test" },
+    spec: { rules: ["stamp", "never"], match: { names: ["legacy-*"] }, reason: "For a test" },
   });
+  const maps = "/api/v1/namespaces/default/configmaps";
   const stamp = async () =>
-    (await api("POST", "/api/v1/namespaces/default/configmaps?dryRun=All", { metadata: { name: "legacy" } })).metadata
-      .labels?.stamp;
+    (await api("POST", `${maps}?dryRun=All`, { metadata: { name: "legacy-new" } })).metadata.labels?.stamp;
+  const reported = async () =>
+    (await api("GET", "/apis/wgpolicyk8s.io/v1alpha2/policyreports")).items.map(({ results }) => results[0].result);
   expect(await stamp()).toBeUndefined();
+  await api("POST", maps, { metadata: { name: "legacy-old" } });
+  await expect.poll(reported).toEqual(["skip"]);
 
   link.cut({ newConnections: true });
   await api("DELETE", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/policyexceptions.keelson.dev");
@@ -42,4 +53,13 @@ test("an exception ends with its CRD, also if no watch saw that go", { timeout: 
   );
   link.heal();
   expect(await stamp()).toBe("done");
+
+  await expect.poll(reported).toEqual(["fail"]);
+  // Nor is it the last known one in a later outage.
+  link.respondWith(403, { match: ({ path }) => path.endsWith("/policyexceptions") });
+  const audited = async () =>
+    Number(/"never",phase="validate",outcome="audited"} (\d+)/.exec(await module.metrics())?.[1] ?? 0);
+  const before = await audited();
+  expect(await stamp()).toBe("done");
+  expect(await audited()).toBe(before + 1);
 });

@@ -1,5 +1,6 @@
 import type { Client, KubernetesObject } from "@keelson/client";
 import { profileOf } from "@keelson/compat";
+import { exceptionKind } from "@keelson/policy";
 import { Database, type Store } from "@keelson/store";
 import { WatchPool, type PooledFeed, type Scope, type Watcher } from "@keelson/watch";
 import type { Logger } from "pino";
@@ -46,7 +47,7 @@ export class ModuleData {
   readonly #importing = new AbortController();
 
   constructor(definition: Definition, surroundings: KindsOptions & Pick<Settings, "storeBudgetMiB">) {
-    const { capabilities, names } = definition;
+    const { capabilities, names, config, rollout } = definition;
     const { client, log: logger } = surroundings;
     this.#definition = definition;
     this.#surroundings = surroundings;
@@ -57,8 +58,12 @@ export class ModuleData {
       names.store,
       capabilities.map(({ Store }) => Store),
     );
-    if (definition.rollout) definition.rollout.findOwner = (kind, at, options) => client.find(kind, at, options);
+    if (rollout) rollout.findOwner = (kind, at, options) => client.find(kind, at, options);
     this.pool = new WatchPool({ client, logger });
+    if (config.exceptions) {
+      const feed = this.pool.feed(exceptionKind, scopeOf(config.exceptions), { optional: true });
+      rollout!.areExceptionsGone = () => feed.isAbsent;
+    }
     for (const view of capabilities.flatMap(({ views }) => views)) {
       const feed = this.pool.feed<KubernetesObject>(view.kind, scopeOf(view), { metadataOnly: view.metadataOnly });
       const indexes = Object.entries(view.indexes).map(
@@ -66,7 +71,7 @@ export class ModuleData {
       );
       attachView(view, feed.view(Object.fromEntries(indexes)), {
         isNamespaced: () => feed.resource?.namespaced,
-        strict: definition.config.strict,
+        strict: config.strict,
         log: logger,
       });
       this.#views.push(feed);

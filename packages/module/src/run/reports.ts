@@ -73,20 +73,21 @@ function followCauses({ config, entries, rollout }: Definition, pool: WatchPool,
     });
   }
   if (!config.exceptions) return;
+  const home = { namespaces: [config.exceptions.namespace] };
+  const exceptions = pool.feed<PolicyException>(exceptionKind, home, { optional: true });
+  exceptions.followInstallation(() => reporter.judgeAgain());
   // Its status is written when it expires, so that too arrives here.
-  pool
-    .feed<PolicyException>(exceptionKind, { namespaces: [config.exceptions.namespace] })
-    .subscribe(({ object, previous }) => {
-      for (const { spec } of previous ? [object, previous] : [object]) {
-        const couldFit = (namespace: string): boolean =>
-          spec.match.namespaces?.some(pattern => pattern === namespace || pattern.includes("*")) ?? true;
-        reporter.judgeAgain(
-          ({ scope, findings }) =>
-            couldFit(scope.namespace ?? scope.name) &&
-            findings.some(({ rule, outcome }) => outcome !== "allowed" && spec.rules.includes(rule)),
-        );
-      }
-    });
+  exceptions.subscribe(({ object, previous }) => {
+    for (const { spec } of previous ? [object, previous] : [object]) {
+      const couldFit = (namespace: string): boolean =>
+        spec.match.namespaces?.some(pattern => pattern === namespace || pattern.includes("*")) ?? true;
+      reporter.judgeAgain(
+        ({ scope, findings }) =>
+          couldFit(scope.namespace ?? scope.name) &&
+          findings.some(({ rule, outcome }) => outcome !== "allowed" && spec.rules.includes(rule)),
+      );
+    }
+  });
 }
 
 /**

@@ -87,7 +87,8 @@ export class Rulings {
 
   async #exception(entry: Entry, mode: Mode | undefined, objection: Objection): Promise<string | undefined> {
     const { request, timeoutMs } = objection;
-    const exceptions = this.#definition.rollout!.exceptions!;
+    const rollout = this.#definition.rollout!;
+    const exceptions = rollout.exceptions!;
     const candidate = candidateOf(entry, request);
     const about = { uid: request.uid, binding: entry.name };
     let isInDoubt = false;
@@ -100,7 +101,7 @@ export class Rulings {
         const failsClosed = entry.action === "validate" && failurePolicyOf({ ...entry, mode }, zone) === "Fail";
         // They went with their CRD. If the watch missed that, the cache keeps them until the CRD is back.
         const { cause } = err as Error;
-        const areGone = cause instanceof ApiError && cause.status === 404;
+        const areGone = (cause instanceof ApiError && cause.status === 404) || rollout.areExceptionsGone?.();
         const honoursNone = failsClosed || areGone;
         this.#log.warn(
           { ...about, err },
@@ -109,7 +110,7 @@ export class Rulings {
         if (honoursNone) return undefined;
         isInDoubt = true;
       }
-    }
+    } else if (rollout.areExceptionsGone?.()) return undefined;
     const makers = (): Promise<Candidate[]> =>
       this.#makers(entry, objection).catch((err: unknown) => {
         // Nobody waits for this answer, and a wrong one would stand in a report until the next pass.
