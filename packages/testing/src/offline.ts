@@ -22,6 +22,7 @@ import { Memory } from "./memory.js";
 import { reconcileOffline, type Reconciled, type ReconcileOptions } from "./reconcile.js";
 import { checkTyped, requestFor, type AdmitOptions } from "./request.js";
 import { seedRollout } from "./rollout.js";
+import { afterStatusWrite } from "./status.js";
 import { foldStringData } from "./string-data.js";
 
 export interface Seeds {
@@ -160,9 +161,8 @@ async function review(
 ): Promise<{ responses: AdmissionResponse[]; mutated: KubernetesObject | null }> {
   const send = async (phase: Phase, sent: AdmissionRequest): Promise<AdmissionResponse> =>
     isSent(definition, phase, sent) ? admission[phase](sent) : { uid: sent.uid, allowed: true };
-  if (asIs) return { responses: [await send("validate", request)], mutated: request.object };
-  const mutation = await send("mutate", request);
+  const mutation: AdmissionResponse = asIs ? { uid: request.uid, allowed: true } : await send("mutate", request);
   if (!mutation.allowed) return { responses: [mutation], mutated: request.object };
-  const mutated = mutation.patch ? applyPatch(request.object, mutation) : request.object;
+  const mutated = afterStatusWrite(request, mutation.patch ? applyPatch(request.object, mutation) : request.object);
   return { responses: [mutation, await send("validate", { ...request, object: mutated })], mutated };
 }

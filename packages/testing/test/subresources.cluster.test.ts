@@ -21,6 +21,10 @@ const crdOf = (group, kind, plural, name) => ({
 });
 const pepr = (kind, plural, group = "") => [GenericKind, { group, version: "v1", kind, plural }];
 
+/** What a client may send along with a status. */
+const extrasOf = ({ metadata: { labels, annotations, finalizers, ownerReferences }, spec }) =>
+  JSON.stringify([labels, annotations?.new, finalizers, ownerReferences?.length, spec.replicas, spec.hostname]);
+
 const cases = {
   "plain rules": ({ both, When, thing }) => {
     for (const kind of [[a.Pod], [a.Deployment], [a.Service], thing]) {
@@ -32,6 +36,7 @@ const cases = {
     both("pod", () => When(a.Pod).IsUpdated());
     both("thing", () => When(...thing).IsUpdated());
     both("pod-status", () => When(a.Pod).IsUpdated().SubResource("status"));
+    both("deployment-status", () => When(a.Deployment).IsUpdated().SubResource("status"));
     both("thing-status", () =>
       When(...thing)
         .IsUpdated()
@@ -69,8 +74,10 @@ test.for(Object.keys(cases))(
     let ran = [];
     const declare = () => {
       const rules = new Capability({ name: "rules", crds });
-      const validate = (label, chain) => chain.Validate(each => (ran.push(`validate ${label}`), each.Approve()));
-      const both = (label, chain) => (chain().Mutate(() => void ran.push(`mutate ${label}`)), validate(label, chain()));
+      const note = (what, { Request, Raw }) =>
+        void ran.push(Request.subResource === "status" ? `${what} ${extrasOf(Raw)}` : what);
+      const validate = (label, chain) => chain.Validate(each => (note(`validate ${label}`, each), each.Approve()));
+      const both = (label, chain) => (chain().Mutate(each => note(`mutate ${label}`, each)), validate(label, chain()));
       cases[name]({
         When: rules.When,
         both,
@@ -108,10 +115,14 @@ test.for(Object.keys(cases))(
     const [real, off] = [{}, {}];
     const compare = async (what, send, object, options) => {
       ran = [];
-      await send().catch(error => what.includes("exec") || ran.push(`server: ${error.message}`));
+      const noteResult = result => what.includes("/status") && ran.push(extrasOf(result));
+      await send().then(noteResult, error => what.includes("exec") || ran.push(`server: ${error.message}`));
       real[what] = [...new Set(ran)].join(", ");
       ran = [];
-      await admit(object, options).catch(error => ran.push(`offline: ${error.message}`));
+      await admit(object, options).then(
+        ({ object }) => noteResult(object),
+        error => ran.push(`offline: ${error.message}`),
+      );
       off[what] = [...new Set(ran)].join(", ");
     };
     for (const [plural, object] of Object.entries(objects)) {
@@ -133,13 +144,17 @@ test.for(Object.keys(cases))(
       const label = each => (each.metadata.labels = { new: "" });
       await update("", "label", label);
       await update("status", "alone", each => (each.status = { ...each.status, observedGeneration: 1 }));
+      await update("status", "label", label);
+      await update("status", "finalizer", each => (each.metadata.finalizers = ["example.com/x"]));
+      await update("status", "owner, annotation and spec", ({ metadata, spec }) => {
+        metadata.ownerReferences = [{ apiVersion: "v1", kind: "Node", name: "x", uid: "1" }];
+        metadata.annotations = { new: "" };
+        Object.assign(spec, plural === "pods" ? { hostname: "new" } : { replicas: 3 });
+      });
       if (plural !== "pods") {
         await update("scale", "", each => (each.spec.replicas = 3));
         continue;
       }
-      // The other kinds discard such metadata, which only the API server knows.
-      await update("status", "label", label);
-      await update("status", "finalizer", each => (each.metadata.finalizers = ["example.com/x"]));
       await update("resize", "", each => (each.spec.containers[0].resources.requests.cpu = "2"));
       await update("ephemeralcontainers", "", each => (each.spec.ephemeralContainers = [{ name: "d", image: "y" }]));
       const eviction = { apiVersion: "policy/v1", kind: "Eviction", metadata };
