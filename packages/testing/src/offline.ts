@@ -7,8 +7,8 @@ import {
   attachView,
   findingsAtStart,
   isNamespaced,
-  isSent,
   Log,
+  sentTo,
   unjudgedBy,
   type Definition,
   type Unjudged,
@@ -97,6 +97,9 @@ export function offlineFrom(definition: Definition, seeds: Seeds = {}): OfflineM
     attachMemory(ScheduleStore);
   }
 
+  const isSent = sentTo(definition);
+  const unjudgedIn = (phase: Phase, request: AdmissionRequest, objected?: string[]): Unjudged[] =>
+    isSent(phase, request) ? unjudgedBy(definition, phase, request, objected) : [];
   let reconciling: Parameters<typeof reconcileOffline>[0] | undefined;
   return {
     reconcile(object, options = {}) {
@@ -125,15 +128,15 @@ export function offlineFrom(definition: Definition, seeds: Seeds = {}): OfflineM
         namespace,
         oldObject: options.oldObject && placedIn(namespace, defaulted(options.oldObject)),
       });
-      const { responses, mutated: sent } = await review(definition, admission, request, options);
+      const { responses, mutated: sent } = await review(isSent, admission, request, options);
       const mutated = sent && inEffect({ ...request, object: sent }).object;
       const denial = responses.find(({ allowed }) => !allowed);
       const objected = handled
         .filter(each => each.phase === "validate" && !["allowed", "excepted"].includes(each.outcome))
         .map(({ name }) => name);
       const all = [
-        ...(options.asIs ? [] : unjudgedBy(definition, "mutate", inEffect(request))),
-        ...unjudgedBy(definition, "validate", { ...request, object: mutated! }, objected),
+        ...(options.asIs ? [] : unjudgedIn("mutate", inEffect(request))),
+        ...unjudgedIn("validate", { ...request, object: mutated! }, objected),
       ];
       // The actions of one chain share their alias.
       const unjudged = [...new Map(all.map(each => [`${each.name} ${each.lacks}`, each])).values()];
@@ -154,13 +157,13 @@ export function offlineFrom(definition: Definition, seeds: Seeds = {}): OfflineM
 }
 
 async function review(
-  definition: Definition,
+  isSent: ReturnType<typeof sentTo>,
   admission: Admission,
   request: AdmissionRequest,
   { asIs }: AdmitOptions,
 ): Promise<{ responses: AdmissionResponse[]; mutated: KubernetesObject | null }> {
   const send = async (phase: Phase, sent: AdmissionRequest): Promise<AdmissionResponse> =>
-    isSent(definition, phase, sent) ? admission[phase](sent) : { uid: sent.uid, allowed: true };
+    isSent(phase, sent) ? admission[phase](sent) : { uid: sent.uid, allowed: true };
   const mutation: AdmissionResponse = asIs ? { uid: request.uid, allowed: true } : await send("mutate", request);
   if (!mutation.allowed) return { responses: [mutation], mutated: request.object };
   const mutated = afterStatusWrite(request, mutation.patch ? applyPatch(request.object, mutation) : request.object);

@@ -6,17 +6,21 @@ import { whyNotFiltered } from "./matcher.js";
 import { changesGuardedMetadata, requestsOf } from "./requests.js";
 
 /**
- * False for a request that the module's webhooks do not ask for, where the matcher cannot tell: a binding on the object
- * takes any subresource that it is sent, and one with a plural such as "pods/status" also takes the object itself.
+ * Gives a test that fails for a request which the module's webhooks do not ask for, where the matcher cannot tell: a binding
+ * on the object takes any subresource that it is sent, and one with a plural such as "pods/status" also takes the object itself.
  */
-export function isSent(definition: Definition, phase: Phase, request: AdmissionRequest): boolean {
-  if (!request.subResource && !definition.entries.some(({ kind }) => kind.plural?.includes("/"))) return true;
-  return declaredBy(definition).bindings.some(
-    (binding, at) =>
-      binding.action === phase &&
-      asksFor(binding, request) &&
-      whyNotFiltered(definition.entries[at]!, inEffect(request)) === undefined,
-  );
+export function sentTo(definition: Definition): (phase: Phase, request: AdmissionRequest) => boolean {
+  const { entries } = definition;
+  const { bindings } = declaredBy(definition);
+  return (phase, request) => {
+    if (!request.subResource && !entries.some(({ kind }) => kind.plural?.includes("/"))) return true;
+    return bindings.some(
+      (binding, at) =>
+        binding.action === phase &&
+        asksFor(binding, request) &&
+        whyNotFiltered(entries[at]!, inEffect(request)) === undefined,
+    );
+  };
 }
 
 function asksFor(binding: DescribedBinding, request: AdmissionRequest): boolean {

@@ -3,7 +3,6 @@ import { modeDependsOnLabels } from "@keelson/policy";
 import { groupsOf } from "./built-in.js";
 import type { Definition } from "./definition.js";
 import { namespaceOf, selectsSubResource, whyNotFiltered } from "./matcher.js";
-import { isSent } from "./sent.js";
 
 export interface Unjudged {
   /** The binding's. */
@@ -13,7 +12,7 @@ export interface Unjudged {
 }
 
 /**
- * The bindings that a cluster might run for this request, and that cannot be run without one. A mode matters only for
+ * The bindings that a cluster might run for a request that it sends, and that cannot be run without one. A mode matters only for
  * those that have `objected`.
  */
 export function unjudgedBy(
@@ -23,7 +22,6 @@ export function unjudgedBy(
   objected: readonly string[] = [],
 ): Unjudged[] {
   const { entries, rollout } = definition;
-  if (!isSent(definition, phase, request)) return [];
   return entries.flatMap((entry): Unjudged | [] => {
     const { name, kind, modes = [] } = entry;
     const sent = selectsSubResource(entry) ? request.resource : request.kind;
