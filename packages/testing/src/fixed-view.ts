@@ -1,10 +1,14 @@
 import { copy, type KubernetesObject } from "@keelson/client";
-import type { DeclaredView, ViewSource } from "@keelson/module";
+import { isNamespaced, type DeclaredView, type Definition, type ViewSource } from "@keelson/module";
 import { matcherFor } from "@keelson/watch";
 import { groupVersionOf } from "./request.js";
 
 /** A view over objects that never change. It takes those of its own kind, namespace and labels. */
-export function fixedView(view: DeclaredView, all: readonly KubernetesObject[]): ViewSource {
+export function fixedView(
+  view: DeclaredView,
+  all: readonly KubernetesObject[],
+  { crds }: Definition,
+): ViewSource & { namespaced: boolean } {
   const objects = copy(all.filter(belongingTo(view))).map(object =>
     view.metadataOnly ? { apiVersion: object.apiVersion, kind: object.kind, metadata: object.metadata } : object,
   );
@@ -12,8 +16,14 @@ export function fixedView(view: DeclaredView, all: readonly KubernetesObject[]):
   const byName = new Map(objects.map(object => [key(object.metadata?.name, object.metadata?.namespace), object]));
   const list = (): KubernetesObject[] => [...byName.values()];
   const indexes = new Map<string, Index>();
+  const namespaced = isNamespaced(view.kind, crds) ?? objects.some(({ metadata }) => metadata?.namespace);
   return {
-    fresh: () => Promise.resolve(),
+    namespaced,
+    async fresh({ name, namespace }) {
+      // As a watcher does.
+      if (name && namespaced && !namespace && !view.namespace)
+        throw new TypeError(`fresh({ name }) needs the namespace of ${name}`);
+    },
     cache: {
       size: byName.size,
       get: (name, namespace) => copy(byName.get(key(name, namespace)) ?? byName.get(key(name))),

@@ -6,7 +6,6 @@ import {
   admissionOf,
   attachView,
   findingsAtStart,
-  isNamespaced,
   Log,
   sentTo,
   unjudgedBy,
@@ -88,10 +87,8 @@ export function offlineFrom(definition: Definition, seeds: Seeds = {}): OfflineM
   const log = Log.child({}, { level: logLevel });
   for (const { name, Store, ScheduleStore, views } of capabilities) {
     for (const view of views) {
-      const source = fixedView(view, objects.map(defaulted).map(foldStringData));
-      const namespaced =
-        isNamespaced(view.kind, definition.crds) ?? source.cache.list().some(({ metadata }) => metadata?.namespace);
-      attachView(view, source, { isNamespaced: () => namespaced, strict: definition.config.strict, log });
+      const source = fixedView(view, objects.map(defaulted).map(foldStringData), definition);
+      attachView(view, source, { isNamespaced: () => source.namespaced, strict: definition.config.strict, log });
     }
     attachMemory(Store, Object.hasOwn(store, name) ? store[name] : {});
     attachMemory(ScheduleStore);

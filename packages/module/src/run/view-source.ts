@@ -16,12 +16,7 @@ export function attachView(view: DeclaredView, source: ViewSource, surroundings:
   const { cache } = source;
   let logged = false;
   view.source = {
-    async fresh(options) {
-      // Here as well as in the watcher, so that an offline test fails as the cluster would.
-      if (options.name && !options.namespace && !view.namespace && surroundings.isNamespaced())
-        throw new TypeError(`fresh({ name }) needs the namespace of ${options.name}`);
-      await source.fresh(options);
-    },
+    fresh: options => source.fresh(options),
     cache: {
       get(name, namespace) {
         const found = cache.get(name, namespace);
