@@ -3,6 +3,7 @@ import { createLink, startControlPlane } from "@keelson/control-plane";
 import { Controller } from "@keelson/controller";
 import { expect, onTestFinished, test } from "vitest";
 import { apiFor } from "../../../tools/test-support/src/index.js";
+import { gate } from "./rig.js";
 
 test("a handler is not shown what it wrote before a restore that raised the server's version", async () => {
   const plane = await startControlPlane();
@@ -39,39 +40,46 @@ test("a handler is not shown what it wrote before a restore that raised the serv
   expect(seen).toEqual([0, 0]);
 });
 
-test("a child that only a reply had brought is made again after a restore", async () => {
+test.for([
+  ["made", "made again", { data: { n: "199" } }],
+  ["pruned", "pruned again", { status: 404 }],
+])("a child that only a reply had shown to be %s is %s after a restore", async ([what, , expected]) => {
   const plane = await startControlPlane();
   onTestFinished(() => plane.stop());
   const api = apiFor(plane);
-  const parent = { metadata: { name: "a" }, spec: { minAvailable: 1 } };
-  await api("POST", "/apis/policy/v1/namespaces/default/poddisruptionbudgets", parent);
-  const snapshot = await plane.snapshot();
+  const budgets = "/apis/policy/v1/namespaces/default/poddisruptionbudgets";
+  await api("POST", budgets, { metadata: { name: "a" }, spec: { minAvailable: 1 } });
   const link = await createLink(plane);
   const controller = new Controller({ client: new Client({ kubeconfig: link.kubeconfig }) });
   onTestFinished(() => controller.stop({ signal: AbortSignal.abort() }).then(() => link.close()));
+  const go = gate();
   let runs = 0;
   controller.reconcile({
-    ...{
-      id: "x",
-      name: "x",
-      kind: kind.PodDisruptionBudget,
-      scope: { namespaces: ["default"] },
-      owns: [kind.ConfigMap],
-    },
-    async handler(_parent, _phase, { apply }) {
+    ...{ id: "x", name: "x", kind: kind.PodDisruptionBudget, scope: { namespaces: ["default"] } },
+    owns: [kind.ConfigMap],
+    async handler(_parent, _phase, { apply, prune }) {
+      if (runs++ === 0)
+        return apply(kind.ConfigMap, { metadata: { name: "pruned" } }).then(() => ({ requeueAfterMs: 1 }));
+      await go;
+      if (what === "pruned") return prune();
       // So many that the restored server is still behind them when it is asked.
-      for (let n = 0; n < 200; n++) await apply(kind.ConfigMap, { metadata: { name: "child" }, data: { n: `${n}` } });
-      runs++;
+      for (let n = 0; n < 200; n++) await apply(kind.ConfigMap, { metadata: { name: "made" }, data: { n: `${n}` } });
     },
   });
-  link.delay(Infinity, { match: ({ watch, path }) => watch && path.endsWith("/configmaps") });
   controller.start();
-  await expect.poll(() => runs).toBe(1);
+  await expect.poll(() => runs).toBe(2);
+  for (const watcher of controller.watchers) await watcher.fresh({ timeoutMs: 60_000 });
+  const snapshot = await plane.snapshot();
+  link.delay(Infinity, { match: ({ watch, path }) => watch && path.endsWith("/configmaps") });
+  go.open();
+  await expect.poll(() => controller.stats.running).toBe(0);
 
   link.cut({ newConnections: true });
   await plane.restore(snapshot);
+  // A deletion's reply has no version that the restored server could be behind, so only a list shows it undone.
+  if (what === "pruned") await plane.loseHistory();
   link.heal();
   await expect
-    .poll(() => api("GET", "/api/v1/namespaces/default/configmaps/child"))
-    .toMatchObject({ data: { n: "199" } });
+    .poll(() => api("GET", `/api/v1/namespaces/default/configmaps/${what}`).catch(error => error))
+    .toMatchObject(expected);
 });

@@ -204,12 +204,12 @@ export class Partition<T> implements Sink {
     ];
   }
 
-  /** Those whose change the stream has yet to bring. */
+  /** Those whose change the stream has yet to bring. A deletion is kept no longer than that. */
   #awaitedWrites(): OwnWrite<T>[] {
     const { writes } = this.cache;
     return this.#own(writes.keys)
       .flatMap(key => writes.to(key))
-      .filter(({ result }) => !result || isBefore(this.position, result.entry?.metadata.resourceVersion));
+      .filter(({ result }) => !result?.entry || isBefore(this.position, result.entry.metadata.resourceVersion));
   }
 
   #move(changes: EntryChange<T>[], position: string | undefined, beforeTelling?: () => void): void {
