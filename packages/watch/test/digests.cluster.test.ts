@@ -1,7 +1,7 @@
 import { a, Client } from "@keelson/client";
 import { WatchPool } from "@keelson/watch";
 import { describe } from "vitest";
-import { record, test as base, watches } from "./support.js";
+import { lists, record, test as base, watches } from "./support.js";
 
 /** `late` goes through the link, where its watches are held, and `prompt` does not. */
 const test = base.extend<{ pair }>({
@@ -56,5 +56,33 @@ describe.concurrent("digests", () => {
     pair.late.subscribe(() => read.push(pair.late.get("brief", namespace)));
     link.heal();
     await expect.poll(() => read).toEqual([undefined, undefined]);
+  });
+
+  test("differ where two objects' changes would cancel in a sum of plain checksums", async ({
+    pool,
+    client,
+    link,
+    namespace,
+    expect,
+    onTestFinished,
+  }) => {
+    const other = new WatchPool({ client });
+    onTestFinished(() => other.stop());
+    const uids = ["ee3f7a1c-79ed-496e-91eb-b32b6de37d99", "413ab933-08b3-472e-b72a-599f6b7ff37c"];
+    const load = async (into, version) => {
+      const items = uids.map((uid, at) => ({
+        metadata: { namespace, name: uid, uid, resourceVersion: `${version + at}` },
+      }));
+      const body = JSON.stringify({ metadata: { resourceVersion: `${version + 1}` }, items });
+      link.respondWith(200, { match: lists, times: 1, body });
+      const feed = into.feed(a.ConfigMap, { namespaces: [namespace] });
+      into.start();
+      await feed.synced();
+      return feed;
+    };
+    link.delay(Infinity, { match: watches });
+    const late = await load(pool, 148780);
+    await load(other, 152908);
+    expect(pool.alike([late], other.digests()).size).toBe(0);
   });
 });

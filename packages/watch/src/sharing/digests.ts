@@ -40,8 +40,8 @@ function isSound<T>({ [fillerOf]: { partition, stream } }: Watcher<T>): boolean 
 }
 
 function digest<T>({ name, resource }: Watcher<T>, entries: Iterable<Entry<T>>): string {
-  // A sum, since each cache has its own order.
+  // A sum, since each cache has its own order. CRC is linear, so two objects' changes could cancel, but for the second round.
   let sum = 0;
-  for (const { metadata } of entries) sum += crc32(`${metadata.uid} ${metadata.resourceVersion}`);
+  for (const { metadata } of entries) sum += crc32(String(crc32(`${metadata.uid} ${metadata.resourceVersion}`)));
   return hash("sha256", `${resource!.apiVersion} ${name} ${sum}`).slice(0, 16);
 }
