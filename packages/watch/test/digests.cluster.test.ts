@@ -3,6 +3,8 @@ import { WatchPool } from "@keelson/watch";
 import { describe } from "vitest";
 import { lists, record, test as base, watches } from "./support.js";
 
+const writes = ({ method }) => method !== "GET";
+
 /** `late` goes through the link, where its watches are held, and `prompt` does not. */
 const test = base.extend<{ pair }>({
   async pair({ pool, cluster, namespace, link, maps }, use) {
@@ -84,5 +86,47 @@ describe.concurrent("digests", () => {
     const late = await load(pool, 148780);
     await load(other, 152908);
     expect(pool.alike([late], other.digests()).size).toBe(0);
+  });
+
+  test.for(["a generated name", "a collection", "a timeout"])(
+    "vouch for nothing until the next list after a write of unknown outcome: %s",
+    async (how, { pair, pool, client, maps, link, namespace, expect }) => {
+      // Another pool that is just as late has been told the same.
+      const vouches = () => pool.alike([pair.late], pool.digests()).size > 0;
+      const create = metadata => client.create(a.ConfigMap, { metadata: { namespace, ...metadata } });
+      await expect(create({ name: "a" })).rejects.toThrow("409");
+      await expect.poll(vouches).toBe(true);
+
+      if (how === "a timeout") link.respondWith(504, { match: writes });
+      else link.dropReply({ match: writes, times: Infinity });
+      const sent =
+        how === "a collection"
+          ? client.deleteMatching(a.ConfigMap, { namespace, retry: false, fieldSelector: "metadata.name=a" })
+          : create(how === "a timeout" ? { name: "c" } : { generateName: "c" });
+      await expect(sent).rejects.toThrow(/504|may have been made/);
+      // The server can finish a write after it has answered 504.
+      if (how === "a timeout") await maps.create("c");
+      await expect.poll(() => pair.seen).toHaveLength(3);
+      expect(vouches()).toBe(false);
+      for (const watcher of pair.late.watchers) watcher.relist();
+      await expect.poll(vouches).toBe(true);
+    },
+  );
+
+  test("vouch for nothing while a write without an author, such as a finalizer's, is being looked up", async ({
+    pair,
+    pool,
+    client,
+    link,
+    namespace,
+    expect,
+  }) => {
+    link.delay(Infinity, { match: request => !writes(request) });
+    link.dropReply({ match: writes });
+    const sent = client.patch(a.ConfigMap, { namespace, name: "a" }, { data: { v: "2" } }, { retry: false });
+    await expect(sent).rejects.toThrow("may have been made");
+    expect(pool.alike([pair.late], pool.digests()).size).toBe(0);
+    link.heal();
+    await expect.poll(() => pool.alike([pair.late], pool.digests()).size).toBe(1);
   });
 });

@@ -17,6 +17,8 @@ export class Partition<T> implements Sink {
   readonly onMoved = new Set<(changes: readonly EntryChange<T>[]) => void>();
   /** Readers have come to want more, so the next list must look at unchanged objects too. */
   refillsAtNextList = false;
+  /** This process's writes whose outcome the cache is waiting for, and those of which it has had no word since a list. */
+  readonly writes = { pending: 0, untraced: 0 };
   #heardOf: string | undefined;
   /** No deletion has come after this version. */
   #deletedAt: string | undefined;
@@ -80,10 +82,10 @@ export class Partition<T> implements Sink {
     for (const entry of this.cache.streamed.values()) if (this.covers(entry.metadata)) yield entry;
   }
 
-  /** The newest state of each object. Undefined if those leave out news: an unanswered write, or a deletion yet to be streamed. */
+  /** The newest state of each object. Undefined if those leave out news: a write's outcome, or a deletion yet to be streamed. */
   known(): Entry<T>[] | undefined {
     const entries = this.#own(this.cache.keys()).map(key => this.cache.get(key));
-    const isWhole = !entries.includes(undefined) && this.#awaitedWrites().every(({ result }) => result);
+    const isWhole = !entries.includes(undefined) && this.writes.pending + this.writes.untraced === 0;
     return isWhole ? (entries as Entry<T>[]) : undefined;
   }
 
@@ -129,6 +131,7 @@ export class Partition<T> implements Sink {
 
   beginList(): ReturnType<Sink["beginList"]> {
     const { cache, isTrusted } = this;
+    const { untraced } = this.writes;
     const listed = new Map<string, Entry<T>>();
     const earlier = this.#own(cache.ahead.keys()).map(key => [key, cache.ahead.get(key)] as const);
 
@@ -157,6 +160,7 @@ export class Partition<T> implements Sink {
       listed.clear();
       this.refillsAtNextList = false;
       this.#listedInEpoch = this.epoch;
+      this.writes.untraced -= untraced;
       // The list holds whatever was answered before it began, however the versions compare.
       this.#move(changes, version, () => {
         for (const [key, news] of earlier) if (cache.ahead.get(key) === news) cache.unlearn(key);

@@ -46,9 +46,13 @@ class Recording<T> {
     this.#own = author && new OwnWrite<T>(author, part, fieldManager, applies ? [] : patch && pathsOf(patch));
     if (this.#own) kind.cache.writes.add(this.#sentAs, this.#own);
 
+    filler.partition.writes.pending++;
+    const done = (): void => {
+      filler.partition.writes.pending--;
+      this.#withdraw();
+    };
     // Until a read has ended, a change may still turn out to be this write.
-    const end = (reading: unknown): unknown =>
-      reading instanceof Promise ? reading.finally(() => this.#withdraw()) : this.#withdraw();
+    const end = (reading: unknown): unknown => (reading instanceof Promise ? reading.finally(done) : done());
     this.taken = (reply as Promise<Reply>).then(
       answer => end(this.#answered(answer)),
       error => end(this.#failed(error)),
@@ -66,6 +70,7 @@ class Recording<T> {
 
   #failed(error: { answered?: boolean; status?: number } | undefined): unknown {
     if (!error?.answered) return this.#read({});
+    if (error.status! >= 500) return this.#giveUp();
     const { kind, trusted, write } = this;
     // `K8s().Delete` takes this for a success, after which the object must be gone from the cache too.
     const isMissed = write.verb === "delete" && error.status === 404 && trusted && kind.cache.get(this.#sentAs);
@@ -79,7 +84,7 @@ class Recording<T> {
     const { name = this.write.at.name!, uid = object.details?.uid ?? "", resourceVersion } = object.metadata ?? {};
     const key = this.#keyOf(name);
     const cached = cache.get(key)?.metadata;
-    if (partition.epoch !== this.#epoch || (!this.trusted && cached?.uid !== uid)) return;
+    if (partition.epoch !== this.#epoch || (!this.trusted && cached?.uid !== uid)) return this.#giveUp();
     if (!gone && isBefore(resourceVersion, this.#before?.resourceVersion)) return stream.rewind();
     const entry = gone ? undefined : this.filler.entryOf(object);
     this.#sign(key, uid, entry);
@@ -103,7 +108,7 @@ class Recording<T> {
   async #read({ metadata }: Reply): Promise<void> {
     const { kind, write } = this;
     const name = write.at.name ?? metadata?.name;
-    if (!name || !this.trusted) return;
+    if (!name || !this.trusted) return this.#giveUp();
     await kind.catchUp({ name, namespace: write.at.namespace });
     const key = this.#keyOf(name);
     const entry = kind.cache.get(key);
@@ -122,6 +127,11 @@ class Recording<T> {
     if (signed === own) this.#withdraw();
     signed.result = { uid, entry };
     this.kind.cache.writes.add(key, signed);
+  }
+
+  /** The write may have changed something, which only the stream will show. */
+  #giveUp(): void {
+    this.filler.partition.writes.untraced++;
   }
 
   #withdraw(): void {
