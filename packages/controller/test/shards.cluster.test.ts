@@ -1,5 +1,5 @@
 import { a, Client } from "@keelson/client";
-import { createLink } from "@keelson/control-plane";
+import { createLink, startControlPlane } from "@keelson/control-plane";
 import { Controller, Election, Sharding } from "@keelson/controller";
 import { WatchPool } from "@keelson/watch";
 import { describe, expect } from "vitest";
@@ -646,5 +646,39 @@ describe.concurrent("shards", () => {
       return sharding.find({ group: "apps", kind: "Deployment", namespace: "shop", name: "web" }).shard;
     };
     expect(["kindNsName", "kindNs", "kind", "global"].map(shardOf)).toEqual([243, 162, 124, 0]);
+  });
+});
+
+describe("shards on a server of their own", () => {
+  const restorable = test.extend({
+    // eslint-disable-next-line no-empty-pattern -- vitest reads a fixture's dependencies from this pattern
+    async cluster({}, use) {
+      const plane = await startControlPlane();
+      await use(plane);
+      await plane.stop();
+    },
+  });
+
+  restorable("a giver that has yet to notice a restore hides no new object", async ({ cluster, rig, fleet }) => {
+    const declare = (controller, tracked) =>
+      controller.reconcile({ ...rig.route("made"), phases: ["ADDED"], coalesce: true, handler: tracked("made") });
+    const timings = { ...patient, retryMs: hasty.retryMs };
+    const pair = await Promise.all(["one", "two"].map(name => fleet.add(name, declare, { timings })));
+    const [one, two] = pair;
+    await fleet.balanced(one, two);
+    const snapshot = await cluster.snapshot();
+    // The versions run on, and the objects end as they were.
+    await rig.create("brief");
+    for (let v = 0; v < 200; v++) await rig.set("brief", v);
+    await rig.remove("brief");
+    await Promise.all(pair.map(({ controller }) => rig.caughtUp(controller)));
+
+    one.link.respondWith(503, { match: ({ path }) => path.endsWith("/configmaps") });
+    await cluster.restore(snapshot);
+    await until(() => two.controller.watchers[0].state.relists > 0);
+    await one.sharding.leave();
+    await fleet.balanced(two);
+    await fleet.create(20);
+    await expect.poll(() => fleet.seen({ by: "two" })).toEqual(expect.arrayContaining(names(20)));
   });
 });

@@ -1,5 +1,5 @@
 import { hash } from "node:crypto";
-import { ApiError, retry, type CallOptions, type Operation } from "@keelson/client";
+import { ApiError, compareResourceVersions, retry, type CallOptions, type Operation } from "@keelson/client";
 import type { Digests } from "@keelson/watch";
 import type { QueueBy } from "../types.js";
 import { LeaseClient, type Lease, type LeaseOptions, type Term } from "./lease.js";
@@ -44,7 +44,11 @@ export class GroupLease extends LeaseClient {
   handoverOf(lease: Lease): Handover | undefined {
     try {
       const { shards, digests } = JSON.parse(lease.metadata?.annotations?.[handoverKey] ?? "") as Handover;
-      return { shards: [...shards], digests: { ...digests } };
+      // A version beyond the Lease's own is from before a restore, and would hide the objects that get it again.
+      const reached = Object.entries(digests).filter(
+        ([, version]) => (compareResourceVersions(version, lease.metadata!.resourceVersion!) ?? 1) <= 0,
+      );
+      return { shards: [...shards], digests: Object.fromEntries(reached) };
     } catch {
       return undefined;
     }
