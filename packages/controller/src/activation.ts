@@ -80,8 +80,7 @@ export class Activation {
   async begin(numbers: readonly number[], how: Beginning): Promise<void> {
     const { takingOver, digests } = how;
     const { routes, sharers, surroundings } = this.options;
-    const feeds = routes.flatMap(route => this.#feedsOf(route));
-    const caughtUp = digests && surroundings.pool.alike(feeds, digests);
+    const caughtUp = digests && surroundings.pool.alike(this.#feeds, digests);
     const shards = new Set(numbers.map(number => this.#shards.get(number)!));
     // A deletion found at start must come before any route's run for a namesake, so such a kind's routes start as one.
     const together = routes
@@ -156,6 +155,11 @@ export class Activation {
     await Promise.all(this.options.routes.filter(route => route.takesNotes).map(route => route.feed.fresh(signal)));
   }
 
+  /** For the next holder's `begin`. */
+  digests(): Digests {
+    return this.options.surroundings.pool.digests(this.#feeds);
+  }
+
   /** Resolves once the progress made so far is saved, or at once if it may not be. */
   async flush(): Promise<void> {
     if (this.#saving) await this.#saved();
@@ -167,6 +171,10 @@ export class Activation {
     for (const shard of this.#shards.values()) shard.end();
     this.#ended.abort();
     this.options.surroundings.loop.clear();
+  }
+
+  get #feeds(): PooledFeed<Stored>[] {
+    return this.options.routes.flatMap(route => this.#feedsOf(route));
   }
 
   get #ledgers(): Ledger[] {

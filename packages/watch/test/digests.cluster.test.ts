@@ -13,12 +13,13 @@ const test = base.extend<{ pair }>({
     const other = new WatchPool({ client });
     const [late, prompt] = [pool, other].map(each => each.feed(a.ConfigMap, { namespaces: [namespace] }));
     const secrets = pool.feed(a.Secret, { namespaces: [namespace] });
-    other.feed(a.Service, { namespaces: [namespace] });
+    const services = other.feed(a.Service, { namespaces: [namespace] });
     const seen = record(prompt);
+    const digests = () => other.digests([prompt, services]);
     link.delay(Infinity, { match: watches });
     for (const each of [pool, other]) each.start();
     await Promise.all([pool.synced(), other.synced()]);
-    await use({ late, secrets, seen, isAlike: (feed = late) => pool.alike([feed], other.digests()).has(feed) });
+    await use({ late, secrets, seen, isAlike: (feed = late) => pool.alike([feed], digests()).has(feed) });
     await other.stop();
     await client.close();
   },
@@ -84,15 +85,15 @@ describe.concurrent("digests", () => {
     };
     link.delay(Infinity, { match: watches });
     const late = await load(pool, 148780);
-    await load(other, 152908);
-    expect(pool.alike([late], other.digests()).size).toBe(0);
+    const ahead = await load(other, 152908);
+    expect(pool.alike([late], other.digests([ahead])).size).toBe(0);
   });
 
   test.for(["a generated name", "a collection", "a timeout"])(
     "vouch for nothing until the next list after a write of unknown outcome: %s",
     async (how, { pair, pool, client, maps, link, namespace, expect }) => {
       // Another pool that is just as late has been told the same.
-      const vouches = () => pool.alike([pair.late], pool.digests()).size > 0;
+      const vouches = () => pool.alike([pair.late], pool.digests([pair.late])).size > 0;
       const create = metadata => client.create(a.ConfigMap, { metadata: { namespace, ...metadata } });
       await expect(create({ name: "a" })).rejects.toThrow("409");
       await expect.poll(vouches).toBe(true);
@@ -125,8 +126,48 @@ describe.concurrent("digests", () => {
     link.dropReply({ match: writes });
     const sent = client.patch(a.ConfigMap, { namespace, name: "a" }, { data: { v: "2" } }, { retry: false });
     await expect(sent).rejects.toThrow("may have been made");
-    expect(pool.alike([pair.late], pool.digests()).size).toBe(0);
+    expect(pool.alike([pair.late], pool.digests([pair.late])).size).toBe(0);
     link.heal();
-    await expect.poll(() => pool.alike([pair.late], pool.digests()).size).toBe(1);
+    await expect.poll(() => pool.alike([pair.late], pool.digests([pair.late])).size).toBe(1);
+  });
+
+  test("pass on what a late pool has only confirmed, but not to a wider feed", async ({
+    pair,
+    pool,
+    client,
+    maps,
+    link,
+    namespace,
+    expect,
+    onTestFinished,
+  }) => {
+    const next = new WatchPool({ client });
+    onTestFinished(() => next.stop());
+    const [same, narrow] = [{}, { labels: { x: "" } }].map(more =>
+      next.feed(a.ConfigMap, { namespaces: [namespace], ...more }),
+    );
+    next.start();
+    await next.synced();
+    await maps.create("brief");
+    await maps.remove("brief");
+    await pair.late.fresh();
+    expect(next.alike([same], pool.digests([pair.late])).size).toBe(1);
+    await maps.create("lasting");
+    await narrow.fresh();
+    expect(pool.alike([pair.late], next.digests([narrow])).size).toBe(0);
+
+    // A digest cannot say that an object is hidden.
+    const read = [];
+    same.subscribe(({ object: { metadata } }) =>
+      read.push([Boolean(same.get(metadata.name, namespace)), Object.keys(next.digests([same])).length]),
+    );
+    link.heal();
+    await expect
+      .poll(() => read)
+      .toEqual([
+        [false, 0],
+        [false, 1],
+        [true, 1],
+      ]);
   });
 });

@@ -206,8 +206,7 @@ export class Sharding extends EventEmitter<{ leading: []; paused: []; shards: [S
     const lost = this.#table.filter(({ id }) => expired.includes(id)).map(({ name }) => name);
     const [before, after] = [this.#table, table].map(each => dutiesOf(each, this.#leases.memberId).held);
     const shards = [...before!].filter(shard => !after!.has(shard) && this.#stages.get(shard) === "drained");
-    const handover =
-      shards.length > 0 ? { shards, digests: controller[inside].surroundings.pool.digests() } : undefined;
+    const handover = shards.length > 0 ? { shards, digests: controller[inside].activation!.digests() } : undefined;
     const options = { timeoutMs: 2 * retryMs, retry: false, signal: this.#stopping.signal };
     try {
       await this.#leases.write(seen, table, options, handover);

@@ -118,6 +118,14 @@ export class Reader<T> {
     if (isBefore(after, upTo)) this.#gaps.set(partition, { after, upTo, epoch: partition.epoch });
   }
 
+  /** The last version at which its objects are known to have been just those among `entries`. Undefined if it hides any. */
+  reached(partition: Partition<T>, entries: readonly Entry<T>[]): string | undefined {
+    const { position, epoch } = partition;
+    const gap = this.#gaps.get(partition);
+    if (gap?.epoch !== epoch || !isBefore(position, gap.upTo)) return position;
+    return entries.some(({ key, metadata }) => this.selects(metadata) && !this.#visible(key)) ? undefined : gap.upTo;
+  }
+
   protected shared(entry: Entry<T>): T {
     return this.metadataOnly ? this.copy(entry) : entry.shared;
   }

@@ -7,41 +7,55 @@ import type { Entry } from "../cache/entry.js";
 import { fillerOf, type Watcher } from "../watcher.js";
 import type { PooledFeed } from "./feed.js";
 
-/** The version that each watch of a pool had reached, by a digest of what it held. They must fit in an annotation. */
+/** The version that each feed had reached on each watch, by a digest of what that held. They must fit in an annotation. */
 export type Digests = Record<string, string>;
 
 const mostDigests = 1000;
 
-export function digestsOf(watchers: readonly Watcher<unknown>[]): Digests {
-  const pairs = watchers.filter(isSound).flatMap(watcher => {
+export function digestsOf<T>(feeds: readonly PooledFeed<T>[]): Digests {
+  const pairs = soundWatchers(feeds).flatMap(watcher => {
     const { partition } = watcher[fillerOf];
     const known = partition.known();
-    return known ? [[digest(watcher, known), partition.position!] as const] : [];
+    if (!known) return [];
+    const sum = sumOf(known);
+    return feeds.flatMap(feed => {
+      const version = feed.watchers.includes(watcher) && feed.reached(partition, known);
+      return version ? [[digest(feed, watcher, sum), version] as const] : [];
+    });
   });
   return Object.fromEntries(pairs.slice(0, mostDigests));
 }
 
 /** The feeds whose listeners have been told of just what the other pool held. */
 export function feedsLike<T>(digests: Digests, feeds: readonly PooledFeed<T>[]): Set<PooledFeed<T>> {
-  const watchers = [...new Set(feeds.flatMap(feed => feed.watchers))].filter(isSound);
-  const reached = new Map(watchers.map(each => [each, digests[digest(each, each[fillerOf].partition.streamed())]]));
-  const alike = feeds.filter(feed => feed.isSynced && feed.watchers.every(each => reached.get(each) !== undefined));
-  for (const feed of alike) {
-    for (const watcher of feed.watchers) {
+  const sums = new Map(soundWatchers(feeds).map(each => [each, sumOf(each[fillerOf].partition.streamed())]));
+  const alike = new Set<PooledFeed<T>>();
+  for (const feed of feeds) {
+    const reached = feed.watchers.map(each => sums.has(each) && digests[digest(feed, each, sums.get(each)!)]);
+    if (!feed.isSynced || !reached.every(Boolean)) continue;
+    for (const [at, watcher] of feed.watchers.entries()) {
       const { partition } = watcher[fillerOf];
-      feed.confirm(partition, partition.position!, reached.get(watcher)!);
+      feed.confirm(partition, partition.position!, reached[at] as string);
     }
+    alike.add(feed);
   }
-  return new Set(alike);
+  return alike;
 }
 
-function isSound<T>({ [fillerOf]: { partition, stream } }: Watcher<T>): boolean {
-  return partition.isTrusted && stream.absences === 0;
+function soundWatchers<T>(feeds: readonly PooledFeed<T>[]): Watcher<T>[] {
+  return [...new Set(feeds.flatMap(feed => feed.watchers))].filter(
+    ({ [fillerOf]: { partition, stream } }) => partition.isTrusted && stream.absences === 0,
+  );
 }
 
-function digest<T>({ name, resource }: Watcher<T>, entries: Iterable<Entry<T>>): string {
-  // A sum, since each cache has its own order. CRC is linear, so two objects' changes could cancel, but for the second round.
+/** A sum, since each cache has its own order. CRC is linear, so two objects' changes could cancel, but for the second round. */
+function sumOf<T>(entries: Iterable<Entry<T>>): number {
   let sum = 0;
   for (const { metadata } of entries) sum += crc32(String(crc32(`${metadata.uid} ${metadata.resourceVersion}`)));
-  return hash("sha256", `${resource!.apiVersion} ${name} ${sum}`).slice(0, 16);
+  return sum;
+}
+
+/** What a feed has confirmed beyond its watch holds for its own scope only. */
+function digest<T>({ scope }: PooledFeed<T>, { name, resource }: Watcher<T>, sum: number): string {
+  return hash("sha256", JSON.stringify([resource!.apiVersion, name, scope, sum])).slice(0, 16);
 }

@@ -91,9 +91,9 @@ export class WatchPool {
     for (const kind of this.#kindsOf(feeds)) kind.shed();
   }
 
-  /** Stands for what the pool knows now, its own writes included, for a process that takes over its work. */
-  digests(): Digests {
-    return digestsOf(this.watchers);
+  /** Stands for what these feeds know now, the pool's own writes included, for a process that takes over its work. */
+  digests<T>(feeds: readonly PooledFeed<T>[]): Digests {
+    return digestsOf(feeds);
   }
 
   /** Those of the feeds that hold what another pool did when it gave `digests`, and so need no `fresh()` to catch up with it. */
