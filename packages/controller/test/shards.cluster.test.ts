@@ -585,6 +585,62 @@ describe.concurrent("shards", () => {
     expect(saved.size).toBe(19);
   });
 
+  test.for([
+    ["the object", a.ConfigMap],
+    ["a child", a.Secret],
+  ])(
+    "a change of %s that is held for a failed run's write leaves the next holder's progress alone",
+    async ([, kind], { rig, fleet, expect }) => {
+      const at = { namespace: rig.namespace, name: "web" };
+      const { metadata } = await rig.create("web");
+      const ownerReferences = [
+        { apiVersion: "v1", kind: "ConfigMap", name: "web", uid: metadata.uid, controller: true },
+      ];
+      await rig.client.create(a.Secret, { metadata: { ...at, ownerReferences } });
+      const saved = new Map();
+      const checkpoints = () => memoryCheckpoints(saved);
+      const phases = ["ADDED", "MODIFIED"];
+      const mark = (client, by) => client.patch(kind, at, { metadata: { labels: { by } } }, { retry: false });
+      const resumes = (controller, handler) =>
+        controller.reconcile({ ...rig.route("resumes"), phases, resume: true, owns: [a.Secret], handler });
+      const opened = gate();
+      let taken;
+      const declare = (controller, tracked, pool) => {
+        // A view keeps the content after the shard has gone.
+        pool.feed(a.ConfigMap, rig.scope);
+        resumes(controller, () => Promise.reject(new Error("failing")));
+        const handler = async () => {
+          await opened;
+          one.client.onWrite(write => void (taken ??= pool.taken(write)));
+          await mark(one.client, "one");
+        };
+        controller.watch({ ...rig.route("writes"), phases: ["ADDED"], handler });
+      };
+      const one = await fleet.add("one", declare, { checkpoints, clock: rig.clock });
+      await fleet.balanced(one);
+      await rig.quiet(one.controller, { depth: 1, running: 1 });
+
+      // The reply is lost and the look-up hangs, so any change of that object may yet turn out to be this write.
+      const isOurs = ({ path }) => !path.includes("/leases");
+      one.link.dropReply({ match: request => request.method === "PATCH" && isOurs(request) });
+      one.link.delay(Infinity, { match: request => request.query.has("fieldSelector") && isOurs(request) });
+      opened.open();
+      await until(() => one.controller.stats.running === 0);
+      await mark(rig.client, "other");
+      await rig.caughtUp(one.controller);
+      const two = await fleet.add("two", controller => resumes(controller, () => {}), { checkpoints });
+      await one.sharding.leave();
+      const { resourceVersion } = (await rig.get("web")).metadata;
+      await expect.poll(() => saved.get(metadata.uid)).toContain(`"${resourceVersion}"`);
+      await fleet.balanced(two);
+
+      one.link.heal();
+      await taken;
+      await one.stop();
+      expect(saved.get(metadata.uid)).toContain(`"${resourceVersion}"`);
+    },
+  );
+
   test("a replica that is cut off stops before its share resumes elsewhere, and rejoins", async ({
     rig,
     fleet,
