@@ -40,6 +40,10 @@ export class Filler<T> {
     this.stream = new Stream({ ...options, source: this.#source, sink: this.partition });
   }
 
+  get kind(): Selection["kind"] {
+    return this.#options.selection.kind;
+  }
+
   get stopped(): boolean {
     return this.#stopping !== undefined;
   }

@@ -44,6 +44,17 @@ describe.concurrent("digests", () => {
     expect(pair.isAlike(pair.secrets)).toBe(false);
   });
 
+  test("do not let one of a kind's two watches vouch for the other", async ({ pool, namespace, expect }) => {
+    const [declared, preferred] = [{ version: "v1" }, {}].map(version =>
+      pool.feed({ group: "apps", kind: "Deployment", ...version }, { namespaces: [namespace] }),
+    );
+    pool.start();
+    await pool.synced();
+    expect([...pool.alike([declared, preferred], pool.digests([declared]))].map(feed => feed === declared)).toEqual([
+      true,
+    ]);
+  });
+
   test("keep an object that the other pool saw come and go from being read", async ({
     pair,
     maps,

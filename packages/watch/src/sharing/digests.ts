@@ -3,6 +3,7 @@
 
 import { hash } from "node:crypto";
 import { crc32 } from "node:zlib";
+import { kindOf } from "@keelson/client";
 import type { Entry } from "../cache/entry.js";
 import { fillerOf, type Watcher } from "../watcher.js";
 import type { PooledFeed } from "./feed.js";
@@ -56,6 +57,8 @@ function sumOf<T>(entries: Iterable<Entry<T>>): number {
 }
 
 /** What a feed has confirmed beyond its watch holds for its own scope only. */
-function digest<T>({ scope }: PooledFeed<T>, { name, resource }: Watcher<T>, sum: number): string {
-  return hash("sha256", JSON.stringify([resource!.apiVersion, name, scope, sum])).slice(0, 16);
+function digest<T>({ scope }: PooledFeed<T>, watcher: Watcher<T>, sum: number): string {
+  // As declared, since a kind without a version has a watch of its own, which may be at another point.
+  const { group, version } = kindOf(watcher[fillerOf].kind);
+  return hash("sha256", JSON.stringify([group, version, watcher.name, scope, sum])).slice(0, 16);
 }
