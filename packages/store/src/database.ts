@@ -57,7 +57,7 @@ export interface DatabaseEvents {
  * being deleted. They are retried every 5 s at the slowest, or as the server asks, with a warning every 30 s.
  *
  * A bucket that is deleted, or that a restore of etcd takes away, is reported as `lost`. A process that starts
- * afterwards cannot know of it. If the CRD is deleted, the next write creates it again, provided that it may.
+ * afterwards cannot know of it. If the CRD is deleted, the next write or `fresh()` creates it again, provided that it may.
  */
 export class Database extends EventEmitter<DatabaseEvents> {
   readonly name: string;

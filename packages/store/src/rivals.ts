@@ -6,7 +6,7 @@ import type { Content, Receipt, Stored } from "./format.js";
 export class Rivals {
   readonly superseded = new Set<Pending<BucketChange>>();
   readonly #givingWay = new Set<Pending<BucketChange>>();
-  /** It outlasts an absence of the bucket, which may be only a starting server's 404. */
+  /** It outlasts an absence of the bucket, which may only have lost its labels. */
   #last: Stored | undefined;
 
   /** `writer` is this process. */

@@ -43,7 +43,7 @@ export class Server {
     try {
       return await this.#request("GET", name);
     } catch (error) {
-      if (statusOf(error) === 404) return undefined;
+      if (statusOf(error) === 404 && !isMissingKind(error)) return undefined;
       throw error;
     }
   }
@@ -52,28 +52,17 @@ export class Server {
     return this.#request("PUT", name, body);
   }
 
-  async create(body: Buffer): Promise<BucketObject> {
-    try {
-      return await this.#request("POST", undefined, body);
-    } catch (error) {
-      if (statusOf(error) === 404 && !isMissingNamespace(error)) await this.#createCrd().catch(() => {});
-      throw error;
-    }
+  create(body: Buffer): Promise<BucketObject> {
+    return this.#request("POST", undefined, body);
   }
 
   /** The resourceVersion of each selected bucket, by name, and the server's own, from one consistent list. */
   async versions(labelSelector: string): Promise<{ buckets: Map<string, string>; current: string }> {
     const { client, namespace, signal } = this.#options;
-    try {
-      const options = { namespace, labelSelector, metadataOnly: true, signal, timeoutMs, retry: false };
-      const { items, resourceVersion } = await client.list<BucketObject>(storeKind, options);
-      const buckets = new Map(items.map(({ metadata }) => [metadata!.name!, metadata!.resourceVersion!]));
-      return { buckets, current: resourceVersion };
-    } catch (error) {
-      // Without the CRD, any bucket that appears is news.
-      if (statusOf(error) === 404) return { buckets: new Map(), current: "1" };
-      throw error;
-    }
+    const options = { namespace, labelSelector, metadataOnly: true, signal, timeoutMs, retry: false };
+    const { items, resourceVersion } = await client.list<BucketObject>(storeKind, options).catch(this.#failed);
+    const buckets = new Map(items.map(({ metadata }) => [metadata!.name!, metadata!.resourceVersion!]));
+    return { buckets, current: resourceVersion };
   }
 
   /** Resolves once the server knows the kind. Where it already does, this needs no permission. */
@@ -152,9 +141,14 @@ export class Server {
       .finally(() => (this.#installing = undefined)));
   }
 
+  readonly #failed = async (error: unknown): Promise<never> => {
+    if (isMissingKind(error)) await this.#createCrd().catch(() => {});
+    throw error;
+  };
+
   async #request(method: string, name: string | undefined, body?: Buffer): Promise<BucketObject> {
     const path = resourcePath(storeResource, { namespace: this.#options.namespace, ...(name && { name }) });
-    const object = await this.#send(method, path, body);
+    const object = await this.#send(method, path, body).catch(this.#failed);
     this.problem = undefined;
     return object;
   }
@@ -166,8 +160,13 @@ export class Server {
   }
 }
 
-function detailsOf(error: unknown): { kind?: string; causes?: { reason?: string }[] } | undefined {
+function detailsOf(error: unknown): { kind?: string; name?: string; causes?: { reason?: string }[] } | undefined {
   return error instanceof ApiError ? (error.data as { details?: object } | undefined)?.details : undefined;
+}
+
+/** A 404 that names no object. The CRD may be gone, or the server starting, so it says nothing about any bucket. */
+function isMissingKind(error: unknown): boolean {
+  return statusOf(error) === 404 && !detailsOf(error)?.name;
 }
 
 function isMissingNamespace(error: unknown): boolean {

@@ -109,6 +109,28 @@ describe.concurrent("outages", () => {
     expect(contents((await replica()).store)).toEqual({ k: "v" });
   });
 
+  test.for(["removeItem", "clear", "update", "fresh"] as const)(
+    "%s does not take a 404 for the whole kind, as from a starting server, for an empty store",
+    async (method, { replica, expect }) => {
+      const { store, link, database } = await replica();
+      await store.setItemAndWait("k", "v");
+      link.respondWith(404, { match: request => !request.watch });
+      let ended = false;
+      const call = async () => {
+        await store[method]("k", () => null);
+        await store.flush();
+        ended = true;
+        return contents(store);
+      };
+      const seen = call();
+      await expect.poll(() => ended || database.stats.retries > 2).toBe(true);
+      link.heal();
+      const expected = method === "fresh" ? { k: "v" } : {};
+      expect([await seen, contents((await replica()).store)]).toEqual([expected, expected]);
+      expect(database.stats.lostBuckets).toBe(0);
+    },
+  );
+
   test("closing with a deadline fails what is left, and says which may have landed", async ({ replica, expect }) => {
     const { store, link, database, lines } = await replica();
     link.cut({ newConnections: true });

@@ -20,7 +20,7 @@ describe.concurrent("a write that gives way, and whose key nobody else writes, l
     link.respondWith(404, { match: ({ watch }) => !watch });
     const outcome = store.setItemAndWait(key, "late").catch(error => error.code);
     database.giveWay();
-    await until(() => database.stats.lostBuckets > 0);
+    await until(() => database.stats.retries > 0);
     link.heal();
     expect(await outcome).toBe("ok");
   });

@@ -113,6 +113,9 @@ test("after its CRD is deleted, the store reports the loss and goes on", async (
   await expect.poll(() => a.database.stats.lostBuckets).toBe(1);
   await a.store.fresh();
   expect(a.store.keys()).toEqual([]);
+  // fresh() has made the CRD again, unless the server still served the kind.
+  await api("DELETE", crdPath).catch(error => expect(error.status).toBe(404));
+  await expect.poll(() => api("GET", crdPath).catch(error => error.status)).toBe(404);
   await a.store.setItemAndWait("new", "y");
   await expect.poll(() => contents(b.store)).toEqual({ new: "y" });
 });
