@@ -13,6 +13,8 @@ export class Mirror {
   readonly #onChange: (previous: Stored | undefined) => void;
   /** Nothing older is taken. It outlives a deletion, so that late events stay out. */
   version: string | undefined;
+  /** The uid of an object that a read found gone. The watch may yet bring its last states. */
+  #gone: string | undefined;
 
   constructor(database: string, name: string, server: Server, onChange: (previous: Stored | undefined) => void) {
     this.#database = database;
@@ -22,6 +24,7 @@ export class Mirror {
   }
 
   offer(stored: Stored): void {
+    if (stored.metadata.uid === this.#gone) return;
     const version = stored.metadata.resourceVersion!;
     const order = this.version === undefined ? 1 : (compareResourceVersions(version, this.version) ?? 1);
     if (order > 0 || (order === 0 && !this.stored)) this.#take(stored);
@@ -57,8 +60,10 @@ export class Mirror {
       if (deletions !== this.deletions) continue;
       if (stored === this.stored) {
         // Nothing raced with the read, so it holds even with a lower version, as after a restore of etcd.
-        if (!object) this.deleted(stored?.metadata.uid);
-        else if (object.metadata?.resourceVersion !== stored?.metadata.resourceVersion) {
+        if (!object) {
+          this.#gone = stored?.metadata.uid ?? this.#gone;
+          this.deleted(stored?.metadata.uid);
+        } else if (object.metadata?.resourceVersion !== stored?.metadata.resourceVersion) {
           this.#take(decode(this.#database, object));
         }
         return;
@@ -70,6 +75,8 @@ export class Mirror {
   #take(stored: Stored | undefined): void {
     const previous = this.stored;
     this.stored = stored;
+    // A restore of etcd can bring it back.
+    if (stored?.metadata.uid === this.#gone) this.#gone = undefined;
     if (stored) this.version = stored.metadata.resourceVersion;
     this.#onChange(previous);
   }

@@ -2,7 +2,7 @@ import { inspect } from "node:util";
 import { Database, limits, openStore } from "@keelson/store";
 import { describe, vi } from "vitest";
 import { serviceAccount, uniqueName, patience } from "../../../tools/test-support/src/index.js";
-import { bucketsIn, contents, holdWatch, increment, isWrite, neighbours, range, test } from "./support.js";
+import { bucketsIn, contents, holdWatch, increment, isWatch, isWrite, neighbours, range, test } from "./support.js";
 
 describe.concurrent("lost replies", () => {
   test("three replicas that each add 1 a hundred times end at 300", async ({ replica, expect }) => {
@@ -330,3 +330,20 @@ describe("the backlog", () => {
     expect(database.stats).toMatchObject({ pendingWrites: 0, failedWrites: 513 });
   });
 });
+
+test.concurrent(
+  "a late event does not bring back a key that fresh() found gone",
+  async ({ replica, api, namespace, expect }) => {
+    const [late, other] = [await replica(), await replica()];
+    await holdWatch(late);
+    await late.store.setItemAndWait("token", "revoked");
+    await api("DELETE", bucketsIn(namespace));
+    await late.store.fresh();
+    expect(late.store.getItem("token")).toBeNull();
+
+    await other.store.setItemAndWait("marker", "last");
+    late.link.delay(0, { match: isWatch });
+    await expect.poll(() => contents(late.store)).toEqual({ marker: "last" });
+    expect(late.database.stats.lostBuckets).toBe(1);
+  },
+);
