@@ -41,3 +41,38 @@ test("replicas whose schedules share a store run each time once, through lost re
   await store.fresh();
   expect(JSON.parse(store.getItem("job")!).completions).toBe(0);
 });
+
+test("a run whose claim is saved late uses no completion, although its state was read meanwhile", async ({
+  link,
+  namespace,
+  onTestFinished,
+}) => {
+  const hour = 3_600_000;
+  const clock = new ManualClock();
+  const runs: number[] = [];
+  const run = () => runs.push(clock.monotonic() / hour);
+  const client = new Client({ kubeconfig: link.kubeconfig });
+  const store = await openStore({ client, namespace, name: "schedule" });
+  const scheduler = new Scheduler({ clock });
+  onTestFinished(async () => {
+    await scheduler.stop();
+    await store.close();
+    await client.close();
+  });
+  scheduler.add({ name: "job", every: 1, unit: "hour", completions: 1, run }, store);
+  scheduler.activate();
+  await expect.poll(() => clock.pending).toHaveLength(1);
+
+  link.clearRequests();
+  link.respondWith(503, { match: ({ method }) => method !== "GET" });
+  await clock.advance(hour);
+  await vi.waitUntil(() => link.requests.some(({ status }) => status === 503), patience);
+  await clock.advance(hour / 4);
+  // Any other schedule whose name falls in the same bucket reads it too.
+  store.getItem("job");
+  link.heal();
+  await expect.poll(() => clock.pending).toHaveLength(1);
+  expect(JSON.parse(store.getItem("job")!).completions).toBe(1);
+  await clock.advance(0.75 * hour);
+  await expect.poll(() => runs).toEqual([2]);
+});

@@ -111,7 +111,7 @@ export class Job {
   async #claim(claim: Claim, shift: Shift): Promise<boolean> {
     const { schedule, state, logger, clock } = this.#options;
     let claimed = false;
-    await state.update(schedule.name, current => {
+    const decide = (current: string | null): string | null => {
       const progress = this.#progress(current);
       const now = clock.now();
       const due = nextRun(progress, this.#cadence, now);
@@ -120,6 +120,12 @@ export class Job {
       claimed = true;
       claim.made = { due, progress, before: current };
       return JSON.stringify(withRun(progress, due, now, claim.id));
+    };
+    // A store also calls this for a read while the write is under way. The time must not change the answer then.
+    let last: { current: string | null; next: string | null } | undefined;
+    await state.update(schedule.name, current => {
+      if (last?.current !== current) last = { current, next: decide(current) };
+      return last.next;
     });
     if (!claimed) return false;
     const { due, progress, before } = claim.made!;
