@@ -319,6 +319,8 @@ describe.concurrent("a reconciler", () => {
       await until(async () => (await api("GET", budget)).metadata.finalizers);
       await api("DELETE", budget);
       await expect.poll(() => loopsIn(lines)[0]).toMatchObject({ loop: "echo", paths: ["/status/currentHealthy"] });
+      // A clean-up that returned this would lose its finalizer.
+      expect(loopsIn(lines)[0].msg).not.toContain("requeueAfterMs");
       const slowed = () =>
         runtime.worker.controller.pending({ group: "policy", kind: "PodDisruptionBudget", namespace, name: "a" });
       await until(() => slowed().some(({ action, state }) => action === "finalize" && state === "slowed"));

@@ -139,10 +139,12 @@ function loopOf(handled: Handled, type: Loop["type"], runs: number, cause: Cause
   const paths = cause.taken ?? cause.paths ?? [];
   const what = paths.length > 0 ? `${paths.join(", ")} of ${object}` : object;
   const write = cause.own ? `${manager ?? "the module"} writes ${what}` : `it changes ${object}, and so its status,`;
+  // A clean-up that returns anything but false has finished.
+  const orRequeue = handled.action === "reconcile" ? ", or return { requeueAfterMs } to run again on purpose" : "";
   const message =
     type === "fight"
       ? `${binding} fights ${manager ?? "another writer"} over ${what}, and is slowed down. Let only one of them set it`
       : `${binding} keeps waking itself, since ${write} in each run, and is slowed ` +
-        "down. Write only what has changed, or return { requeueAfterMs } to run again on purpose";
+        `down. Write only what has changed${orRequeue}`;
   return { binding, type, runs, object, paths, manager, message };
 }
