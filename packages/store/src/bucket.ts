@@ -240,6 +240,8 @@ export class Bucket {
     const stored = holdsData(reply, attempt)
       ? { metadata: reply.metadata!, content: attempt.content }
       : decode(database, reply);
+    // The request's promises are old by now, and would keep this large string until a major collection.
+    reply.data = undefined;
     if (deletions === this.mirror.deletions) this.mirror.written(stored, attempt.base);
     // The deletion may be of this object or of an earlier one, and reads must show the write once it is acknowledged.
     else await this.mirror.refresh();

@@ -8,6 +8,13 @@ import { Outstanding } from "./waiting.js";
 
 type Attachment = { backend: Backend } | { backend?: undefined; held: HeldWrites; waiting: (() => void)[] };
 
+/** Shared by the awaited writes that one `flush()` would wait for. A burst's promises and closures outweigh its values. */
+interface Reactions {
+  end(): void;
+  acknowledge(): string | Promise<string>;
+  fail(error: unknown): never;
+}
+
 /** In the global registry, because a built bundle brings its own copy of this class. */
 const connectKey = Symbol.for("keelson.store.connect");
 
@@ -33,8 +40,9 @@ export class Store {
   readonly #dryRun: ReturnType<typeof dryRunsOf>;
   #attachment: Attachment;
   #outstanding = new Outstanding();
-  /** Writes that merge share a promise, which must not collect a reaction for each. True if its failure will be logged. */
-  readonly #followed = new WeakMap<Promise<unknown>, boolean>();
+  /** Writes that merge share a promise, which must not collect a reaction for each. */
+  readonly #followed = new WeakSet<Promise<unknown>>();
+  #reactions: Reactions | undefined;
 
   static {
     backendOf = store => store.#attachment.backend;
@@ -78,7 +86,10 @@ export class Store {
     if (typeof change !== "function") {
       throw new TypeError(`${subject(this.name, key)}: update needs a function; received ${typeName(change)}`);
     }
-    const value = await this.#write({ type: "update", key, updater: change });
+    const written = this.#write({ type: "update", key, updater: change });
+    const end = this.#outstanding.begin();
+    written.then(end, end);
+    const value = await written;
     await this.#subscribers.due;
     return value;
   };
@@ -141,33 +152,49 @@ export class Store {
   /** Not an async function, whose frame would take half a kilobyte for each write of a burst. */
   #andWait(change: () => Change): Promise<string> {
     try {
-      return this.#write(change()).then(this.#acknowledge);
+      const written = this.#write(change());
+      const end = this.#outstanding.begin();
+      if (this.#reactions?.end !== end) this.#reactions = this.#reactionsWith(end);
+      return written.then(this.#reactions.acknowledge, this.#reactions.fail);
     } catch (error) {
       return Promise.reject(error);
     }
   }
 
-  readonly #acknowledge = (): string | Promise<string> => this.#subscribers.due?.then(() => "ok") ?? "ok";
+  #reactionsWith(end: () => void): Reactions {
+    return {
+      end,
+      acknowledge: () => {
+        end();
+        return this.#subscribers.due?.then(() => "ok") ?? "ok";
+      },
+      fail: error => {
+        end();
+        throw error;
+      },
+    };
+  }
 
-  #write(change: Change, onFailure?: (error: unknown) => void): Promise<string | null> {
+  #write(change: Change): Promise<string | null> {
     const attachment = this.#attachment;
-    const written =
+    return (
       this.#dryRun()?.write(change) ??
       (attachment.backend
         ? attachment.backend.write(change)
-        : new Promise<string | null>((resolve, reject) => attachment.held.queue.push({ change, resolve, reject })));
-    const isReported = this.#followed.get(written);
-    if (onFailure && !isReported) written.catch(onFailure);
-    this.#followed.set(written, isReported || onFailure !== undefined);
-    if (isReported !== undefined) return written;
-    const end = this.#outstanding.begin();
-    written.then(end, end);
-    return written;
+        : new Promise<string | null>((resolve, reject) => attachment.held.queue.push({ change, resolve, reject })))
+    );
   }
 
   #send(change: Change): void {
     const { backend } = this.#attachment;
-    void this.#write(change, error => (backend ?? this.#attachment.backend)?.report(error));
+    const written = this.#write(change);
+    if (this.#followed.has(written)) return;
+    this.#followed.add(written);
+    const end = this.#outstanding.begin();
+    written.then(end, (error: unknown) => {
+      end();
+      (backend ?? this.#attachment.backend)?.report(error);
+    });
   }
 }
 
