@@ -63,6 +63,18 @@ describe.concurrent("a successor's write", () => {
     expect(await outcome).toBe("Superseded");
   });
 
+  test("that was seen supersedes, even once it is reversed", async ({ replica, expect }) => {
+    const [one, two] = [await replica(), await replica()];
+    await one.store.setItemAndWait(key, "old");
+    const outcome = deposed(one);
+    await two.store.setItemAndWait(key, "successor's");
+    await one.store.fresh();
+    await two.store.setItemAndWait(key, "old");
+    await one.store.fresh();
+    one.link.heal();
+    expect(await outcome).toBe("Superseded");
+  });
+
   test("is read after fresh(), while the superseded write still waits", async ({ replica, expect }) => {
     const [one, two] = [await replica({ budgetBytes: 1024 }), await replica()];
     await one.store.setItemAndWait(neighbour, "x".repeat(100_000));
