@@ -121,10 +121,13 @@ export class Activation {
     this.options.surroundings.loop.clear(task => task.shard === number);
   }
 
-  /** Ends the work on a shard whose runs have returned, and saves its progress. It stays open, and goes on taking notes. */
-  async wrapUp(number: number): Promise<void> {
+  /**
+   * Ends the work on a shard whose runs have returned, and saves its progress. It stays open, and goes on taking notes.
+   * What the runs have left behind is waited for until `late`, since looking up a write lasts as long as its kind is down.
+   */
+  async wrapUp(number: number, late: Promise<void>): Promise<void> {
     const shard = this.#shards.get(number)!;
-    await shard.settled();
+    await Promise.race([shard.settled(), late]);
     this.close(number);
     this.#shards.set(number, new Shard(this.#books, this.options.sharers, shard));
     await this.#saved();

@@ -549,6 +549,24 @@ describe.concurrent("shards", () => {
     await until(() => two.sharding.leading);
   });
 
+  test("a write whose outcome cannot be looked up does not keep its shard for ever", async ({ rig, fleet, expect }) => {
+    await rig.create("web");
+    const isSecret = ({ path }) => path.includes("/secrets");
+    const handler = async () => {
+      one.link.dropReply({ match: request => request.method === "POST" && isSecret(request) });
+      one.link.respondWith(500, { match: isSecret });
+      await one.client.create(a.Secret, { metadata: { namespace: rig.namespace, name: "web" } });
+    };
+    const declare = controller => controller.reconcile({ ...rig.route("writes"), owns: [a.Secret], handler });
+    const one = await fleet.add("one", declare, { clock: rig.clock });
+    await until(() => one.link.requests.some(({ status }) => status === 500));
+    const two = await fleet.add("two", plain(rig));
+    await until(() => one.sharding.stats.members === 2);
+    void one.sharding.leave();
+    await until(async () => (await rig.clock.advance(1000), two.holds("web")));
+    await expect.poll(() => fleet.seen({ by: "two" })).toEqual(["web"]);
+  });
+
   test("progress and finalizers follow a shard, there and back", async ({ rig, fleet, expect }) => {
     await fleet.create(20);
     const saved = new Map();

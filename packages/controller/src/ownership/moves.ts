@@ -6,7 +6,7 @@ import type { Stage } from "./ownership.js";
 import type { Handover } from "./group-lease.js";
 import type { Duties } from "./table.js";
 
-/** How long a move waits for calls that the next holder would not repeat. */
+/** How long a move waits for calls that the next holder would not repeat, and for the outcome of writes. */
 const owedMs = 15_000;
 /** How long runs may go on once their shard is closed, before they are aborted. */
 const handOverMs = 1000;
@@ -121,7 +121,10 @@ export class Moves {
       await Promise.race([this.activation.catchUp(signal), late]);
       const owing = new Set(loop.tasks().flatMap(([task]) => (task.repeatable ? [] : task.shard)));
       await Promise.all([
-        this.#close(shards.filter(shard => !owing.has(shard))),
+        this.#close(
+          shards.filter(shard => !owing.has(shard)),
+          late,
+        ),
         ...shards.filter(shard => owing.has(shard)).map(shard => this.#finishOwed(shard, late)),
       ]);
     } finally {
@@ -134,10 +137,10 @@ export class Moves {
     const finished = loop.finished(task => task.shard === shard && !task.repeatable);
     if (await Promise.race([finished, late.then(() => true)]))
       logger.warn({ shard }, "Handing a shard over with calls that did not end in time, and that nobody will repeat");
-    await this.#close([shard]);
+    await this.#close([shard], late);
   }
 
-  async #close(shards: readonly number[]): Promise<void> {
+  async #close(shards: readonly number[], late: Promise<void>): Promise<void> {
     const { loop, clock } = this.surroundings;
     const { ended } = this.activation;
     if (shards.length === 0) return;
@@ -153,7 +156,7 @@ export class Moves {
       const idle = loop.idle(task => task.shard === shard);
       await unlessAborted(idle, ended);
       busy.delete(shard);
-      await unlessAborted(this.activation.wrapUp(shard), ended);
+      await unlessAborted(this.activation.wrapUp(shard, late), ended);
       await unlessAborted(Promise.resolve(this.hooks.beforeGiving?.()), ended);
       this.#reach([shard], "drained");
     };
