@@ -29,6 +29,41 @@ describe.concurrent("own writes", () => {
     expect(await rig.get("a")).toBeUndefined();
   });
 
+  test.for(["its status", "the object", "a child"])(
+    "a retry sees a write of %s that landed although the server answered 504",
+    async (part, { rig, expect }) => {
+      const at = { namespace: rig.namespace, name: "a" };
+      const { uid } = (await rig.budgets.create("a")).metadata;
+      const labels = { sent: "1" };
+      const controller = rig.controller();
+      const seen = [];
+      controller.reconcile({
+        ...{ ...rig.budgetRoute("x"), owns: [kind.ConfigMap] },
+        async handler(budget, _phase, context) {
+          const child = await context.get(kind.ConfigMap, "a");
+          if (seen.push(budget.status.currentHealthy || budget.metadata.labels || child?.metadata.labels) > 1) return;
+          rig.link.respondWith(504, { match: ({ method }) => method === "PATCH", times: 1 });
+          // The link answers without asking the server, so the write takes another way there.
+          if (part === "its status") {
+            await rig.budgets.patch("a/status", { status: { currentHealthy: 1 } });
+            await context.status({ currentHealthy: 1 });
+          } else if (part === "the object") {
+            await rig.budgets.patch("a", { metadata: { labels } });
+            await rig.client.patch(kind.PodDisruptionBudget, at, { metadata: { labels } });
+          } else {
+            const owner = { apiVersion: "policy/v1", kind: "PodDisruptionBudget", name: "a", uid, controller: true };
+            await rig.create("a", { labels, ownerReferences: [owner] });
+            await context.apply(kind.ConfigMap, { metadata: { name: "a", labels } });
+          }
+        },
+      });
+      rig.link.delay(Infinity, { match: ({ watch }) => watch });
+      await rig.start(controller);
+      await until(async () => (await rig.clock.advance(500), seen.length === 2));
+      expect(seen).toEqual([undefined, part === "its status" ? 1 : labels]);
+    },
+  );
+
   test("a view shows what a deletion by selector has left, however late its watch", async ({ rig, expect }) => {
     await rig.create("gone", { labels: { on: "1" } });
     await rig.create("lingering", { labels: { on: "1" }, finalizers: ["example.com/hold"] });

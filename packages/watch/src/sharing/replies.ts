@@ -9,9 +9,9 @@ import type { SharedKind } from "./shared-kind.js";
 type Reply = KubernetesObject & { details?: { uid?: string }; items?: Reply[] };
 
 /**
- * Puts what the server answers to a write in the cache, before the writer hears of it. A reply that is lost, or is not
- * the object in this version, such as a Scale, is replaced by a read, which the result waits for. Another client may be
- * another cluster's, so a write that is not `trusted` counts only for an object that the cache knows by its uid.
+ * Puts what the server answers to a write in the cache, before the writer hears of it. A reply that is lost, is a 5xx,
+ * or is not the object in this version, such as a Scale, is replaced by a read, which the result waits for. Another client
+ * may be another cluster's, so a write that is not `trusted` counts only for an object that the cache knows by its uid.
  */
 export function record<T>(kind: SharedKind<T>, write: Write, trusted: boolean): Promise<unknown> | undefined {
   const filler = kind.fillerFor(write.at);
@@ -70,7 +70,11 @@ class Recording<T> {
 
   #failed(error: { answered?: boolean; status?: number } | undefined): unknown {
     if (!error?.answered) return this.#read({});
-    if (error.status! >= 500) return this.#giveUp();
+    if (error.status! >= 500) {
+      // The write may have landed, which a read shows. The server may also finish it after that read.
+      this.#giveUp();
+      return this.#read({});
+    }
     const { kind, trusted, write } = this;
     // `K8s().Delete` takes this for a success, after which the object must be gone from the cache too.
     const isMissed = write.verb === "delete" && error.status === 404 && trusted && kind.cache.get(this.#sentAs);
