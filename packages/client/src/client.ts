@@ -18,6 +18,7 @@ import type {
   CallOptions,
   ClientOptions,
   DeleteOptions,
+  FindOptions,
   ForkOptions,
   ListOptions,
   ObjectRef,
@@ -115,8 +116,8 @@ export class Client {
   }
 
   /** Like `get`, but gives undefined on 404. */
-  find<T = GenericKind>(kind: KindRef<T>, at: ObjectRef, options?: CallOptions): Promise<T | undefined> {
-    return unlessMissing(this.get(kind, at, options));
+  find<T = GenericKind>(kind: KindRef<T>, at: ObjectRef, options?: FindOptions): Promise<T | undefined> {
+    return unlessMissing(this.get(kind, at, options), options?.requireKind);
   }
 
   /** One consistent snapshot, a page at a time, with `kind` and `apiVersion` filled in. Throws 410 if it expires. */
@@ -188,7 +189,7 @@ export class Client {
   /** False when the object was not there. Repeated after a lost reply only with a `uid` precondition. */
   async delete(kind: KindRef<unknown>, at: ObjectRef, options: DeleteOptions = {}): Promise<boolean> {
     const reply = this.#write("delete", kind, named(at), options, () => requests.remove(options));
-    return (await unlessMissing(reply)) !== undefined;
+    return (await unlessMissing(reply, options.requireKind)) !== undefined;
   }
 
   /** Deletes what the selectors match. It refuses to run with neither. */

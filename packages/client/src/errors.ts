@@ -56,11 +56,25 @@ export function hasStatus(error: unknown, status: number): error is ApiError {
   return error instanceof ApiError && error.status === status;
 }
 
-/** Gives undefined where the server says that the object or its kind does not exist. */
-export async function unlessMissing<T>(call: Promise<T>): Promise<T | undefined> {
+/**
+ * A 404 that names no object, and so says nothing of any. The CRD may be gone, but the server may also be starting, or have
+ * stopped serving this version of objects that are still there.
+ */
+export function isMissingKind(error: unknown): boolean {
+  return hasStatus(error, 404) && !error.data?.details?.name;
+}
+
+/** A 404 that names the object, or its namespace. */
+export function isMissingObject(error: unknown): boolean {
+  return hasStatus(error, 404) && !isMissingKind(error);
+}
+
+/** Gives undefined where the server says that the object does not exist, or its kind unless that is required. */
+export async function unlessMissing<T>(call: Promise<T>, requireKind = false): Promise<T | undefined> {
   try {
     return await call;
   } catch (error) {
+    if (requireKind && isMissingKind(error)) throw error;
     if (hasStatus(error, 404) && error.reason !== NAMESPACE_REQUIRED) return undefined;
     throw error;
   }

@@ -17,7 +17,7 @@ export { Client, type Update } from "./client.js";
 export { backoffMs, sleep, systemClock, type Clock } from "./clock.js";
 export { copy } from "./copy.js";
 export { defaultClient, K8s, setDefaultClient } from "./default-client.js";
-export { ApiError } from "./errors.js";
+export { ApiError, isMissingKind, isMissingObject } from "./errors.js";
 export { createK8s } from "./fluent/k8s.js";
 export { selectorsOf } from "./fluent/selectors.js";
 export type { K8sFunction, K8sInit, K8sOptions, K8sWithFilters } from "./fluent/types.js";

@@ -57,7 +57,12 @@ export interface ApplyOptions<T> extends WriteOptions {
   stored?: T | null;
 }
 
-export interface DeleteOptions extends CallOptions {
+export interface FindOptions extends CallOptions {
+  /** Throws at a 404 for the whole kind, which otherwise counts as the object's absence. */
+  requireKind?: boolean;
+}
+
+export interface DeleteOptions extends FindOptions {
   dryRun?: boolean;
   preconditions?: { uid?: string; resourceVersion?: string };
   propagationPolicy?: "Background" | "Foreground" | "Orphan";

@@ -1,7 +1,7 @@
 import { inspect } from "node:util";
-import { a, ApiError, Client, RegisterKind } from "@keelson/client";
+import { a, ApiError, Client, RegisterKind, isMissingKind, isMissingObject } from "@keelson/client";
 import { describe, expect } from "vitest";
-import { defineKind, serviceAccount, uniqueName } from "../../../tools/test-support/src/index.js";
+import { defineKind, setServed, serviceAccount, uniqueName } from "../../../tools/test-support/src/index.js";
 import { base64, configMap, failure, test } from "./support.js";
 
 describe.concurrent("objects", () => {
@@ -103,6 +103,26 @@ describe.concurrent("discovery", () => {
     await failure(list());
     await list();
     expect(link.requests.filter(request => request.path === `/apis/${kind.apiVersion}`)).toHaveLength(2);
+  });
+
+  test("tells a kind that is not served from an object that is gone", async ({ client, cluster, namespace }) => {
+    const kind = await defineKind(cluster);
+    const [at, strictly] = [{ name: "a", namespace }, { requireKind: true }];
+    const verdicts = (error: unknown) => [isMissingKind(error), isMissingObject(error)];
+    expect(verdicts(await failure(client.get(kind, at)))).toEqual([false, true]);
+    expect([await client.find(kind, at, strictly), await client.delete(kind, at, strictly)]).toEqual([
+      undefined,
+      false,
+    ]);
+
+    await client.create(kind, { metadata: at });
+    await setServed(cluster, kind, false);
+    // The server answers the first, and discovery the second.
+    expect(verdicts(await failure(client.delete(kind, at, strictly)))).toEqual([true, false]);
+    expect(verdicts(await failure(client.find(kind, at, strictly)))).toEqual([true, false]);
+    expect([await client.find(kind, at), await client.delete(kind, at)]).toEqual([undefined, false]);
+    await setServed(cluster, kind, true);
+    expect(await client.delete(kind, at, strictly)).toBe(true);
   });
 
   test("finds every built-in kind", async ({ client }) => {

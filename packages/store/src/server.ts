@@ -1,4 +1,5 @@
-import { a, ApiError, resourcePath, retry, sleep, type Client, type Clock, type Logger } from "@keelson/client";
+import { a, ApiError, isMissingKind, isMissingObject, resourcePath, retry, sleep } from "@keelson/client";
+import type { Client, Clock, Logger } from "@keelson/client";
 import { crdName, storeCrd, storeKind, storeResource } from "./crd.js";
 import { describeFailure, statusOf } from "./errors.js";
 import type { BucketObject } from "./format.js";
@@ -43,7 +44,7 @@ export class Server {
     try {
       return await this.#request("GET", name);
     } catch (error) {
-      if (statusOf(error) === 404 && !isMissingKind(error)) return undefined;
+      if (isMissingObject(error)) return undefined;
       throw error;
     }
   }
@@ -160,13 +161,8 @@ export class Server {
   }
 }
 
-function detailsOf(error: unknown): { kind?: string; name?: string; causes?: { reason?: string }[] } | undefined {
+function detailsOf(error: unknown): { kind?: string; causes?: { reason?: string }[] } | undefined {
   return error instanceof ApiError ? (error.data as { details?: object } | undefined)?.details : undefined;
-}
-
-/** A 404 that names no object. The CRD may be gone, or the server starting, so it says nothing about any bucket. */
-function isMissingKind(error: unknown): boolean {
-  return statusOf(error) === 404 && !detailsOf(error)?.name;
 }
 
 function isMissingNamespace(error: unknown): boolean {

@@ -84,3 +84,24 @@ export async function defineKind(
   }, patience);
   return { group, version, kind, plural, apiVersion };
 }
+
+/** Stops or resumes serving a kind from `defineKind`. Its objects stay in etcd. */
+export async function setServed(
+  access: Access,
+  { group, plural, apiVersion }: { group: string; plural: string; apiVersion: string },
+  served: boolean,
+): Promise<void> {
+  const api = apiFor(access);
+  const path = `/apis/apiextensions.k8s.io/v1/customresourcedefinitions/${plural}.${group}`;
+  const { versions } = (await api("GET", path)).spec;
+  await api("PATCH", path, { spec: { versions: [{ ...versions[0], served }] } });
+  await vi.waitFor(async () => {
+    for (const asked of [`/apis/${apiVersion}`, `/apis/${apiVersion}/${plural}?resourceVersion=0`]) {
+      const status = await api("GET", asked).then(
+        () => 200,
+        (error: { status: number }) => error.status,
+      );
+      if (status !== (served ? 200 : 404)) throw new Error(`${asked} answers ${status}`);
+    }
+  }, patience);
+}
