@@ -69,6 +69,28 @@ test.concurrent("no call is made while the finalizer cannot be added", async ({ 
   expect(setup.calls).toEqual(["x ADDED a 1"]);
 });
 
+test.concurrent.for(["added", "removed"])(
+  "a finalizer is %s after a 404 for the whole kind has passed",
+  async (change, { rig, expect }) => {
+    const setup = setUp(rig);
+    finalizing(setup, "x");
+    await rig.create("a", { finalizers: change === "added" ? [] : [name] });
+    if (change === "removed") await rig.remove("a");
+    rig.link.respondWith(404, { match: ({ method }) => method === "PATCH" });
+    await rig.start(setup.controller);
+    await until(() => rig.link.requests.some(({ status }) => status === 404));
+    await until(() => setup.controller.stats.running === 0);
+    rig.link.heal();
+    await until(async () => (await rig.clock.advance(500), setup.controller.stats.depth === 0));
+    await rig.quiet(setup.controller);
+    expect([setup.calls, await finalizersOf(rig, "a")]).toEqual(
+      change === "added"
+        ? [["x ADDED a 1"], [name]]
+        : [["x ADDED a 1 going", "x finalize a", "x DELETED a 1 going"], undefined],
+    );
+  },
+);
+
 test.concurrent(
   "a route without a finalizer adds none, and one that is taken off comes back",
   async ({ rig, expect }) => {

@@ -1,5 +1,14 @@
 import { isDeepStrictEqual } from "node:util";
-import { ApiError, copy, kindOf, selectorsOf, type Client, type KindRef, type ObjectRef } from "@keelson/client";
+import {
+  ApiError,
+  copy,
+  isMissingObject,
+  kindOf,
+  selectorsOf,
+  type Client,
+  type KindRef,
+  type ObjectRef,
+} from "@keelson/client";
 import { content, type Stored } from "../objects.js";
 import type { Candidate } from "../route.js";
 
@@ -58,7 +67,7 @@ export class FinalizerEntry {
       try {
         return candidateOf(await this.#patch({ name, namespace }, metadata, signal));
       } catch (error) {
-        if (error instanceof ApiError && error.status === 404) return undefined;
+        if (isMissingObject(error)) return undefined;
         if (!(error instanceof ApiError && error.status === 409) || conflicts === conflictLimit) throw error;
       }
       // As a list, which whoever may watch the kind may also do.
