@@ -1,7 +1,7 @@
 import { Client } from "@keelson/client";
 import { ensureCrds, PermanentError } from "@keelson/controller";
 import { beforeAll, describe, expect, inject } from "vitest";
-import { uniqueName } from "../../../tools/test-support/src/index.js";
+import { defineKind, setServed, uniqueName } from "../../../tools/test-support/src/index.js";
 import { test as base, writes } from "./context-harness.js";
 
 const group = `${uniqueName("status")}.example.com`;
@@ -37,6 +37,17 @@ const test = base.extend<{ sites: string }>({
 const ready = (status: string, reason = "Checked") => ({ type: "Ready", status, reason, message: "" });
 
 describe.concurrent("status", () => {
+  test("fails while the parent's version is not served", async ({ bind, api, cluster, namespace }) => {
+    const kind = await defineKind(cluster);
+    const { run } = await bind({ kind, owns: [] });
+    const widget = { apiVersion: kind.apiVersion, kind: kind.kind, metadata: { name: "a" } };
+    const parent = await api("POST", `/apis/${kind.apiVersion}/namespaces/${namespace}/widgets`, widget);
+    await setServed(cluster, kind, false);
+    await expect(run(parent).status({ phase: "Ready" })).rejects.toMatchObject({ status: 404 });
+    await setServed(cluster, kind, true);
+    expect((await run(parent).status({ phase: "Ready" })).status.phase).toBe("Ready");
+  });
+
   test("can be written several times in a run, in order, without a conflict", async ({ bind, api, sites, link }) => {
     const { run, reported } = await bind(site());
     const { status } = run(await api("POST", sites, fresh));

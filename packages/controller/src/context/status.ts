@@ -95,7 +95,7 @@ export class StatusWriter {
         return copy(written);
       } catch (error) {
         if (!(error instanceof ApiError) || ![404, 409].includes(error.status) || attempt === ATTEMPTS) throw error;
-        const found = await client.find(kind, refOf(parent), { signal });
+        const found = await client.find(kind, refOf(parent), { signal, requireKind: true });
         if (!found || uidOf(found) !== uidOf(parent)) {
           logger.debug({ object: describe(parent) }, "Status not written: the object is gone");
           return copy(current);
