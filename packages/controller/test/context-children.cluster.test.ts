@@ -1,7 +1,7 @@
 import { kind } from "@keelson/client";
 import { PermanentError } from "@keelson/controller";
 import { describe, expect, inject } from "vitest";
-import type { apiFor } from "../../../tools/test-support/src/index.js";
+import { defineKind, setServed, type apiFor } from "../../../tools/test-support/src/index.js";
 import { holdWatches, test, until, writes } from "./context-harness.js";
 
 const { ConfigMap } = kind;
@@ -255,6 +255,17 @@ describe.concurrent("apply", () => {
 });
 
 describe.concurrent("prune", () => {
+  test("fails while the child's version is not served", async ({ bind, parent, cluster }) => {
+    const Widget = await defineKind(cluster);
+    const { run, sees, reported } = await bind({ owns: [Widget] });
+    await sees(await run(parent).apply(Widget, { metadata: { name: "stale" } }));
+    await setServed(cluster, Widget, false);
+    await expect(run(parent).prune()).rejects.toMatchObject({ status: 404 });
+    await setServed(cluster, Widget, true);
+    await run(parent).prune();
+    expect(reported).toEqual(["child stale", "pruned stale"]);
+  });
+
   test("after a restart, deletes this binding's other children of this parent, and nothing else", async ({
     bind,
     parent,

@@ -124,7 +124,7 @@ export class Children {
 
   async #delete(known: KubernetesObject, run: RunOptions): Promise<void> {
     const { client, kind } = this.#options;
-    const { signal } = run;
+    const options = { signal: run.signal, requireKind: true };
     const at = refOf(known);
     this.#applied.get(uidOf(run.parent))?.delete(keyOf(at));
     let child: KubernetesObject | undefined = known;
@@ -134,11 +134,11 @@ export class Children {
       try {
         // The version is a precondition too: a child can change hands and keep its uid.
         const preconditions = { uid, resourceVersion };
-        const deleted = await client.delete(kind, at, { preconditions, propagationPolicy: "Background", signal });
+        const deleted = await client.delete(kind, at, { ...options, preconditions, propagationPolicy: "Background" });
         return deleted ? run.onWrite(child, "pruned") : undefined;
       } catch (error) {
         if (!(error instanceof ApiError && error.status === 409) || attempt === DELETE_ATTEMPTS) throw error;
-        child = await client.find(kind, at, { signal });
+        child = await client.find(kind, at, options);
       }
     }
   }
