@@ -46,6 +46,33 @@ describe.concurrent("apply", () => {
     expect((await run(parent).apply(ConfigMap, map("a"))).data).toEqual({ value: "1", theirs: "x" });
   });
 
+  test("does not take a parent for gone because its version is not served", async ({
+    bind,
+    api,
+    core,
+    cluster,
+    namespace,
+  }) => {
+    const Widget = await defineKind(cluster);
+    const { run, sees } = await bind({ kind: Widget });
+    const create = (name: string) =>
+      api("POST", `/apis/${Widget.apiVersion}/namespaces/${namespace}/widgets`, {
+        apiVersion: Widget.apiVersion,
+        kind: Widget.kind,
+        metadata: { name },
+      });
+    const [first, second] = [await create("first"), await create("second")];
+    const earlier = { ...first, apiVersion: `${Widget.group}/v1alpha1` };
+    await sees(await run(earlier).apply(ConfigMap, map("kept"), { onDelete: "orphan" }));
+    await expect(run(second).apply(ConfigMap, map("kept"))).rejects.toThrow("controlled by Widget first");
+
+    await sees(await api("POST", `${core}/configmaps`, map("free")));
+    await setServed(cluster, Widget, false);
+    // A PermanentError would end the retries.
+    await expect(run(second).apply(ConfigMap, map("free"))).rejects.toMatchObject({ status: 404 });
+    await setServed(cluster, Widget, true);
+  });
+
   test("does not take back an orphan, even before it has heard of its parent's deletion", async ({
     bind,
     parent,

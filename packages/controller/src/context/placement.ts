@@ -69,10 +69,14 @@ export class Placement {
   }
 
   /** The owner as the server holds it now. Undefined once it is gone or replaced. */
-  async #find({ apiVersion, kind, name, uid }: OwnerReference): Promise<KubernetesObject | undefined> {
-    const [version, group = ""] = apiVersion.split("/").reverse();
+  async #find(owner: OwnerReference): Promise<KubernetesObject | undefined> {
+    const own = typeOf(referenceTo(this.run.parent));
+    const named = typeOf(owner);
+    // The reference may name a version that has been retired. Only another kind can have been uninstalled.
+    const requireKind = named.group === own.group && named.kind === own.kind;
+    const { name, uid } = owner;
     const at = { name, namespace: this.child.metadata?.namespace ?? this.run.parent.metadata?.namespace };
-    const found = await this.client.find({ group, version, kind }, at, { signal: this.run.signal });
+    const found = await this.client.find(requireKind ? own : named, at, { signal: this.run.signal, requireKind });
     return found && uidOf(found) === uid ? found : undefined;
   }
 
@@ -102,6 +106,11 @@ export class Placement {
       throw new Error(`Cannot replace ${describe(this.child)} yet: the old one is still being deleted`);
     }
   }
+}
+
+function typeOf({ apiVersion, kind }: OwnerReference): { group: string; version: string | undefined; kind: string } {
+  const [version, group = ""] = apiVersion.split("/").reverse();
+  return { group, version, kind };
 }
 
 function explain(error: ApiError, child: KubernetesObject, fields: string[], { replace }: ChildOptions): ApiError {
