@@ -241,3 +241,29 @@ test.concurrent(
     expect([calls, rig.logs]).toEqual([["ADDED a 1"], []]);
   },
 );
+
+test.concurrent.for(["get", "apply"] as const)(
+  "context.%s does not take a 404 for the whole kind for a free name",
+  async (method, { rig, expect }) => {
+    const secrets = `/api/v1/namespaces/${rig.namespace}/secrets`;
+    const { metadata } = await rig.budgets.create("other");
+    const annotations = { "keelson.dev/parent": `policy/v1 PodDisruptionBudget other ${metadata.uid}` };
+    await rig.api("POST", secrets, { metadata: { name: "theirs", annotations } });
+    await rig.create("a");
+    rig.link.respondWith(404, { match: ({ method, path }) => method === "GET" && path === `${secrets}/theirs` });
+    const controller = rig.controller();
+    const outcomes: unknown[] = [];
+    controller.reconcile({
+      ...rig.route("x"),
+      owns: [kind.Secret],
+      async handler(_map, _phase, { get, apply }) {
+        const call =
+          method === "get" ? get(kind.Secret, "theirs") : apply(kind.Secret, { metadata: { name: "theirs" } });
+        outcomes.push(await call.catch(error => error.status));
+      },
+    });
+    await rig.start(controller);
+    await until(() => outcomes.length > 0);
+    expect(outcomes[0]).toBe(404);
+  },
+);

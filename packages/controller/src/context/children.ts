@@ -118,7 +118,7 @@ export class Children {
   /** Of what is no child of this kind of parent, the cache keeps too little to tell whose it is. */
   async #occupantOf(entry: Entry<KubernetesObject>, signal: AbortSignal): Promise<Occupant> {
     if (entry.detail !== "identity") return { object: entry.copy(), whole: entry.detail === "whole" };
-    const object = await this.#options.client.find(this.kind, entry.metadata, { signal });
+    const object = await this.#options.client.find(this.kind, entry.metadata, { signal, requireKind: true });
     return object && { object, whole: true };
   }
 

@@ -32,7 +32,7 @@ export class Placement {
         return await client.apply(kind, intent, { force: true, signal, stored });
       } catch (error) {
         if (!(error instanceof ApiError) || ![409, 422].includes(error.status) || attempt === ATTEMPTS) throw error;
-        const found = await client.find(kind, refOf(child), { signal });
+        const found = await client.find(kind, refOf(child), { signal, requireKind: true });
         occupant = found && { object: found, whole: true };
         if (found?.metadata?.uid !== existing?.metadata?.uid) continue;
 

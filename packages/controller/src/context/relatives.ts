@@ -45,7 +45,7 @@ export class Relatives {
     if (!feed || !entry) return undefined;
     if (entry.detail === "whole" || (entry.detail === "metadata" && feed.options.metadataOnly)) return feed.copy(entry);
     // Of an owned kind, the cache keeps only the children's content.
-    return this.client.find(kind, { name, namespace }, { signal: run.signal });
+    return this.client.find(kind, { name, namespace }, { signal: run.signal, requireKind: true });
   }
 
   #of(kind: KindRef<unknown>): Readable[] {
