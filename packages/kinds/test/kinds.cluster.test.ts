@@ -267,6 +267,26 @@ describe.concurrent("a release that starts", () => {
     expect((await soon(() => client.get(v2, at))).spec).toEqual({ added: "x" });
   });
 
+  test("does not count objects as moved while their kind answers 404", async ({
+    cluster,
+    link,
+    namespace,
+    expect,
+    onTestFinished,
+  }) => {
+    const client = clientFor({ cluster, onTestFinished }, link.kubeconfig);
+    const group = newGroup();
+    const [first, second] = [crdOf(group, { v1: {} }), crdOf(group, { v1: {}, v2: {} })];
+    await ensureCrds({ client, crds: [second] });
+    await client.apply({ group, version: "v2", kind: "Site" }, { metadata: { name: "blog", namespace } });
+
+    link.respondWith(404, { match: ({ path }) => path.includes("/sites/blog") });
+    await expect(retireVersions({ client, crd: first, ...quickly })).rejects.toThrow(
+      "1 of 1 objects were not rewritten",
+    );
+    expect((await liveCrd(client, { crd: first })).status.storedVersions).toContain("v2");
+  });
+
   test("leaves a later declaration in force, until it is deliberately replaced", async ({
     cluster,
     expect,

@@ -1,4 +1,4 @@
-import { ApiError, compareResourceVersions, retry, sleep } from "@keelson/client";
+import { ApiError, compareResourceVersions, isMissingObject, retry, sleep } from "@keelson/client";
 import type { Client, Clock, GroupVersionKind, KubernetesObject, Logger } from "@keelson/client";
 import { crdKind, storageOf, versionOf, type Crd } from "../crd.js";
 import { laterRelease, type Release } from "./releases.js";
@@ -139,7 +139,7 @@ export async function eachObject(
       await visit(metadata);
     } catch (error) {
       signal?.throwIfAborted();
-      if (!(error instanceof ApiError && error.reason === "NotFound")) failures.push(error as Error);
+      if (!isMissingObject(error)) failures.push(error as Error);
     }
   }
   const [first] = failures;
