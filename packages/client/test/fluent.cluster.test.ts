@@ -135,6 +135,15 @@ describe.concurrent("K8s()", () => {
     expect((await failure(maps.Get("c"))).status).toBe(404);
   });
 
+  test("Finalize removes its entry after a 404 for the whole kind has passed", async ({ client, namespace, link }) => {
+    const maps = client.K8s(a.ConfigMap).InNamespace(namespace);
+    await client.create(a.ConfigMap, { metadata: { name: "c", namespace, finalizers: ["example.com/a"] } });
+    link.respondWith(404, { times: 2 });
+    await maps.Finalize("remove", "example.com/a", "c");
+    link.heal();
+    expect((await maps.Get("c")).metadata?.finalizers).toBeUndefined();
+  });
+
   test("Logs reads a pod, or those that a workload or Service selects", async ({
     client,
     namespace,

@@ -114,7 +114,9 @@ export async function finalize(
   const { signal } = options;
   const attempt = async (): Promise<void> => {
     // Removing the last finalizer can delete the object, so a repeat finds nothing, and has nothing to do.
-    const object = adding ? await client.get(kind, at, { signal }) : await client.find(kind, at, { signal });
+    const object = adding
+      ? await client.get(kind, at, { signal })
+      : await client.find(kind, at, { signal, requireKind: true });
     const { finalizers: present = [], resourceVersion } = object?.metadata ?? {};
     if (present.includes(finalizer) === adding) return;
     const finalizers = adding ? [...present, finalizer] : present.filter(other => other !== finalizer);
