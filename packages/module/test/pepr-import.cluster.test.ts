@@ -155,6 +155,20 @@ describe.concurrent("a module with a pepr block", () => {
     expect(new Set((await buckets()).map(({ commit }) => commit))).toEqual(new Set([1]));
   });
 
+  test("imports although the kind, which discovery has, answers 404 at first", async ({
+    cluster,
+    api,
+    namespace,
+    link,
+    onTestFinished,
+    expect,
+  }) => {
+    const context = { cluster, api, namespace, onTestFinished };
+    await createPeprStore(context, { "shop-v2-k": "v" });
+    link.respondWith(404, { match: ({ path }) => path.endsWith("/peprstores/pepr-demo-store"), times: 1 });
+    expect(contents((await start(context, { kubeconfig: link.kubeconfig })).shop)).toEqual({ k: "v" });
+  });
+
   test("is not ready while it may not read Pepr's store", async ({
     cluster,
     api,

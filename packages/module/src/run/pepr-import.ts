@@ -65,11 +65,11 @@ async function read(options: PeprImportOptions, onWaiting: (problem: string) => 
     try {
       // Discovery needs no permission, so a cluster that never ran Pepr answers 404 rather than 403.
       await client.resolve(peprStoreKind, { signal, retry: false });
-      return await client.find<PeprStore>(peprStoreKind, { namespace, name }, { signal, retry: false });
     } catch (error) {
       if (statusOf(error) === 404) return undefined;
       throw error;
     }
+    return client.find<PeprStore>(peprStoreKind, { namespace, name }, { signal, retry: false, requireKind: true });
   };
   const onRetry = (error: unknown): void => {
     const status = statusOf(error);
