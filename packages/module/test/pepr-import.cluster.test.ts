@@ -209,24 +209,28 @@ describe.concurrent("a module with a pepr block", () => {
     },
   );
 
-  test.for(["object", "CRD"])(
-    "keeps the keys and stops following when Pepr's %s is deleted",
-    async (deleted, { cluster, api, namespace, link, onTestFinished, expect }) => {
-      const context = { cluster, api, namespace, onTestFinished };
-      await createPeprStore(context, { "shop-v2-k": "v" });
-      const { shop, lines } = await start(context, { kubeconfig: link.kubeconfig });
-      await expect.poll(() => link.requests.some(request => isPepr(request) && request.watch)).toBe(true);
-      if (deleted === "object") {
-        await api("DELETE", `${peprStores(namespace)}/pepr-demo-store`);
-      } else {
-        link.respondWith(404, { match: isPepr, body: "404 page not found" });
-        link.cut();
-      }
-      await expect
-        .poll(() => lines.map(({ msg }) => msg))
-        .toContain("Pepr's store was deleted; the imported keys stay");
-      await shop.Store.fresh();
-      expect(contents(shop)).toEqual({ k: "v" });
-    },
-  );
+  test("follows through a 404 for the whole kind, and keeps the keys when Pepr's object is deleted", async ({
+    cluster,
+    api,
+    namespace,
+    link,
+    onTestFinished,
+    expect,
+  }) => {
+    const context = { cluster, api, namespace, onTestFinished };
+    await createPeprStore(context, { "shop-v2-k": "v" });
+    const { shop, lines } = await start(context, { kubeconfig: link.kubeconfig });
+    await expect.poll(() => link.requests.some(request => isPepr(request) && request.watch)).toBe(true);
+    const isFollowed = ({ path }) => path.endsWith("/peprstores");
+    link.respondWith(404, { match: isFollowed, times: 1, body: "404 page not found" });
+    link.cut();
+    await expect.poll(() => link.requests.some(request => isFollowed(request) && request.status === 404)).toBe(true);
+    await writeAsPepr(context, { "shop-v2-k": "later" });
+    await expect.poll(() => contents(shop)).toEqual({ k: "later" });
+
+    await api("DELETE", `${peprStores(namespace)}/pepr-demo-store`);
+    await expect.poll(() => lines.map(({ msg }) => msg)).toContain("Pepr's store was deleted; the imported keys stay");
+    await shop.Store.fresh();
+    expect(contents(shop)).toEqual({ k: "later" });
+  });
 });

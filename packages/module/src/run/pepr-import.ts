@@ -113,8 +113,6 @@ function follow({ client, namespace, objectName, stores, logger, signal }: PeprI
     void watcher.stop();
   }
 
-  // Pepr's CRD can go while the watch is away, and then no event says so.
-  watcher.events.on("failed", ({ error }) => error instanceof ApiError && error.status === 404 && gone());
   watcher.subscribe(({ type, object }) => {
     if (type === "DELETED") return gone();
     if (!newest) work = work.then(importNewest);
