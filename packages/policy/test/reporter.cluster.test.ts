@@ -83,6 +83,33 @@ test("a report waits until the watch has found its CRD, and is then written once
   expect(written).toEqual(["PolicyReport", "ClusterPolicyReport"]);
 });
 
+test("a report is deleted after a 404 for its whole kind has passed", async ({ namespace, link, onTestFinished }) => {
+  const client = new Client({ kubeconfig: link.kubeconfig });
+  const pool = new WatchPool({ client });
+  const leading = new AbortController();
+  onTestFinished(async () => {
+    leading.abort();
+    await pool.stop();
+    await client.close();
+  });
+  await installReportCrds(client);
+  const at = { name: "map", namespace };
+  await client.create(a.ConfigMap, { metadata: { ...at, labels: { judged: "" } } });
+  const reporter = new Reporter({
+    ...{ client, pool, name: uniqueName("reporter") },
+    reported: [{ kind: a.ConfigMap, namespaces: [namespace], wants: ({ labels = {} }) => "judged" in labels }],
+    judge: async () => [{ policy: "all", rule: "never", outcome: "denied" }],
+  });
+  pool.start();
+  await reporter.run(leading.signal);
+  const reports = async () => (await client.list(policyReportKind, { namespace })).items;
+  await expect.poll(reports, patience).toHaveLength(1);
+
+  link.respondWith(404, { match: ({ method }) => method === "DELETE", times: 1 });
+  await client.patch(a.ConfigMap, at, { metadata: { labels: null } });
+  await expect.poll(reports, patience).toEqual([]);
+});
+
 test("report CRDs that exist are left as they are", async ({ cluster, onTestFinished }) => {
   const client = new Client({ kubeconfig: cluster.kubeconfig });
   onTestFinished(() => client.close());

@@ -118,7 +118,7 @@ export class Writer {
     const generation = existing?.generation ?? 0;
     // The cache would not take the reply, so the report would be written again, over a generation that is unknown.
     if (feed?.isAbsent) throw new Error(`The CRD of ${kind.kind} is not installed`);
-    if (!wanted) return void (await client.delete(kind, { name, namespace }, { signal }));
+    if (!wanted) return void (await client.delete(kind, { name, namespace }, { signal, requireKind: true }));
     await client.apply(kind, reportOf(wanted, { name, reporter, generation, now: clock.now() }), {
       force: true,
       signal,
