@@ -1,4 +1,5 @@
-import { Client } from "@keelson/client";
+import { a, Client } from "@keelson/client";
+import { storeCrd } from "@keelson/store";
 import { test } from "../../../tools/test-support/src/index.js";
 import { refOf } from "../src/deploy/objects.js";
 import { writeShop } from "./deploy-support.js";
@@ -31,3 +32,23 @@ test("deploy writes nothing while a Role's namespace is missing", slow, async ({
   expect(stderr).toContain('error: There is no namespace "keelson-apps"');
   expect([code, link.requests.filter(({ method }) => method !== "GET")]).toEqual([1, []]);
 });
+
+test.concurrent.for(["undeploy --purge --yes", "store export"])(
+  "%s does not take a 404 for the store's whole kind for an empty store",
+  slow,
+  async (command, { cluster, link, namespace, directory, expect, onTestFinished }) => {
+    const client = new Client({ kubeconfig: cluster.kubeconfig });
+    onTestFinished(() => client.close());
+    await client.apply(a.CustomResourceDefinition, storeCrd);
+    link.respondWith(404, { match: ({ path }) => path.endsWith("/storebuckets") });
+    const deletesCrd = ({ method, path }) => method === "DELETE" && path.includes("/customresourcedefinitions/");
+    // Other tests share the CRDs.
+    link.respondWith(200, { match: deletesCrd });
+
+    const cwd = await writeShop(directory, "keelson", { uuid: namespace });
+    const args = [...command.split(" "), "--namespace", namespace, "--kubeconfig", link.kubeconfig];
+    const { code, stderr } = await runCli(args, { cwd });
+    expect([code, link.requests.filter(deletesCrd).map(({ path }) => path)]).toEqual([1, []]);
+    expect(stderr).toContain("404");
+  },
+);

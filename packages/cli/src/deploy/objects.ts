@@ -1,4 +1,4 @@
-import { a, ApiError, kindOf, type Client, type GroupVersionKind } from "@keelson/client";
+import { a, ApiError, isMissingKind, kindOf, type Client, type GroupVersionKind } from "@keelson/client";
 import type { KindRef, KubernetesObject, ListOptions } from "@keelson/client";
 import { profileOf } from "@keelson/compat";
 import type { Config } from "@keelson/module";
@@ -40,7 +40,7 @@ export async function installed(client: Client, module: string, namespace: strin
   return (await Promise.all(lists)).flat().map(refOf);
 }
 
-/** Only the objects' metadata, and none of a kind that the cluster does not serve. */
+/** Only the objects' metadata, and none of a kind that is not installed. */
 export async function listNames(
   client: Client,
   kind: KindRef<KubernetesObject>,
@@ -49,8 +49,21 @@ export async function listNames(
   try {
     return (await client.list(kind, { ...options, metadataOnly: true })).items;
   } catch (error) {
-    if (error instanceof ApiError && error.status === 404) return [];
+    if (await isUninstalled(client, kind, error)) return [];
     throw error;
+  }
+}
+
+/** Whether a list failed for want of a CRD. While that is there, so may the objects be, whatever the list answered. */
+export async function isUninstalled(client: Client, kind: KindRef<unknown>, error: unknown): Promise<boolean> {
+  if (!isMissingKind(error)) return false;
+  const { group, plural } = kindOf(kind);
+  if (!group || !plural) return true;
+  try {
+    return !(await client.find(a.CustomResourceDefinition, { name: `${plural}.${group}` }));
+  } catch (refusal) {
+    // Someone who may read the objects need not be allowed to read CRDs.
+    return refusal instanceof ApiError && refusal.status === 403;
   }
 }
 

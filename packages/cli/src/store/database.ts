@@ -1,5 +1,6 @@
-import { a, ApiError, type Client } from "@keelson/client";
+import { a, type Client } from "@keelson/client";
 import { Database, storeKind } from "@keelson/store";
+import { isUninstalled } from "../deploy/objects.js";
 import { count, messageOf, progress, UserError } from "../output.js";
 import type { Exported } from "./export-file.js";
 
@@ -86,7 +87,7 @@ async function isServed(client: Client, { namespace }: Place): Promise<boolean> 
     await pages[Symbol.asyncIterator]().next();
     return true;
   } catch (error) {
-    if (error instanceof ApiError && error.status === 404) return false;
+    if (await isUninstalled(client, storeKind, error)) return false;
     throw new UserError(`Cannot read the store in ${namespace}: ${messageOf(error)}`);
   }
 }
