@@ -30,12 +30,15 @@ export class ApiError extends Error {
   readonly retryAfterMs: number | undefined;
   /** False when no answer came (a reset, a timeout), so a write may have committed. */
   readonly answered: boolean;
+  /** The write may have been made all the same: this try, or one that the client then repeated, got a 5xx or no answer. */
+  inDoubt: boolean;
   readonly #headers: ReplyHeaders;
 
   constructor(message: string, details: Details = {}) {
     super(message, details.cause === undefined ? undefined : { cause: details.cause });
     this.answered = details.status !== undefined;
     this.status = details.status ?? 0;
+    this.inDoubt = !this.answered || this.status >= 500;
     this.statusText = this.answered ? (STATUS_CODES[this.status] ?? "") : "No answer";
     this.data = details.data;
     this.reason = details.reason;

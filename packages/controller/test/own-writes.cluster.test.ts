@@ -64,6 +64,28 @@ describe.concurrent("own writes", () => {
     },
   );
 
+  test("a run sees a status that landed on a try which the client then repeated", async ({ rig, expect }) => {
+    await rig.budgets.create("a");
+    const controller = rig.controller();
+    const seen = [];
+    const isPatch = ({ method }) => method === "PATCH";
+    controller.reconcile({
+      ...rig.budgetRoute("x"),
+      async handler(budget, _phase, context) {
+        if (seen.push(budget.status.currentHealthy) > 1) return;
+        rig.link.respondWith(500, { match: isPatch, times: 1, headers: { "retry-after": "0" } });
+        await rig.budgets.patch("a/status", { status: { currentHealthy: 1, observedGeneration: 1 } });
+        await context.status({ currentHealthy: 1 });
+        return { requeueAfterMs: 100 };
+      },
+    });
+    rig.link.delay(Infinity, { match: ({ watch }) => watch });
+    await rig.start(controller);
+    await until(async () => (await rig.clock.advance(500), seen.length === 2));
+    expect(rig.link.requests.filter(isPatch).map(({ status }) => status)).toEqual([500, 409]);
+    expect(seen).toEqual([0, 1]);
+  });
+
   test("a view shows what a deletion by selector has left, however late its watch", async ({ rig, expect }) => {
     await rig.create("gone", { labels: { on: "1" } });
     await rig.create("lingering", { labels: { on: "1" }, finalizers: ["example.com/hold"] });

@@ -79,6 +79,7 @@ export class Transport {
     let silenceMs = call.retry && idempotent ? this.#silenceMs(call, request) : 0;
     let renewed = false;
     let repeatable = false;
+    let inDoubt = false;
 
     const once = async (): Promise<T> => {
       repeatable = false;
@@ -101,6 +102,7 @@ export class Transport {
         // The next attempt is on a new connection, so silence there means a slow server: it gets all the time left.
         if (outcome.code.endsWith("_TIMEOUT")) silenceMs = 0;
       }
+      inDoubt = error.inDoubt ||= inDoubt;
       throw error;
     };
     return retry(once, {

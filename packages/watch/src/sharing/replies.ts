@@ -1,4 +1,4 @@
-import type { KubernetesObject, Resource, Write } from "@keelson/client";
+import type { ApiError, KubernetesObject, Resource, Write } from "@keelson/client";
 import type { Entry } from "../cache/entry.js";
 import { OwnWrite, type AuthoredScope } from "../cache/own-writes.js";
 import { pathsOf } from "../cache/patched.js";
@@ -68,9 +68,9 @@ class Recording<T> {
     return isThisVersion || namesDeleted ? this.#take(answer) : this.#read(answer);
   }
 
-  #failed(error: { answered?: boolean; status?: number } | undefined): unknown {
+  #failed(error: Partial<ApiError> | undefined): unknown {
     if (!error?.answered) return this.#read({});
-    if (error.status! >= 500) {
+    if (error.inDoubt) {
       // The write may have landed, which a read shows. The server may also finish it after that read.
       this.#giveUp();
       return this.#read({});
