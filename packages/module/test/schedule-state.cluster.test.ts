@@ -5,6 +5,18 @@ import { expect, vi } from "vitest";
 import { test, patience } from "../../../tools/test-support/src/index.js";
 import { ManualClock } from "../../../tools/test-support/src/manual-clock.js";
 
+async function replica({ link, namespace, onTestFinished }, clock) {
+  const client = new Client({ kubeconfig: link.kubeconfig });
+  const store = await openStore({ client, namespace, name: "schedule" });
+  const scheduler = new Scheduler({ clock });
+  onTestFinished(async () => {
+    await scheduler.stop();
+    await store.close();
+    await client.close();
+  });
+  return { scheduler, store };
+}
+
 test("replicas whose schedules share a store run each time once, through lost replies", async ({
   link,
   namespace,
@@ -16,14 +28,7 @@ test("replicas whose schedules share a store run each time once, through lost re
   const schedule = { name: "job", every: 20, unit: "seconds", completions: 5, run } as const;
   const replicas = [];
   for (let index = 0; index < 3; index++) {
-    const client = new Client({ kubeconfig: link.kubeconfig });
-    const store = await openStore({ client, namespace, name: "schedule" });
-    const scheduler = new Scheduler({ clock });
-    onTestFinished(async () => {
-      await scheduler.stop();
-      await store.close();
-      await client.close();
-    });
+    const { scheduler, store } = await replica({ link, namespace, onTestFinished }, clock);
     scheduler.add(schedule, store);
     replicas.push({ scheduler, store });
   }
@@ -51,14 +56,7 @@ test("a run whose claim is saved late uses no completion, although its state was
   const clock = new ManualClock();
   const runs: number[] = [];
   const run = () => runs.push(clock.monotonic() / hour);
-  const client = new Client({ kubeconfig: link.kubeconfig });
-  const store = await openStore({ client, namespace, name: "schedule" });
-  const scheduler = new Scheduler({ clock });
-  onTestFinished(async () => {
-    await scheduler.stop();
-    await store.close();
-    await client.close();
-  });
+  const { scheduler, store } = await replica({ link, namespace, onTestFinished }, clock);
   scheduler.add({ name: "job", every: 1, unit: "hour", completions: 1, run }, store);
   scheduler.activate();
   await expect.poll(() => clock.pending).toHaveLength(1);

@@ -4,12 +4,8 @@ import { WatchPool } from "@keelson/watch";
 import { expect } from "vitest";
 import { test, uniqueName, patience } from "../../../tools/test-support/src/index.js";
 
-test("a reporter keeps to its rate, judges again on its period, and stops with its signal", async ({
-  cluster,
-  namespace,
-  onTestFinished,
-}) => {
-  const client = new Client({ kubeconfig: cluster.kubeconfig });
+function leaderOn({ kubeconfig }, onTestFinished) {
+  const client = new Client({ kubeconfig });
   const pool = new WatchPool({ client });
   const leading = new AbortController();
   onTestFinished(async () => {
@@ -17,6 +13,15 @@ test("a reporter keeps to its rate, judges again on its period, and stops with i
     await pool.stop();
     await client.close();
   });
+  return { client, pool, leading };
+}
+
+test("a reporter keeps to its rate, judges again on its period, and stops with its signal", async ({
+  cluster,
+  namespace,
+  onTestFinished,
+}) => {
+  const { client, pool, leading } = leaderOn(cluster, onTestFinished);
   for (const name of "abcdef")
     await client.create(a.ConfigMap, { metadata: { name, namespace, labels: { judged: "" } } });
   let outcome: "allowed" | "denied" = "allowed";
@@ -84,14 +89,7 @@ test("a report waits until the watch has found its CRD, and is then written once
 });
 
 test("a report is deleted after a 404 for its whole kind has passed", async ({ namespace, link, onTestFinished }) => {
-  const client = new Client({ kubeconfig: link.kubeconfig });
-  const pool = new WatchPool({ client });
-  const leading = new AbortController();
-  onTestFinished(async () => {
-    leading.abort();
-    await pool.stop();
-    await client.close();
-  });
+  const { client, pool, leading } = leaderOn(link, onTestFinished);
   await installReportCrds(client);
   const at = { name: "map", namespace };
   await client.create(a.ConfigMap, { metadata: { ...at, labels: { judged: "" } } });
