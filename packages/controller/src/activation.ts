@@ -62,6 +62,10 @@ export class Activation {
     return this.#ended.signal;
   }
 
+  get hasBegun(): boolean {
+    return this.#begun.size === this.options.routes.length;
+  }
+
   /** Off while another replica may be leading, whose progress this one would overwrite. */
   set saving(saving: boolean) {
     this.#saving = saving;

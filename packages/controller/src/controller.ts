@@ -61,6 +61,11 @@ export class Controller extends EventEmitter<ControllerEvents> {
     );
   }
 
+  /** Whether every route has been given the objects that exist. A change before that is part of an object's ADDED. */
+  get hasBegun(): boolean {
+    return this.#activation?.hasBegun ?? false;
+  }
+
   /** `depth` counts the calls that wait, for their turn or for a retry. */
   get stats(): { depth: number; running: number } {
     return this.#surroundings.loop.stats;

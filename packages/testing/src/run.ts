@@ -68,8 +68,9 @@ export interface RunningModule {
 }
 
 /**
- * Runs a module in this process, in every role, on a real API server. It resolves when the module is ready and its
- * webhooks are in effect. `K8s()` then talks to that server, so a process should run one module that uses it at a time.
+ * Runs a module in this process, in every role, on a real API server. It resolves when its webhooks are in effect and
+ * its bindings have begun, or it stands by. `K8s()` then talks to that server, so a process should run one module that
+ * uses it at a time.
  */
 export async function runModule(options: RunOptions): Promise<RunningModule> {
   const definition = confine(definitionOf(options), options.only);

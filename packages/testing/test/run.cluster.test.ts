@@ -102,6 +102,32 @@ describe.concurrent("a module on the control plane", () => {
     );
   });
 
+  test.for([false, true])(
+    "is given every change from the first on, however late it gets its Lease (sharding: %s)",
+    async (sharding, { cluster, namespace, link, onTestFinished, expect }) => {
+      const phases = [];
+      const note = (_map, phase) => void phases.push(phase);
+      const declare = ({ When }) => {
+        When(a.ConfigMap).IsCreatedOrUpdated().WithName("brief").Reconcile(note);
+        When(a.ConfigMap).IsDeleted().WithName("brief").Reconcile(note);
+      };
+      link.delay(1000, { match: ({ method, path }) => method === "POST" && path.endsWith("/leases") });
+      const manifest = { keelson: { uuid: uniqueName("first"), onError: "reject", sharding } };
+      const context = { cluster, namespace, onTestFinished };
+      const { client, stop } = await run(context, declare, { manifest, namespace, kubeconfig: link.kubeconfig });
+      const at = { name: "brief", namespace };
+      await client.create(a.ConfigMap, { metadata: at });
+      await client.patch(a.ConfigMap, at, { data: { color: "red" } });
+      await client.delete(a.ConfigMap, at);
+      await expect.poll(() => phases).toEqual(["ADDED", "MODIFIED", "DELETED"]);
+
+      const second = await run(context, declare, { manifest, namespace });
+      expect(await second.metrics()).toMatch(/^keelson_leader 0$/m);
+      await second.stop();
+      await stop();
+    },
+  );
+
   test("that never becomes ready says what it waits for", async ({ cluster, namespace, onTestFinished, expect }) => {
     const { kubeconfig } = await serviceAccount(cluster, namespace, "powerless");
     const options = { kubeconfig, timeoutMs: 500, logLevel: "silent" };

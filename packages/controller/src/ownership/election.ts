@@ -73,6 +73,12 @@ export class Election extends EventEmitter<{ leading: [{ continued: boolean }]; 
     return this.#metRival;
   }
 
+  /** Whether another process holds the Lease, by the latest news. */
+  get isHeldByOthers(): boolean {
+    const holder = this.#seen.lease?.spec?.holderIdentity;
+    return Boolean(holder) && holder !== this.#options.identity;
+  }
+
   /** What keeps this process out of the election. Undefined for a leader or standby that has what it needs. */
   get waitingFor(): string | undefined {
     if (this.#obstacle) return this.#obstacle.text;

@@ -41,12 +41,14 @@ export class GroupLease extends LeaseClient {
     }
   }
 
-  handoverOf(lease: Lease): Handover | undefined {
+  handoverOf(lease: Lease | undefined): Handover | undefined {
+    const { annotations, resourceVersion } = lease?.metadata ?? {};
+    if (!annotations?.[handoverKey]) return undefined;
     try {
-      const { shards, digests } = JSON.parse(lease.metadata?.annotations?.[handoverKey] ?? "") as Handover;
+      const { shards, digests } = JSON.parse(annotations[handoverKey]) as Handover;
       // A version beyond the Lease's own is from before a restore, and would hide the objects that get it again.
       const reached = Object.entries(digests).filter(
-        ([, version]) => (compareResourceVersions(version, lease.metadata!.resourceVersion!) ?? 1) <= 0,
+        ([, version]) => (compareResourceVersions(version, resourceVersion!) ?? 1) <= 0,
       );
       return { shards: [...shards], digests: Object.fromEntries(reached) };
     } catch {

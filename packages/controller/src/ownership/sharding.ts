@@ -3,7 +3,7 @@ import { isDeepStrictEqual } from "node:util";
 import { ApiError, unlessAborted, type ObjectRef } from "@keelson/client";
 import { inside, type Controller } from "../controller.js";
 import { Election } from "./election.js";
-import { GroupLease } from "./group-lease.js";
+import { GroupLease, type Handover } from "./group-lease.js";
 import type { Lease } from "./lease.js";
 import { Moves, type MoveHooks } from "./moves.js";
 import { withDefaults, type ElectionOptions } from "./options.js";
@@ -46,6 +46,7 @@ export class Sharding extends EventEmitter<{ leading: []; paused: []; shards: [S
   #lease: Lease | undefined;
   /** That Lease's, parsed once. Empty unless this group holds it. */
   #table: Table = [];
+  #handover: Handover | undefined;
   #moves: Moves | undefined;
   #rollCall: RollCall | undefined;
   #wasLeading = false;
@@ -66,6 +67,7 @@ export class Sharding extends EventEmitter<{ leading: []; paused: []; shards: [S
     const onNews = (lease: Lease | undefined): void => {
       this.#lease = lease;
       this.#table = this.#leases.tableOf(lease) ?? [];
+      this.#handover = this.#leases.handoverOf(lease);
       this.#review();
     };
     this.#election = new Election(options, { leases: this.#leases, onNews })
@@ -87,6 +89,11 @@ export class Sharding extends EventEmitter<{ leading: []; paused: []; shards: [S
   /** As for an election. A replica that stands by for one without shards waits for nothing. */
   get waitingFor(): string | undefined {
     return this.#election.waitingFor;
+  }
+
+  /** Whether other processes hold the Lease, with this one or without. */
+  get isHeldByOthers(): boolean {
+    return Boolean(this.#rival) || this.#table.some(({ name }) => name !== this.#options.identity);
   }
 
   /** `working` is none while the Lease is not good. `moving` are on their way here or away, and `members` includes this one. */
@@ -176,7 +183,7 @@ export class Sharding extends EventEmitter<{ leading: []; paused: []; shards: [S
     const duties = dutiesOf(table, id, overdue);
     // Only a restored etcd takes a shard from a member, and then nothing that it knows can be trusted.
     if (this.#owned().some(shard => !duties.held.has(shard))) return this.#activate(false);
-    this.#moves.follow(duties, this.#leases.handoverOf(lease!));
+    this.#moves.follow(duties, this.#handover);
     const next = told(table, id, {
       expired,
       leaving: this.#left !== undefined,

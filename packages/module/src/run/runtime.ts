@@ -104,11 +104,17 @@ export class Runtime {
     return reasons.length > 0 ? reasons : ["the module to start"];
   }
 
-  /** Resolves when nothing is waited for. On abort, the error says what still was. */
+  /**
+   * Resolves when nothing is waited for, and the bindings have begun unless another replica has the work. So each later
+   * change gets its own run. On abort, the error says what was still waited for.
+   */
   async ready(signal?: AbortSignal): Promise<void> {
-    for (let reasons = this.waitingFor(); reasons.length > 0; reasons = this.waitingFor()) {
+    for (;;) {
+      const reasons = this.waitingFor();
+      if (reasons.length === 0 && !this.worker?.isAboutToBegin) return;
       if (signal?.aborted || this.#stopping) {
-        throw new Error(`The module is not ready. It waits for ${reasons.join("; ")}`, { cause: signal?.reason });
+        const what = reasons.join("; ") || "its bindings to begin";
+        throw new Error(`The module is not ready. It waits for ${what}`, { cause: signal?.reason });
       }
       await sleep(10);
     }

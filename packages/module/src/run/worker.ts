@@ -119,6 +119,12 @@ export class Worker {
     return this.#lease?.leading ?? true;
   }
 
+  /** Whether the bindings are about to begin here, since no other replica has the work. */
+  get isAboutToBegin(): boolean {
+    const waitsForPods = this.#unelected && !this.#isCandidate;
+    return !this.controller.hasBegun && !this.#lease?.isHeldByOthers && !waitsForPods;
+  }
+
   /** Call it once the data has loaded, so that a replica which cannot work never holds the Lease. */
   start(): void {
     const election = this.#lease;
