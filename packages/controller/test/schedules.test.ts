@@ -310,6 +310,19 @@ describe("claims", () => {
     await clock.advance(3 * HOUR);
     expect(runs).toEqual([7_200]);
   });
+
+  test("a run that is handed back in time is made by a successor that already waits for the next", async () => {
+    const { replica, clock, runs, faults, takes } = world();
+    const schedule = { every: 1, unit: "hour" } as const;
+    const deposed = replica(schedule);
+    await clock.advance(0);
+    faults.afterWrite = vi.fn().mockImplementationOnce(takes(20 * SECOND));
+    await clock.advance(HOUR + 10 * SECOND);
+    await deposed.pause();
+    replica(schedule, { watching: true });
+    await clock.advance(HOUR);
+    expect(runs).toEqual([3_640, 7_200]);
+  });
 });
 
 describe("pausing and stopping", () => {

@@ -66,18 +66,15 @@ export class Job {
       logger.warn({ err, schedule: schedule.name }, "Could not read or save a schedule's state; still trying");
     const insist = <T>(attempt: () => Promise<T>): Promise<T> =>
       retry(attempt, { firstMs: 250, maxMs: 5_000, onRetry, signal, clock });
+    const read = (): Promise<string | null> => insist(async () => state.getItem(schedule.name));
     try {
       for (let loaded = false; !signal.aborted;) {
         if (!loaded) await insist(() => unlessAborted(this.#load(signal), signal));
-        const saved = await insist(async () => state.getItem(schedule.name));
+        const saved = await read();
         const due = nextRun(this.#progress(saved), this.#cadence, clock.now());
-        if (due === Infinity) {
-          // A replica that was cut off may yet hand the last run back. Looking costs no request.
-          await sleep(RECHECK_MS, { signal, clock });
-          loaded = true;
-          continue;
-        }
-        while (clock.now() < due) await sleep(Math.min(due - clock.now(), RECHECK_MS), { signal, clock });
+        // A replica that was cut off may yet hand a run back. Looking costs no request.
+        for (let latest = saved; latest === saved && clock.now() < due; latest = await read())
+          await sleep(Math.min(due - clock.now(), RECHECK_MS), { signal, clock });
         // After a failure, the claim may have been stored all the same, so the same one is made again.
         const claim: Claim = { id: randomUUID() };
         const claimed = await insist(() =>
