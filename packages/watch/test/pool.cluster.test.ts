@@ -2,7 +2,7 @@ import { getEventListeners, once } from "node:events";
 import { a, Client } from "@keelson/client";
 import { WatchPool } from "@keelson/watch";
 import { describe } from "vitest";
-import { defineKind, ManualClock, serviceAccount, uniqueName } from "../../../tools/test-support/src/index.js";
+import { defineKind, ManualClock, serviceAccount, uniqueName, until } from "../../../tools/test-support/src/index.js";
 import { configMaps, contents, lists, record, test, told, watches, watching } from "./support.js";
 
 const names = pool => pool.watchers.map(watcher => watcher.name);
@@ -179,5 +179,42 @@ test.concurrent(
     await api("POST", `/apis/${group}/v1/namespaces/${namespace}/widgets`, widget);
     await feed.fresh();
     expect([feed.isAbsent, feed.peek("w", namespace)]).toMatchObject([false, widget]);
+  },
+);
+
+test.concurrent(
+  "while its kind answers 404, a view is empty only if it asked to be, and no listener hears of a deletion",
+  async ({ pool, cluster, api, namespace, link, expect }) => {
+    const kind = await defineKind(cluster);
+    const widget = { apiVersion: kind.apiVersion, kind: "Widget", metadata: { name: "w" } };
+    await api("POST", `/apis/${kind.apiVersion}/namespaces/${namespace}/widgets`, widget);
+    const feeds = [{}, { optional: true }, { emptyWhileAbsent: true }].map(options => pool.feed(kind, {}, options));
+    const views = feeds.map(feed => feed.view({ all: () => "" }));
+    const seen = feeds.map(feed => record(feed));
+    const counts = ({ cache }) => [
+      ...[Number(Boolean(cache.get("w", namespace))), cache.list().length],
+      ...[cache.byIndex("all", "").length, cache.size],
+    ];
+    const [full, empty] = [Array(4).fill(1), Array(4).fill(0)];
+    const isOfKind = ({ path }) => path.endsWith("/widgets");
+    link.respondWith(404, { match: isOfKind });
+    pool.start();
+    await feeds[1].synced();
+    expect(feeds.map(feed => feed.isSynced)).toEqual([false, true, false]);
+    link.heal();
+    await pool.synced();
+    await watching(link);
+
+    link.respondWith(404, { match: isOfKind });
+    link.cut();
+    await until(() => feeds[1].isAbsent);
+    expect(views.map(counts)).toEqual([full, empty, empty]);
+    await expect(views[0].fresh({ timeoutMs: 60_000 })).rejects.toMatchObject({ cause: { status: 404 } });
+    expect(pool.watchers[0].state.behindSince).toBeDefined();
+
+    link.heal();
+    await views[2].fresh({ timeoutMs: 60_000 });
+    expect(views.map(counts)).toEqual([full, full, full]);
+    expect(seen).toEqual(Array(3).fill(["ADDED w"]));
   },
 );

@@ -21,8 +21,6 @@ export interface Rollout {
   namespaces?: View<KubernetesObject>;
   /** Absent unless the block has `exceptions`. */
   exceptions?: View<PolicyException, "key">;
-  /** Whether the watch has found their CRD gone, and has not listed them since. The view may still hold some. */
-  areExceptionsGone?: () => boolean;
   /** Whoever runs the module sets it, as it sets the views' sources. */
   findOwner?: FindOwner;
 }

@@ -60,12 +60,11 @@ export class ModuleData {
     );
     if (rollout) rollout.findOwner = (kind, at, options) => client.find(kind, at, options);
     this.pool = new WatchPool({ client, logger });
-    if (config.exceptions) {
-      const feed = this.pool.feed(exceptionKind, scopeOf(config.exceptions), { optional: true });
-      rollout!.areExceptionsGone = () => feed.isAbsent;
-    }
     for (const view of capabilities.flatMap(({ views }) => views)) {
-      const feed = this.pool.feed<KubernetesObject>(view.kind, scopeOf(view), { metadataOnly: view.metadataOnly });
+      const { kind, metadataOnly } = view;
+      // Without exceptions, more rules fire. Any other view keeps what it knew, since an empty one could silence a rule.
+      const emptyWhileAbsent = kind.kind === exceptionKind.kind && rollout?.capability.views.includes(view);
+      const feed = this.pool.feed<KubernetesObject>(kind, scopeOf(view), { metadataOnly, emptyWhileAbsent });
       const indexes = Object.entries(view.indexes).map(
         ([name, keysOf]) => [name, maskingThrows(view, keysOf)] as const,
       );

@@ -74,7 +74,7 @@ function followCauses({ config, entries, rollout }: Definition, pool: WatchPool,
   }
   if (!config.exceptions) return;
   const home = { namespaces: [config.exceptions.namespace] };
-  const exceptions = pool.feed<PolicyException>(exceptionKind, home, { optional: true });
+  const exceptions = pool.feed<PolicyException>(exceptionKind, home, { emptyWhileAbsent: true });
   exceptions.followInstallation(() => reporter.judgeAgain());
   // Its status is written when it expires, so that too arrives here.
   exceptions.subscribe(({ object, previous }) => {

@@ -1,5 +1,5 @@
 import type { AdmissionRequest, Mode, Objection, Ruling } from "@keelson/admission";
-import { ApiError, type KubernetesObject } from "@keelson/client";
+import { isMissingKind, type KubernetesObject } from "@keelson/client";
 import {
   exceptionFor,
   exceptionKeysFor,
@@ -87,8 +87,7 @@ export class Rulings {
 
   async #exception(entry: Entry, mode: Mode | undefined, objection: Objection): Promise<string | undefined> {
     const { request, timeoutMs } = objection;
-    const rollout = this.#definition.rollout!;
-    const exceptions = rollout.exceptions!;
+    const exceptions = this.#definition.rollout!.exceptions!;
     const candidate = candidateOf(entry, request);
     const about = { uid: request.uid, binding: entry.name };
     let isInDoubt = false;
@@ -99,10 +98,8 @@ export class Rulings {
       } catch (err) {
         const zone = this.#zoneOf(candidate.namespace);
         const failsClosed = entry.action === "validate" && failurePolicyOf({ ...entry, mode }, zone) === "Fail";
-        // They went with their CRD. If the watch missed that, the cache keeps them until the CRD is back.
-        const { cause } = err as Error;
-        const areGone = (cause instanceof ApiError && cause.status === 404) || rollout.areExceptionsGone?.();
-        const honoursNone = failsClosed || areGone;
+        // The view is empty once its watch has had this answer too.
+        const honoursNone = failsClosed || isMissingKind((err as Error).cause);
         this.#log.warn(
           { ...about, err },
           honoursNone ? "Honouring no exception" : "Going by the last known exceptions",
@@ -110,7 +107,7 @@ export class Rulings {
         if (honoursNone) return undefined;
         isInDoubt = true;
       }
-    } else if (rollout.areExceptionsGone?.()) return undefined;
+    }
     const makers = (): Promise<Candidate[]> =>
       this.#makers(entry, objection).catch((err: unknown) => {
         // Nobody waits for this answer, and a wrong one would stand in a report until the next pass.

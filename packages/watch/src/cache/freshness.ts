@@ -45,7 +45,7 @@ export interface FreshnessOptions<T> {
   partition: Partition<T>;
   /** Lists the metadata of the reader's objects, and perhaps of others, and gives the list's version, also between its pages. */
   list(signal: AbortSignal, onItem: (item: Item) => void, onMore: (version: string) => void): Promise<string>;
-  stream: { rewind(): void; hurry(since: number, quietMs: number): void };
+  stream: { readonly absences: number; rewind(): void; hurry(since: number, quietMs: number): void };
   clock: Clock;
   /** Completes "Could not confirm that … is fresh". */
   failure(detail: string, cause?: Error): Error;
@@ -122,7 +122,8 @@ export class Freshness<T> {
     for (const { type, object, previous } of changes) {
       this.#count += (type === "DELETED" ? 0 : this.#counts(object)) - this.#counts(previous);
     }
-    if (position === undefined) return;
+    // After a 404 for the kind, a feed may read as empty until the next list.
+    if (position === undefined || stream.absences > 0) return;
     for (const [{ version, newest, count, gone }, callers] of this.#waiting) {
       for (const { object } of changes) gone.delete(object.key);
       if (gone.size > 0) {

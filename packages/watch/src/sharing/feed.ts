@@ -35,8 +35,13 @@ export interface Feed<T> {
 export interface FeedOptions {
   /** Its objects have only their metadata. If that goes for all feeds of a kind, the server sends no more. */
   metadataOnly?: boolean;
-  /** While the kind is not installed, the feed counts as synced, and its watchers wait for nothing. */
+  /** While the kind is not installed, the feed counts as synced, and its watchers wait for nothing. Implies `emptyWhileAbsent`. */
   optional?: boolean;
+  /**
+   * While the kind answers 404, reads find nothing, rather than what was last known. The objects may yet exist, so
+   * listeners hear of no deletion, and `peek` still has them.
+   */
+  emptyWhileAbsent?: boolean;
   /** Which of the scope's objects it needs the content of. Of the others it may get only their names, labels and owners. */
   wants?(metadata: Metadata): boolean;
 }
@@ -67,10 +72,10 @@ export class PooledFeed<T> extends Reader<T> implements Feed<T> {
 
   /** Once true, it stays so while its watchers are replaced, since the cache stays. */
   get isSynced(): boolean {
-    return (this.#loaded ||= this.#absent || this.#isListed);
+    return (this.#loaded ||= (this.#absent && this.options.optional) || this.#isListed);
   }
 
-  /** It is optional, and its kind is not installed, or has not been listed since it was. */
+  /** It reads as empty, because its kind has answered 404 and has not been listed since. See `emptyWhileAbsent`. */
   get isAbsent(): boolean {
     return this.#absent;
   }
@@ -78,6 +83,15 @@ export class PooledFeed<T> extends Reader<T> implements Feed<T> {
   /** The cache keeps the objects of a kind that went while the watch was down, and an absent feed must not show them. */
   override get(name: string, namespace?: string): Entry<T> | undefined {
     return this.#absent ? undefined : super.get(name, namespace);
+  }
+
+  /** Indexes read through this too. */
+  override entries(keys?: Iterable<string>): Generator<Entry<T>> {
+    return super.entries(this.#absent ? [] : keys);
+  }
+
+  override get size(): number {
+    return this.#absent ? 0 : super.size;
   }
 
   /** Tells a listener whenever `isAbsent` changes. Returns the way to stop. */
@@ -90,7 +104,8 @@ export class PooledFeed<T> extends Reader<T> implements Feed<T> {
   review(): void {
     const was = this.#absent;
     const missed = this.watchers.some(watcher => watcher[fillerOf].stream.absences > 0);
-    this.#absent = Boolean(this.options.optional) && (missed || (was && !this.#isListed));
+    const { optional, emptyWhileAbsent } = this.options;
+    this.#absent = Boolean(optional || emptyWhileAbsent) && (missed || (was && !this.#isListed));
     this.#loaded = this.isSynced;
     if (this.#absent !== was) for (const listener of this.#onInstalled) listener();
   }
