@@ -56,12 +56,8 @@ export class Writer {
     for (const feed of this.#feeds) {
       signal.addEventListener("abort", feed.follow(this.#heard));
       // Reports go with their CRD, perhaps unseen. Once it is back, writes need not sit out their backoff.
-      signal.addEventListener("abort", feed.followInstallation(this.checkAll));
-      // A list shows no change where a write was undone before the watch had brought it.
-      for (const { events } of feed.watchers) {
-        events.on("listed", this.checkAll);
-        signal.addEventListener("abort", () => events.off("listed", this.checkAll));
-      }
+      // And a list shows no change where a write was undone before the watch had brought it.
+      signal.addEventListener("abort", feed.followLists(this.checkAll));
     }
   }
 

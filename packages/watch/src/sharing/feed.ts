@@ -57,7 +57,7 @@ export class PooledFeed<T> extends Reader<T> implements Feed<T> {
   watchers: readonly Watcher<T>[] = [];
   #loaded = false;
   #absent = false;
-  readonly #onInstalled = new Set<() => void>();
+  readonly #onListed = new Set<() => void>();
   #selects: (metadata: Metadata) => boolean;
 
   constructor(
@@ -94,20 +94,29 @@ export class PooledFeed<T> extends Reader<T> implements Feed<T> {
     return this.#absent ? 0 : super.size;
   }
 
+  /** Tells a listener whenever one of its watchers has listed, or has found the kind absent. Returns the way to stop. */
+  followLists(listener: () => void): () => void {
+    this.#onListed.add(listener);
+    return () => void this.#onListed.delete(listener);
+  }
+
   /** Tells a listener whenever `isAbsent` changes. Returns the way to stop. */
   followInstallation(listener: () => void): () => void {
-    this.#onInstalled.add(listener);
-    return () => void this.#onInstalled.delete(listener);
+    let was = this.#absent;
+    return this.followLists(() => {
+      if (was === this.#absent) return;
+      was = this.#absent;
+      listener();
+    });
   }
 
   /** For its pool, when one of its watchers has listed, or has found the kind absent. */
   review(): void {
-    const was = this.#absent;
     const missed = this.watchers.some(watcher => watcher[fillerOf].stream.absences > 0);
     const { optional, emptyWhileAbsent } = this.options;
-    this.#absent = Boolean(optional || emptyWhileAbsent) && (missed || (was && !this.#isListed));
+    this.#absent = Boolean(optional || emptyWhileAbsent) && (missed || (this.#absent && !this.#isListed));
     this.#loaded = this.isSynced;
-    if (this.#absent !== was) for (const listener of this.#onInstalled) listener();
+    for (const listener of this.#onListed) listener();
   }
 
   get resource(): Resource | undefined {
