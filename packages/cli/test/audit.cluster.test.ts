@@ -1,7 +1,7 @@
 import { execFileSync } from "node:child_process";
 import { exceptionCrd } from "@keelson/policy";
 import { describe } from "vitest";
-import { serviceAccount, test, patience } from "../../../tools/test-support/src/index.js";
+import { defineKind, serviceAccount, setServed, test, patience } from "../../../tools/test-support/src/index.js";
 import { whyMisspelt } from "../src/check/spelling.js";
 import { company, exception, pod, policies, workload } from "./policies.js";
 import { runCli, slow, writeModule } from "./support.js";
@@ -151,6 +151,27 @@ describe.concurrent("against a real API server", slow, () => {
       const kinds = resources.filter(({ name }) => !name.includes("/"));
       expect(kinds.flatMap(({ kind }) => whyMisspelt({ apiVersion, kind }) ?? [])).toEqual([]);
     }
+  });
+
+  test("audit takes a view for empty only if its CRD is missing", async ({
+    api,
+    cluster,
+    namespace,
+    directory,
+    expect,
+  }) => {
+    const { apiVersion, ...kind } = await defineKind(cluster);
+    const view = `View(${JSON.stringify(kind)});`;
+    await writeModule(directory, { "keelson.ts": policies.replace("new Module", `${view}new Module`) });
+    const audit = () =>
+      runCli(["audit", "--kubeconfig", cluster.kubeconfig, "--namespace", namespace], { cwd: directory });
+    await setServed(cluster, { ...kind, apiVersion }, false);
+    expect(await audit()).toMatchObject({ code: 2, stderr: expect.stringContaining("Cannot fill the view of Widget") });
+
+    const crd = `/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.${kind.group}`;
+    await api("DELETE", crd);
+    await expect.poll(() => api("GET", crd).catch(({ status }) => status)).toBe(404);
+    expect(await audit()).toMatchObject({ code: 0, stderr: expect.stringContaining("Widget, so its view is empty") });
   });
 
   test("audit exits 2 when it cannot see everything", async ({ cluster, namespace, directory, expect }) => {

@@ -3,6 +3,7 @@ import type { Plan } from "@keelson/module";
 import { exceptionKind, makerKinds } from "@keelson/policy";
 import { labelSelector } from "@keelson/watch";
 import { connect, type ClusterOptions } from "../cluster.js";
+import { isUninstalled } from "../deploy/objects.js";
 import { messageOf, progress, UserError, warn } from "../output.js";
 import type { Sandbox } from "../project/sandbox.js";
 import { readStores } from "../store/database.js";
@@ -82,7 +83,8 @@ async function viewed(client: Client, { description: { views } }: Plan): Promise
     try {
       return (await client.list<KubernetesObject>(kind, { namespace, labelSelector: labelSelector(labels) })).items;
     } catch (error) {
-      if (!isMissing(error)) throw new UserError(`Cannot fill the view of ${kind.kind}: ${messageOf(error)}`);
+      if (!(await isUninstalled(client, kind, error)))
+        throw new UserError(`Cannot fill the view of ${kind.kind}: ${messageOf(error)}`);
       warn(`The cluster does not serve ${kind.kind}, so its view is empty`);
       return [];
     }
