@@ -7,6 +7,8 @@ export const peprStoreKind = {
   plural: "peprstores",
 } satisfies GroupVersionKind;
 
+export const peprStoreCrdName = "peprstores.pepr.dev";
+
 /** What importing needs in the module's namespace. */
 export const peprStoreRules: { apiGroups: string[]; resources: string[]; verbs: string[] }[] = [
   { apiGroups: [peprStoreKind.group], resources: [peprStoreKind.plural], verbs: ["get", "list", "watch"] },

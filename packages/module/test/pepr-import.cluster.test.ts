@@ -7,6 +7,14 @@ import { capability, define, run } from "./support.js";
 const peprStores = namespace => `/apis/pepr.dev/v1/namespaces/${namespace}/peprstores`;
 const contents = ({ Store }) => Object.fromEntries(Store.keys().map(key => [key, Store.getItem(key)]));
 const isPepr = ({ path }) => path.startsWith("/apis/pepr.dev");
+const isPeprCrd = ({ path }) => path.endsWith("/peprstores.pepr.dev");
+
+/** Other tests share the CRD, so only the link loses it. */
+function loseCrd(link) {
+  link.respondWith(404, { match: isPepr, body: "404 page not found" });
+  const status = { kind: "Status", code: 404, reason: "NotFound", details: { name: "peprstores.pepr.dev" } };
+  link.respondWith(404, { match: isPeprCrd, body: JSON.stringify(status) });
+}
 
 const peprCrd = {
   metadata: { name: "peprstores.pepr.dev" },
@@ -155,7 +163,7 @@ describe.concurrent("a module with a pepr block", () => {
     expect(new Set((await buckets()).map(({ commit }) => commit))).toEqual(new Set([1]));
   });
 
-  test("imports although the kind, which discovery has, answers 404 at first", async ({
+  test("imports although discovery, and then the kind, answer 404 at first", async ({
     cluster,
     api,
     namespace,
@@ -165,6 +173,7 @@ describe.concurrent("a module with a pepr block", () => {
   }) => {
     const context = { cluster, api, namespace, onTestFinished };
     await createPeprStore(context, { "shop-v2-k": "v" });
+    link.respondWith(404, { match: ({ path }) => path === "/apis/pepr.dev/v1", times: 2 });
     link.respondWith(404, { match: ({ path }) => path.endsWith("/peprstores/pepr-demo-store"), times: 1 });
     expect(contents((await start(context, { kubeconfig: link.kubeconfig })).shop)).toEqual({ k: "v" });
   });
@@ -193,12 +202,14 @@ describe.concurrent("a module with a pepr block", () => {
 
   test.for([
     ["Pepr's CRD is missing", "pepr", 1],
+    ["discovery lacks Pepr's kind, and CRDs are forbidden", "pepr", 1],
     ["the PeprStore is missing", "pepr", 2],
     ["its block is `keelson`", "keelson", 0],
   ])(
     "starts quietly, and asks no more, when %s",
     async ([what, flavor, asked], { cluster, namespace, link, onTestFinished, expect }) => {
-      if (what.includes("CRD")) link.respondWith(404, { match: isPepr, body: "404 page not found" });
+      if (what.includes("forbidden")) link.respondWith(403, { match: isPeprCrd });
+      if (what.includes("CRD")) loseCrd(link);
       const { shop, lines } = await start(
         { cluster, namespace, onTestFinished },
         { kubeconfig: link.kubeconfig, flavor },
@@ -209,28 +220,30 @@ describe.concurrent("a module with a pepr block", () => {
     },
   );
 
-  test("follows through a 404 for the whole kind, and keeps the keys when Pepr's object is deleted", async ({
-    cluster,
-    api,
-    namespace,
-    link,
-    onTestFinished,
-    expect,
-  }) => {
-    const context = { cluster, api, namespace, onTestFinished };
-    await createPeprStore(context, { "shop-v2-k": "v" });
-    const { shop, lines } = await start(context, { kubeconfig: link.kubeconfig });
-    await expect.poll(() => link.requests.some(request => isPepr(request) && request.watch)).toBe(true);
-    const isFollowed = ({ path }) => path.endsWith("/peprstores");
-    link.respondWith(404, { match: isFollowed, times: 1, body: "404 page not found" });
-    link.cut();
-    await expect.poll(() => link.requests.some(request => isFollowed(request) && request.status === 404)).toBe(true);
-    await writeAsPepr(context, { "shop-v2-k": "later" });
-    await expect.poll(() => contents(shop)).toEqual({ k: "later" });
+  test.for(["object", "CRD"])(
+    "follows through a 404 for the whole kind, and keeps the keys when Pepr's %s is deleted",
+    async (deleted, { cluster, api, namespace, link, onTestFinished, expect }) => {
+      const context = { cluster, api, namespace, onTestFinished };
+      await createPeprStore(context, { "shop-v2-k": "v" });
+      const { shop, lines } = await start(context, { kubeconfig: link.kubeconfig });
+      await expect.poll(() => link.requests.some(request => isPepr(request) && request.watch)).toBe(true);
+      const isFollowed = ({ path }) => path.endsWith("/peprstores");
+      link.respondWith(404, { match: isFollowed, times: 2, body: "404 page not found" });
+      link.cut();
+      await expect.poll(() => link.requests.some(request => isFollowed(request) && request.status === 404)).toBe(true);
+      await writeAsPepr(context, { "shop-v2-k": "later" });
+      await expect.poll(() => contents(shop)).toEqual({ k: "later" });
 
-    await api("DELETE", `${peprStores(namespace)}/pepr-demo-store`);
-    await expect.poll(() => lines.map(({ msg }) => msg)).toContain("Pepr's store was deleted; the imported keys stay");
-    await shop.Store.fresh();
-    expect(contents(shop)).toEqual({ k: "later" });
-  });
+      if (deleted === "object") await api("DELETE", `${peprStores(namespace)}/pepr-demo-store`);
+      else {
+        loseCrd(link);
+        link.cut();
+      }
+      await expect
+        .poll(() => lines.map(({ msg }) => msg))
+        .toContain("Pepr's store was deleted; the imported keys stay");
+      await shop.Store.fresh();
+      expect(contents(shop)).toEqual({ k: "later" });
+    },
+  );
 });

@@ -1,3 +1,4 @@
+import { peprStoreCrdName, profileOf } from "@keelson/compat";
 import { needsConverter, type Release } from "@keelson/kinds";
 import { storeCrd } from "@keelson/store";
 import type { PolicyRule } from "../config/config.js";
@@ -24,8 +25,13 @@ export function kindRules({ config, crds }: Module): PolicyRule[] {
   if (config.crds === "external") return [];
   const apiGroups = ["apiextensions.k8s.io"];
   const resourceNames = [storeCrd, ...crds].flatMap(({ metadata }) => metadata?.name ?? []);
+  const resources = ["customresourcedefinitions"];
   return [
-    { apiGroups, resources: ["customresourcedefinitions"], resourceNames, verbs: ["create", "get", "patch"] },
+    { apiGroups, resources, resourceNames, verbs: ["create", "get", "patch"] },
+    // To tell a cluster without Pepr's store from one that does not serve it just now.
+    ...(profileOf(config).predecessor
+      ? [{ apiGroups, resources, resourceNames: [peprStoreCrdName], verbs: ["get"] }]
+      : []),
     ...crds.filter(needsConverter).flatMap(({ metadata, spec: { group, names } }) => [
       { apiGroups, resources: ["customresourcedefinitions/status"], resourceNames: [metadata.name], verbs: ["patch"] },
       { apiGroups: [group], resources: [names.plural], verbs: ["list"] },

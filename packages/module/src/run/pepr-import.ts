@@ -1,5 +1,5 @@
-import { ApiError, retry, type Client, type Logger } from "@keelson/client";
-import { peprStoreKind, readPeprStore, type PeprStore } from "@keelson/compat";
+import { a, ApiError, isMissingKind, retry, type Client, type Logger } from "@keelson/client";
+import { peprStoreCrdName, peprStoreKind, readPeprStore, type PeprStore } from "@keelson/compat";
 import { importSnapshot, type Store } from "@keelson/store";
 import { Watcher } from "@keelson/watch";
 
@@ -55,6 +55,17 @@ export function followPeprStore(options: PeprImportOptions): PeprImport {
   };
 }
 
+/** A 404 for Pepr's kind does not say whether its objects are there, and its CRD does. Undefined if that may not be read. */
+async function hasCrd({ client, signal }: PeprImportOptions): Promise<boolean | undefined> {
+  const options = { signal, retry: false, requireKind: true };
+  try {
+    return Boolean(await client.find(a.CustomResourceDefinition, { name: peprStoreCrdName }, options));
+  } catch (error) {
+    if (error instanceof ApiError && error.status === 403) return undefined;
+    throw error;
+  }
+}
+
 /** Only the server's word that there is no such kind or object counts as absence. A 403 is waited out. */
 async function read(options: PeprImportOptions, onWaiting: (problem: string) => void): Promise<PeprStore | undefined> {
   const { client, namespace, objectName: name, logger, signal } = options;
@@ -66,7 +77,7 @@ async function read(options: PeprImportOptions, onWaiting: (problem: string) => 
       // Discovery needs no permission, so a cluster that never ran Pepr answers 404 rather than 403.
       await client.resolve(peprStoreKind, { signal, retry: false });
     } catch (error) {
-      if (statusOf(error) === 404) return undefined;
+      if (statusOf(error) === 404 && !(await hasCrd(options))) return undefined;
       throw error;
     }
     return client.find<PeprStore>(peprStoreKind, { namespace, name }, { signal, retry: false, requireKind: true });
@@ -91,7 +102,8 @@ async function carryOver(object: PeprStore, stores: readonly Store[]): Promise<{
   return { keys: [...capabilities.values()].reduce((sum, pairs) => sum + pairs.size, 0), unclaimed };
 }
 
-function follow({ client, namespace, objectName, stores, logger, signal }: PeprImportOptions): void {
+function follow(options: PeprImportOptions): void {
+  const { client, namespace, objectName, stores, logger, signal } = options;
   const fieldSelector = `metadata.name=${objectName}`;
   const watcher = new Watcher<PeprStore>({ client, kind: peprStoreKind, namespace, fieldSelector, logger, signal });
   // Each state holds everything, so while the stores cannot be written only the newest one needs to wait.
@@ -113,6 +125,14 @@ function follow({ client, namespace, objectName, stores, logger, signal }: PeprI
     void watcher.stop();
   }
 
+  // Pepr's CRD can go while the watch is away, and then no event says so. A look that fails is repeated with the watch.
+  watcher.events.on("failed", ({ error }) => {
+    if (isMissingKind(error))
+      hasCrd(options).then(
+        has => has === false && gone(),
+        () => {},
+      );
+  });
   watcher.subscribe(({ type, object }) => {
     if (type === "DELETED") return gone();
     if (!newest) work = work.then(importNewest);
