@@ -17,8 +17,8 @@ export class Partition<T> implements Sink {
   readonly onMoved = new Set<(changes: readonly EntryChange<T>[]) => void>();
   /** Readers have come to want more, so the next list must look at unchanged objects too. */
   refillsAtNextList = false;
-  /** This process's writes whose outcome the cache is waiting for, and those of which it has had no word since a list. */
-  readonly writes = { pending: 0, untraced: 0 };
+  /** How many of this process's writes have an outcome that the cache is waiting for, or has had no word of since a list. */
+  readonly outcomes = { pending: 0, untraced: 0 };
   #heardOf: string | undefined;
   /** No deletion has come after this version. */
   #deletedAt: string | undefined;
@@ -84,9 +84,9 @@ export class Partition<T> implements Sink {
 
   /** The newest state of each object. Undefined if those leave out news: a write's outcome, or a deletion yet to be streamed. */
   known(): Entry<T>[] | undefined {
+    if (this.outcomes.pending + this.outcomes.untraced > 0) return undefined;
     const entries = this.#own(this.cache.keys()).map(key => this.cache.get(key));
-    const isWhole = !entries.includes(undefined) && this.writes.pending + this.writes.untraced === 0;
-    return isWhole ? (entries as Entry<T>[]) : undefined;
+    return entries.every(entry => entry !== undefined) ? entries : undefined;
   }
 
   versions(): Map<string, string> {
@@ -131,7 +131,7 @@ export class Partition<T> implements Sink {
 
   beginList(): ReturnType<Sink["beginList"]> {
     const { cache, isTrusted } = this;
-    const { untraced } = this.writes;
+    const { untraced } = this.outcomes;
     const listed = new Map<string, Entry<T>>();
     const earlier = this.#own(cache.ahead.keys()).map(key => [key, cache.ahead.get(key)] as const);
 
@@ -160,7 +160,7 @@ export class Partition<T> implements Sink {
       listed.clear();
       this.refillsAtNextList = false;
       this.#listedInEpoch = this.epoch;
-      this.writes.untraced -= untraced;
+      this.outcomes.untraced -= untraced;
       // The list holds whatever was answered before it began, however the versions compare.
       this.#move(changes, version, () => {
         for (const [key, news] of earlier) if (cache.ahead.get(key) === news) cache.unlearn(key);

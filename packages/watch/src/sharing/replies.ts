@@ -46,9 +46,9 @@ class Recording<T> {
     this.#own = author && new OwnWrite<T>(author, part, fieldManager, applies ? [] : patch && pathsOf(patch));
     if (this.#own) kind.cache.writes.add(this.#sentAs, this.#own);
 
-    filler.partition.writes.pending++;
+    filler.partition.outcomes.pending++;
     const done = (): void => {
-      filler.partition.writes.pending--;
+      filler.partition.outcomes.pending--;
       this.#withdraw();
     };
     // Until a read has ended, a change may still turn out to be this write.
@@ -135,7 +135,7 @@ class Recording<T> {
 
   /** The write may have changed something, which only the stream will show. */
   #giveUp(): void {
-    this.filler.partition.writes.untraced++;
+    this.filler.partition.outcomes.untraced++;
   }
 
   #withdraw(): void {
