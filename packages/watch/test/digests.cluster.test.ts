@@ -125,6 +125,24 @@ describe.concurrent("digests", () => {
     },
   );
 
+  test.for([
+    ["a 500 is looked up", "500", true],
+    ["a lost reply's look-up is refused", "may have been made", false],
+  ])(
+    "vouch only for a failed write that has been read back: %s",
+    async ([, failure, isRead], { pair, pool, client, link, namespace, expect }) => {
+      let taken;
+      client.onWrite(write => (taken = pool.taken(write)));
+      if (isRead) link.respondWith(500, { match: writes });
+      else link.dropReply({ match: writes });
+      if (!isRead) link.respondWith(404, { match: ({ query }) => query.has("fieldSelector") });
+      const sent = client.patch(a.ConfigMap, { namespace, name: "a" }, { data: { v: "2" } }, { retry: false });
+      await expect(sent).rejects.toThrow(failure);
+      await taken;
+      expect(pool.alike([pair.late], pool.digests([pair.late])).size > 0).toBe(isRead);
+    },
+  );
+
   test("vouch for nothing while a write without an author, such as a finalizer's, is being looked up", async ({
     pair,
     pool,

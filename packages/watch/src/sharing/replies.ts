@@ -69,12 +69,8 @@ class Recording<T> {
   }
 
   #failed(error: Partial<ApiError> | undefined): unknown {
-    if (!error?.answered) return this.#read({});
-    if (error.inDoubt) {
-      // The write may have landed, which a read shows. The server may also finish it after that read.
-      this.#giveUp();
-      return this.#read({});
-    }
+    // A 504 says that the server is still at work, so the write may land after the read.
+    if (!error?.answered || error.inDoubt) return this.#read({}, error?.status === 504);
     const { kind, trusted, write } = this;
     // `K8s().Delete` takes this for a success, after which the object must be gone from the cache too.
     const isMissed = write.verb === "delete" && error.status === 404 && trusted && kind.cache.get(this.#sentAs);
@@ -109,11 +105,12 @@ class Recording<T> {
     return Promise.all(items.filter(mayBeCached).map(item => this.#read(item)));
   }
 
-  async #read({ metadata }: Reply): Promise<void> {
+  async #read({ metadata }: Reply, mayLandLater = false): Promise<void> {
     const { kind, write } = this;
     const name = write.at.name ?? metadata?.name;
     if (!name || !this.trusted) return this.#giveUp();
-    await kind.catchUp({ name, namespace: write.at.namespace });
+    if (mayLandLater) this.#giveUp();
+    if (!(await kind.catchUp({ name, namespace: write.at.namespace }))) this.#giveUp();
     const key = this.#keyOf(name);
     const entry = kind.cache.get(key);
     const deleted = write.verb === "delete" ? (metadata?.uid ?? this.#before?.uid) : undefined;

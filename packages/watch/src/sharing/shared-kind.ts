@@ -83,14 +83,17 @@ export class SharedKind<T> {
     return this.watchers.map(watcher => watcher[fillerOf]).find(({ partition }) => partition.covers(at));
   }
 
-  /** Reads one object, where a stream has yet to reach `version`, or in any case if that is unknown. */
-  catchUp(at: ObjectRef, version?: string): Promise<void> | undefined {
+  /** Reads one object, where a stream has yet to reach `version`, or in any case if that is unknown. True if that worked. */
+  catchUp(at: ObjectRef, version?: string): Promise<boolean> | undefined {
     const filler = this.fillerFor(at);
     const { position } = filler?.partition ?? {};
     if (!filler || position === undefined || (version && !isBefore(position, version))) return undefined;
     const attempt = (): Promise<void> => filler.freshOne(at, patienceMs);
     const when = (error: unknown): boolean => !filler.stopped && !isRefusal((error as Error).cause);
-    return retry(attempt, { firstMs: 250, maxMs: 5000, when, clock: this.options.clock }).catch(() => {});
+    return retry(attempt, { firstMs: 250, maxMs: 5000, when, clock: this.options.clock }).then(
+      () => true,
+      () => false,
+    );
   }
 
   async refill(signal: AbortSignal, tell: (() => void) | undefined): Promise<boolean> {
