@@ -86,6 +86,27 @@ describe.concurrent("own writes", () => {
     expect(seen).toEqual([0, 1]);
   });
 
+  test("failed writes take turns to be looked up while their kind is down", async ({ rig, expect }) => {
+    const pool = new WatchPool({ client: rig.client, clock: rig.clock });
+    const feed = pool.feed(kind.ConfigMap, rig.scope);
+    rig.link.delay(Infinity, { match: ({ watch }) => watch });
+    pool.start();
+    await feed.synced();
+    const names = [..."abcdefghijklmnopqrst"];
+    await Promise.all(names.map(name => rig.create(name)));
+    let isDown = true;
+    rig.link.respondWith(500, { match: ({ watch }) => isDown && !watch });
+    for (const name of names) await rig.client.delete(kind.ConfigMap, { namespace: rig.namespace, name }).catch(String);
+
+    const asked = () => rig.link.requests.flatMap(({ query }) => query.get("fieldSelector") ?? []);
+    await until(async () => (await rig.clock.advance(20), asked().length >= names.length + 4));
+    const repeated = new Set(asked().filter((name, at, all) => all.indexOf(name) < at));
+    isDown = false;
+    await until(async () => (await rig.clock.advance(100), feed.size === names.length));
+    await pool.stop();
+    expect(repeated.size).toBe(1);
+  });
+
   test("a view shows what a deletion by selector has left, however late its watch", async ({ rig, expect }) => {
     await rig.create("gone", { labels: { on: "1" } });
     await rig.create("lingering", { labels: { on: "1" }, finalizers: ["example.com/hold"] });

@@ -118,7 +118,7 @@ export class Filler<T> {
         !isRefusal((lastError = error as Error)) && !(error instanceof TypeError) && !this.stopped;
       const pace = { firstMs: 50, maxMs: 1_000, when, signal: deadline.signal, clock: this.#options.clock };
       await unlessAborted(
-        retry(() => this.#read(at, deadline.signal), pace),
+        retry(() => this.read(at, deadline.signal), pace),
         signal,
       );
     } catch (error) {
@@ -130,7 +130,7 @@ export class Filler<T> {
   }
 
   /** As a list by name: it needs no permission that the watch lacks, and has a version even if the object is absent. */
-  async #read({ name, namespace }: ObjectRef, signal: AbortSignal): Promise<void> {
+  async read({ name, namespace }: ObjectRef, signal?: AbortSignal): Promise<void> {
     const { client, selection, cache } = this.#options;
     await this.synced.wait(signal);
     if (cache.namespaced && !namespace) throw new TypeError(`fresh({ name }) needs the namespace of ${name}`);

@@ -1,7 +1,8 @@
-import { kindOf, retry, silentLogger, type KindRef, type ObjectRef, type Resource } from "@keelson/client";
+import { kindOf, silentLogger, type KindRef, type ObjectRef, type Resource } from "@keelson/client";
 import { KindCache } from "../cache/cache.js";
 import { Entry, type Detail } from "../cache/entry.js";
 import { isRefusal } from "../cache/freshness.js";
+import type { Filler } from "../filler.js";
 import { isBefore, type Metadata } from "../objects.js";
 import { patienceMs } from "../stream/hedge.js";
 import { Latch } from "../latch.js";
@@ -21,6 +22,8 @@ export class SharedKind<T> {
   resource: Resource | undefined;
   stopped = false;
   #next = new Latch();
+  /** The one read that is being repeated. Others that have failed wait for it, so that an outage does not multiply them. */
+  #probe: Promise<unknown> | undefined;
 
   constructor(
     private readonly kind: KindRef<T>,
@@ -79,7 +82,7 @@ export class SharedKind<T> {
   }
 
   /** What fills the cache for an object's namespace, if anything does. */
-  fillerFor(at: Partial<ObjectRef>): Watcher<T>[typeof fillerOf] | undefined {
+  fillerFor(at: Partial<ObjectRef>): Filler<T> | undefined {
     return this.watchers.map(watcher => watcher[fillerOf]).find(({ partition }) => partition.covers(at));
   }
 
@@ -88,12 +91,7 @@ export class SharedKind<T> {
     const filler = this.fillerFor(at);
     const { position } = filler?.partition ?? {};
     if (!filler || position === undefined || (version && !isBefore(position, version))) return undefined;
-    const attempt = (): Promise<void> => filler.freshOne(at, patienceMs);
-    const when = (error: unknown): boolean => !filler.stopped && !isRefusal((error as Error).cause);
-    return retry(attempt, { firstMs: 250, maxMs: 5000, when, clock: this.options.clock }).then(
-      () => true,
-      () => false,
-    );
+    return this.#read(filler, at);
   }
 
   async refill(signal: AbortSignal, tell: (() => void) | undefined): Promise<boolean> {
@@ -109,6 +107,20 @@ export class SharedKind<T> {
     for (const entry of this.cache.streamed.values()) {
       if (entry.detail !== "identity" && this.#detailOf(entry.metadata) === "identity") this.cache.refit(entry.bare());
     }
+  }
+
+  async #read(filler: Filler<T>, at: ObjectRef): Promise<boolean> {
+    while (!filler.stopped) {
+      try {
+        await filler.read(at);
+        return true;
+      } catch (error) {
+        if (isRefusal(error) || error instanceof TypeError) break;
+      }
+      const end = (): void => (this.#probe = undefined);
+      await (this.#probe ??= filler.freshOne(at, patienceMs).then(end, end));
+    }
+    return false;
   }
 
   #detailOf(metadata: Metadata): Detail {
