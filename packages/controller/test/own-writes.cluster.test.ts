@@ -107,6 +107,27 @@ describe.concurrent("own writes", () => {
     expect(repeated.size).toBe(1);
   });
 
+  test("a parent goes on being handled while its child's conversion webhook is down", async ({ rig, expect }) => {
+    await rig.create("a");
+    const controller = rig.controller();
+    const seen = [];
+    controller.reconcile({
+      ...{ ...rig.route("x"), owns: [kind.Secret] },
+      async handler({ data }, _phase, context) {
+        if (seen.push(data.v) > 1) return;
+        // A real one would stall the garbage collector that all tests share.
+        const message = "conversion webhook for example.com/v1, Kind=Widget failed: EOF";
+        const body = JSON.stringify({ kind: "Status", code: 500, message });
+        rig.link.respondWith(500, { match: ({ path, watch }) => path.includes("/secrets") && !watch, body });
+        await context.apply(kind.Secret, { metadata: { name: "a" } });
+      },
+    });
+    await rig.start(controller);
+    await until(() => rig.handled.length);
+    await rig.set("a", 2);
+    await expect.poll(() => seen).toContain("2");
+  });
+
   test("a view shows what a deletion by selector has left, however late its watch", async ({ rig, expect }) => {
     await rig.create("gone", { labels: { on: "1" } });
     await rig.create("lingering", { labels: { on: "1" }, finalizers: ["example.com/hold"] });

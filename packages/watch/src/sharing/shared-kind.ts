@@ -91,7 +91,7 @@ export class SharedKind<T> {
     const filler = this.fillerFor(at);
     const { position } = filler?.partition ?? {};
     if (!filler || position === undefined || (version && !isBefore(position, version))) return undefined;
-    return this.#read(filler, at);
+    return this.#read(filler, at, !version);
   }
 
   async refill(signal: AbortSignal, tell: (() => void) | undefined): Promise<boolean> {
@@ -109,13 +109,15 @@ export class SharedKind<T> {
     }
   }
 
-  async #read(filler: Filler<T>, at: ObjectRef): Promise<boolean> {
+  async #read(filler: Filler<T>, at: ObjectRef, isOfWrite: boolean): Promise<boolean> {
     while (!filler.stopped) {
       try {
         await filler.read(at);
         return true;
       } catch (error) {
         if (isRefusal(error) || error instanceof TypeError) break;
+        // Only this kind is down, perhaps until the very run that waits has mended the webhook.
+        if (isOfWrite && String(error).includes("conversion webhook for")) break;
       }
       const end = (): void => (this.#probe = undefined);
       await (this.#probe ??= filler.freshOne(at, patienceMs).then(end, end));
