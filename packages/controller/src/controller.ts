@@ -187,6 +187,8 @@ export class Controller extends EventEmitter<ControllerEvents> {
       loop.interrupt(new DOMException("the work is being handed over", "AbortError"), task => task.repeatable);
     const cancelHandOver = handOverMs === undefined ? undefined : clock.setTimeout(handOver, handOverMs);
     loop.close();
+    // These have not begun, and what they wait for may last as long as an outage.
+    loop.interrupt(undefined, task => task.repeatable && loop.running.get(task)?.waiting === true);
     await unlessAborted(loop.idle(), signal).catch(() => undefined);
     cancelHandOver?.();
     const owed = this.#surroundings.ownership.stages ? loop.tasks().filter(([task]) => !task.repeatable).length : 0;

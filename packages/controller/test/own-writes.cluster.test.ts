@@ -128,6 +128,23 @@ describe.concurrent("own writes", () => {
     await expect.poll(() => seen).toContain("2");
   });
 
+  test("a stop does not wait for a run that waits for a look-up", async ({ rig, expect }) => {
+    await rig.create("a");
+    const controller = rig.controller();
+    controller.reconcile({
+      ...rig.route("x"),
+      async handler({ metadata }) {
+        rig.link.respondWith(500, { match: ({ watch }) => !watch });
+        await rig.client.delete(kind.ConfigMap, metadata);
+      },
+    });
+    await rig.start(controller);
+    await until(() => rig.handled.length);
+    await until(async () => (await rig.clock.advance(500), controller.stats.running));
+    await controller.stop();
+    expect(rig.link.requests.filter(({ method }) => method === "DELETE")).toHaveLength(1);
+  });
+
   test("a view shows what a deletion by selector has left, however late its watch", async ({ rig, expect }) => {
     await rig.create("gone", { labels: { on: "1" } });
     await rig.create("lingering", { labels: { on: "1" }, finalizers: ["example.com/hold"] });
