@@ -1,4 +1,5 @@
 import { kind, silentLogger } from "@keelson/client";
+import { PermanentError } from "@keelson/controller";
 import { fluentWatch, WatchEvent, WatchPool } from "@keelson/watch";
 import { describe } from "vitest";
 import { gate, test, until } from "./rig.js";
@@ -144,6 +145,38 @@ describe.concurrent("own writes", () => {
     await controller.stop();
     expect(rig.link.requests.filter(({ method }) => method === "DELETE")).toHaveLength(1);
   });
+
+  test.for(["changes", "creates"])(
+    "a write that failed is not taken for that of someone who %s the object meanwhile",
+    async (how, { rig, expect }) => {
+      const controller = rig.controller();
+      const secrets = `/api/v1/namespaces/${rig.namespace}/secrets`;
+      let runs = 0;
+      controller.reconcile({
+        ...{ ...rig.route("x"), owns: [kind.Secret] },
+        async handler({ metadata: { name, namespace, uid } }, _phase, context) {
+          if (++runs > 1) return;
+          rig.link.delay(Infinity, { match: ({ watch }) => watch });
+          const isChanged = how === "changes";
+          const ownerReferences = [{ apiVersion: "v1", kind: "ConfigMap", name, uid, controller: true }];
+          if (isChanged) await rig.set(name, 2);
+          else await rig.api("POST", secrets, { metadata: { name, ownerReferences } });
+          rig.link.respondWith(500, { match: ({ method }) => method === "PATCH" });
+          const sent = isChanged
+            ? rig.client.patch(kind.ConfigMap, { name, namespace }, { data: { more: "1" } })
+            : context.apply(kind.Secret, { metadata: { name } });
+          throw new PermanentError(await sent.catch(String));
+        },
+      });
+      await rig.start(controller);
+      // A change in the same second as the creation leaves the same stamp.
+      await until(() => Date.now() % 1000 < 300);
+      await rig.create("a");
+      await until(() => rig.handled.length);
+      rig.link.heal();
+      await expect.poll(() => runs).toBe(2);
+    },
+  );
 
   test("a view shows what a deletion by selector has left, however late its watch", async ({ rig, expect }) => {
     await rig.create("gone", { labels: { on: "1" } });

@@ -21,6 +21,8 @@ export class OwnWrite<T = unknown> {
   result: { uid: string; entry: Entry<T> | undefined } | undefined;
   /** For the deletion of a collection, which has no one result: the uids in the server's answer. */
   swept: ReadonlySet<string | undefined> | undefined;
+  /** Then `result` is only what a read found afterwards, which may be anyone's work. */
+  failed = false;
 
   constructor(
     readonly author: Author,
@@ -46,7 +48,11 @@ export class OwnWrite<T = unknown> {
    */
   made(change: EntryChange<T>): boolean {
     if (!this.matches(change)) return false;
-    if (change.type !== "MODIFIED" || this.part === "deletion") return true;
+    if (change.type === "DELETED" || this.part === "deletion") return true;
+    if (change.type === "ADDED") {
+      const isOurs = ({ name }: Parts["writers"][number]): boolean => name === this.fieldManager;
+      return !this.failed || partsOf(change.object.copy() as KubernetesObject).writers.every(isOurs);
+    }
     const states = [change.previous!, change.object].map(entry => entry.copy() as KubernetesObject);
     const [before, after] = states.map(partsOf);
     if (after!.writers.some(writer => writer.name !== this.fieldManager && !before!.stamps.has(writer.stamp)))
@@ -57,6 +63,10 @@ export class OwnWrite<T = unknown> {
       return isDeepStrictEqual(before!.writers.filter(picks), after!.writers.filter(picks));
     };
     if (this.patched && areSameAt(this.patched, states[0], states[1]) && isSame(true) && !isSame(false)) return false;
+    // Stamps count seconds, so whoever has the latest one may have written again without a trace.
+    const latest = Math.max(...after!.writers.map(({ time }) => time));
+    const mayBeTheirs = after!.writers.some(({ name, time }) => name !== this.fieldManager && time === latest);
+    if (this.failed && mayBeTheirs && isSame(true)) return false;
     // Without a status subresource, a write of the object sets its status too, and that raises its generation.
     if (this.part === "object")
       return isDeepStrictEqual(before!.status, after!.status) || before!.generation !== after!.generation;
@@ -65,7 +75,7 @@ export class OwnWrite<T = unknown> {
 }
 
 interface Parts {
-  writers: { name: string | undefined; stamp: string; fields: unknown }[];
+  writers: { name: string | undefined; stamp: string; time: number; fields: unknown }[];
   stamps: Set<string>;
   generation: number | undefined;
   status: unknown;
@@ -77,6 +87,7 @@ function partsOf({ metadata, status, ...content }: KubernetesObject & { status?:
   const writers = managedFields.map(each => ({
     name: each.manager,
     stamp: `${each.manager} ${each.subresource} ${each.time}`,
+    time: new Date(each.time ?? 0).getTime(),
     fields: each.fieldsV1,
   }));
   const rest = { ...content, metadata: { ...metadata, managedFields: undefined, resourceVersion: undefined } };

@@ -69,6 +69,7 @@ class Recording<T> {
   }
 
   #failed(error: Partial<ApiError> | undefined): unknown {
+    if (this.#own) this.#own.failed = true;
     // A 504 says that the server is still at work, so the write may land after the read.
     if (!error?.answered || error.inDoubt) return this.#read({}, error?.status === 504);
     const { kind, trusted, write } = this;
