@@ -64,12 +64,12 @@ export function hasStatus(error: unknown, status: number): error is ApiError {
  * stopped serving this version of objects that are still there.
  */
 export function isMissingKind(error: unknown): boolean {
-  return hasStatus(error, 404) && !error.data?.details?.name;
+  return hasStatus(error, 404) && !isMissingObject(error) && error.reason !== NAMESPACE_REQUIRED;
 }
 
 /** A 404 that names the object, or its namespace. */
 export function isMissingObject(error: unknown): boolean {
-  return hasStatus(error, 404) && !isMissingKind(error);
+  return hasStatus(error, 404) && Boolean(error.data?.details?.name);
 }
 
 /** Gives undefined where the server says that the object does not exist, or its kind unless that is required. */

@@ -110,6 +110,7 @@ describe.concurrent("discovery", () => {
     const [at, strictly] = [{ name: "a", namespace }, { requireKind: true }];
     const verdicts = (error: unknown) => [isMissingKind(error), isMissingObject(error)];
     expect(verdicts(await failure(client.get(kind, at)))).toEqual([false, true]);
+    expect(verdicts(await failure(client.get(kind, { name: "a" })))).toEqual([false, false]);
     expect([await client.find(kind, at, strictly), await client.delete(kind, at, strictly)]).toEqual([
       undefined,
       false,
