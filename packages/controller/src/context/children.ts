@@ -1,8 +1,16 @@
 import { hash } from "node:crypto";
-import { ApiError, kindOf, type Client, type Clock, type KindRef, type KubernetesObject } from "@keelson/client";
+import { ApiError, kindOf, type Clock, type KindRef, type KubernetesObject } from "@keelson/client";
 import { keyOf, type Entry, type PooledFeed } from "@keelson/watch";
 import { asChild, digestOf, markOf, referenceTo, refuseIfLeaving, refuseIfTaken, type ChildOptions } from "./child.js";
-import { controllerOf, parentOf, refOf, uidOf, type OwnerReference, type RunOptions } from "./objects.js";
+import {
+  controllerOf,
+  parentOf,
+  refOf,
+  uidOf,
+  type OwnerReference,
+  type RunOptions,
+  type StrictClient,
+} from "./objects.js";
 import { Placement, type Occupant } from "./placement.js";
 
 /** How long a child counts as unchanged on the strength of a reply alone, while its watch shows nothing of it. */
@@ -17,7 +25,7 @@ interface Applied {
 }
 
 interface ChildrenOptions {
-  client: Client;
+  client: StrictClient;
   kind: KindRef;
   feed: PooledFeed<KubernetesObject>;
   mark: string;
@@ -118,13 +126,13 @@ export class Children {
   /** Of what is no child of this kind of parent, the cache keeps too little to tell whose it is. */
   async #occupantOf(entry: Entry<KubernetesObject>, signal: AbortSignal): Promise<Occupant> {
     if (entry.detail !== "identity") return { object: entry.copy(), whole: entry.detail === "whole" };
-    const object = await this.#options.client.find(this.kind, entry.metadata, { signal, requireKind: true });
+    const object = await this.#options.client.find(this.kind, entry.metadata, { signal });
     return object && { object, whole: true };
   }
 
   async #delete(known: KubernetesObject, run: RunOptions): Promise<void> {
     const { client, kind } = this.#options;
-    const options = { signal: run.signal, requireKind: true };
+    const { signal } = run;
     const at = refOf(known);
     this.#applied.get(uidOf(run.parent))?.delete(keyOf(at));
     let child: KubernetesObject | undefined = known;
@@ -134,11 +142,11 @@ export class Children {
       try {
         // The version is a precondition too: a child can change hands and keep its uid.
         const preconditions = { uid, resourceVersion };
-        const deleted = await client.delete(kind, at, { ...options, preconditions, propagationPolicy: "Background" });
+        const deleted = await client.delete(kind, at, { preconditions, propagationPolicy: "Background", signal });
         return deleted ? run.onWrite(child, "pruned") : undefined;
       } catch (error) {
         if (!(error instanceof ApiError && error.status === 409) || attempt === DELETE_ATTEMPTS) throw error;
-        child = await client.find(kind, at, options);
+        child = await client.find(kind, at, { signal });
       }
     }
   }

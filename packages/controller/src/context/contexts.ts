@@ -16,7 +16,7 @@ import type { Cause } from "../events/causes.js";
 import { checkChildOptions, type ChildOptions } from "./child.js";
 import { Children, NotInstalledError } from "./children.js";
 import type { EventRecorder, EventReport } from "./events.js";
-import type { RunOptions } from "./objects.js";
+import { strictClient, type RunOptions } from "./objects.js";
 import { nameOf, Relatives, type Readable } from "./relatives.js";
 import { StatusWriter, type StatusUpdate } from "./status.js";
 
@@ -111,9 +111,10 @@ export class Contexts<T> {
   readonly #adopt: boolean;
 
   constructor(options: ContextsOptions<T>) {
-    const { client, routeId, logger = silentLogger, clock = systemClock } = options;
+    const { routeId, logger = silentLogger, clock = systemClock } = options;
+    const client = strictClient(options.client);
     const parents = options.parents as PooledFeed<KubernetesObject> | undefined;
-    const mark = hash("sha256", JSON.stringify([client.fieldManager, routeId])).slice(0, 20);
+    const mark = hash("sha256", JSON.stringify([options.client.fieldManager, routeId])).slice(0, 20);
     this.#children = options.owned.map(
       ({ kind, feed }) =>
         new Children({ client, kind: kind as KindRef, feed: feed as PooledFeed<KubernetesObject>, mark, clock }),

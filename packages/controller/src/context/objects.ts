@@ -1,4 +1,4 @@
-import type { KubernetesObject, ObjectRef } from "@keelson/client";
+import type { Client, KubernetesObject, ObjectRef } from "@keelson/client";
 import { keyOf } from "@keelson/watch";
 import type { Cause } from "../events/causes.js";
 
@@ -18,6 +18,21 @@ export interface RunOptions<T = KubernetesObject> {
   onWrite(written: KubernetesObject, what: "status" | "child" | "pruned", paths?: readonly string[]): void;
   /** Told of each child that needed no write. */
   onUnchanged?(child: KubernetesObject): void;
+}
+
+/** The calls of a context. None takes a 404 for the whole kind for the object's absence, unless it is told to. */
+export type StrictClient = Pick<Client, "resolve" | "create" | "apply" | "patch" | "find" | "delete">;
+
+export function strictClient(client: Client): StrictClient {
+  const strictly = { requireKind: true };
+  return {
+    resolve: client.resolve.bind(client),
+    create: client.create.bind(client),
+    apply: client.apply.bind(client),
+    patch: client.patch.bind(client),
+    find: (kind, at, options) => client.find(kind, at, { ...strictly, ...options }),
+    delete: (kind, at, options) => client.delete(kind, at, { ...strictly, ...options }),
+  };
 }
 
 export function uidOf(object: KubernetesObject): string {

@@ -1,6 +1,15 @@
-import { ApiError, CREATE_ONLY_VERSION, type Client, type KindRef, type KubernetesObject } from "@keelson/client";
+import { ApiError, CREATE_ONLY_VERSION, type KindRef, type KubernetesObject } from "@keelson/client";
 import { markOf, refuseIfLeaving, refuseIfTaken, referenceTo, type ChildOptions } from "./child.js";
-import { controllerOf, describe, parentOf, refOf, uidOf, type OwnerReference, type RunOptions } from "./objects.js";
+import {
+  controllerOf,
+  describe,
+  parentOf,
+  refOf,
+  uidOf,
+  type OwnerReference,
+  type RunOptions,
+  type StrictClient,
+} from "./objects.js";
 
 const ATTEMPTS = 4;
 
@@ -10,7 +19,7 @@ export type Occupant = { object: KubernetesObject; whole: boolean } | undefined;
 /** Puts one child on the server, in place of whatever it may take the name from. */
 export class Placement {
   constructor(
-    private readonly client: Client,
+    private readonly client: StrictClient,
     private readonly kind: KindRef,
     private readonly child: KubernetesObject,
     private readonly run: RunOptions,
@@ -32,7 +41,7 @@ export class Placement {
         return await client.apply(kind, intent, { force: true, signal, stored });
       } catch (error) {
         if (!(error instanceof ApiError) || ![409, 422].includes(error.status) || attempt === ATTEMPTS) throw error;
-        const found = await client.find(kind, refOf(child), { signal, requireKind: true });
+        const found = await client.find(kind, refOf(child), { signal });
         occupant = found && { object: found, whole: true };
         if (found?.metadata?.uid !== existing?.metadata?.uid) continue;
 

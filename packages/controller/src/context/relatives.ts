@@ -1,8 +1,8 @@
 import { inspect } from "node:util";
-import { kindOf, type Client, type KindRef, type KubernetesObject } from "@keelson/client";
+import { kindOf, type KindRef, type KubernetesObject } from "@keelson/client";
 import { PermanentError } from "@keelson/queue";
 import type { PooledFeed } from "@keelson/watch";
-import type { RunOptions } from "./objects.js";
+import type { RunOptions, StrictClient } from "./objects.js";
 
 export interface Readable {
   kind: KindRef<unknown>;
@@ -14,7 +14,7 @@ export interface Readable {
 /** Reads the objects that one binding owns, references or watches. */
 export class Relatives {
   constructor(
-    private readonly client: Client,
+    private readonly client: StrictClient,
     private readonly all: readonly Readable[],
   ) {}
 
@@ -45,7 +45,7 @@ export class Relatives {
     if (!feed || !entry) return undefined;
     if (entry.detail === "whole" || (entry.detail === "metadata" && feed.options.metadataOnly)) return feed.copy(entry);
     // Of an owned kind, the cache keeps only the children's content.
-    return this.client.find(kind, { name, namespace }, { signal: run.signal, requireKind: true });
+    return this.client.find(kind, { name, namespace }, { signal: run.signal });
   }
 
   #of(kind: KindRef<unknown>): Readable[] {

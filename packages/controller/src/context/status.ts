@@ -2,7 +2,6 @@ import { inspect, isDeepStrictEqual } from "node:util";
 import {
   ApiError,
   copy,
-  type Client,
   type Clock,
   type KindRef,
   type KubernetesObject,
@@ -14,7 +13,7 @@ import { PermanentError } from "@keelson/queue";
 import type { PooledFeed } from "@keelson/watch";
 import { requestedConditions, withCondition, withoutTime, type Condition } from "./conditions.js";
 import { isNewer } from "../objects.js";
-import { describe, refOf, uidOf, type RunOptions } from "./objects.js";
+import { describe, refOf, uidOf, type RunOptions, type StrictClient } from "./objects.js";
 
 const ATTEMPTS = 10;
 
@@ -45,7 +44,7 @@ interface Memory {
 }
 
 interface StatusOptions {
-  client: Client;
+  client: StrictClient;
   kind: KindRef;
   parents: PooledFeed<KubernetesObject> | undefined;
   logger: Logger;
@@ -95,7 +94,7 @@ export class StatusWriter {
         return copy(written);
       } catch (error) {
         if (!(error instanceof ApiError) || ![404, 409].includes(error.status) || attempt === ATTEMPTS) throw error;
-        const found = await client.find(kind, refOf(parent), { signal, requireKind: true });
+        const found = await client.find(kind, refOf(parent), { signal });
         if (!found || uidOf(found) !== uidOf(parent)) {
           logger.debug({ object: describe(parent) }, "Status not written: the object is gone");
           return copy(current);
