@@ -48,6 +48,7 @@ describe.concurrent("apply", () => {
 
   test("does not take a parent for gone because its version is not served", async ({
     bind,
+    parent,
     api,
     core,
     cluster,
@@ -65,6 +66,8 @@ describe.concurrent("apply", () => {
     const earlier = { ...first, apiVersion: `${Widget.group}/v1alpha1` };
     await sees(await run(earlier).apply(ConfigMap, map("kept"), { onDelete: "orphan" }));
     await expect(run(second).apply(ConfigMap, map("kept"))).rejects.toThrow("controlled by Widget first");
+    const ofAnotherKind = await bind();
+    await expect(ofAnotherKind.run(parent).apply(ConfigMap, map("kept"))).rejects.toThrow("controlled by Widget first");
 
     await sees(await api("POST", `${core}/configmaps`, map("free")));
     await setServed(cluster, Widget, false);

@@ -1,4 +1,4 @@
-import { ApiError, CREATE_ONLY_VERSION, type KindRef, type KubernetesObject } from "@keelson/client";
+import { ApiError, CREATE_ONLY_VERSION, isMissingKind, type KindRef, type KubernetesObject } from "@keelson/client";
 import { markOf, refuseIfLeaving, refuseIfTaken, referenceTo, type ChildOptions } from "./child.js";
 import {
   controllerOf,
@@ -81,11 +81,15 @@ export class Placement {
   async #find(owner: OwnerReference): Promise<KubernetesObject | undefined> {
     const own = typeOf(referenceTo(this.run.parent));
     const named = typeOf(owner);
-    // The reference may name a version that has been retired. Only another kind can have been uninstalled.
-    const requireKind = named.group === own.group && named.kind === own.kind;
+    const isOwn = named.group === own.group && named.kind === own.kind;
     const { name, uid } = owner;
     const at = { name, namespace: this.child.metadata?.namespace ?? this.run.parent.metadata?.namespace };
-    const found = await this.client.find(requireKind ? own : named, at, { signal: this.run.signal, requireKind });
+    const { signal } = this.run;
+    // The reference may name a version that has been retired. Only another kind can have been uninstalled.
+    const found = await this.client.find(isOwn ? own : named, at, { signal }).catch((error: unknown) => {
+      if (isOwn || !isMissingKind(error)) throw error;
+      return this.client.find({ ...named, version: undefined }, at, { signal, requireKind: false });
+    });
     return found && uidOf(found) === uid ? found : undefined;
   }
 
