@@ -1,4 +1,4 @@
-import { kind, silentLogger } from "@keelson/client";
+import { kind, silentLogger, systemClock } from "@keelson/client";
 import { PermanentError } from "@keelson/controller";
 import { fluentWatch, WatchEvent, WatchPool } from "@keelson/watch";
 import { describe } from "vitest";
@@ -218,6 +218,27 @@ describe.concurrent("own writes", () => {
       await until(() => seen.length);
       await rig.quiet(controller);
       await pool.stop();
+      expect(seen).toEqual(["1"]);
+    },
+  );
+
+  test.for(["prompt", "late"])(
+    "a run that takes its object out of the scope and fails is not shown it again, with a %s watch",
+    async (pace, { rig, expect }) => {
+      const controller = rig.controller({ clock: systemClock });
+      const seen = [];
+      await rig.create("a", { labels: { todo: "1" } });
+      controller.reconcile({
+        ...{ ...rig.route("x"), phases: ["ADDED", "MODIFIED"], scope: { ...rig.scope, labels: { todo: "1" } } },
+        async handler({ metadata }) {
+          if (seen.push(metadata.labels?.todo) > 1) return;
+          await rig.client.patch(kind.ConfigMap, metadata, { metadata: { labels: { todo: null } } });
+          throw new Error("after the label");
+        },
+      });
+      if (pace === "late") rig.link.delay(Infinity, { match: ({ watch }) => watch });
+      await rig.start(controller);
+      await until(() => seen.length > 0 && controller.stats.depth + controller.stats.running === 0);
       expect(seen).toEqual(["1"]);
     },
   );

@@ -200,8 +200,10 @@ export class Dispatcher implements Work {
     if (all.length === 0) return () => base.copy();
     // A change's first run is told of it as it was, but for the route's own writes: another route may be an observer.
     const writes = readsLatest || runs > 1 ? all : all.filter(({ author }) => route.wrote(author, state.metadata.uid));
-    // A retry still has its work to do, whatever the run that failed has written.
-    if (runs === 1 && isWithdrawn(base, writes, entry => route.matches(entry))) return undefined;
+    // A retry still has its work to do, whatever the filter says. Only leaving the scope ends it, as its event would.
+    const matches = (entry: State): boolean | undefined =>
+      runs === 1 ? route.matches(entry) : route.feed.selects(entry.metadata);
+    if (isWithdrawn(base, writes, matches)) return undefined;
     return () => withWrites(base, writes);
   }
 
