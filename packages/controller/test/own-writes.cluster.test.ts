@@ -88,7 +88,9 @@ describe.concurrent("own writes", () => {
   });
 
   test("failed writes take turns to be looked up while their kind is down", async ({ rig, expect }) => {
-    const pool = new WatchPool({ client: rig.client, clock: rig.clock });
+    const warnings = [];
+    const logger = { ...silentLogger, warn: (_about, message) => void warnings.push(message) };
+    const pool = new WatchPool({ client: rig.client, clock: rig.clock, logger });
     const feed = pool.feed(kind.ConfigMap, rig.scope);
     rig.link.delay(Infinity, { match: ({ watch }) => watch });
     pool.start();
@@ -106,6 +108,7 @@ describe.concurrent("own writes", () => {
     await until(async () => (await rig.clock.advance(100), feed.size === names.length));
     await pool.stop();
     expect(repeated.size).toBe(1);
+    expect(warnings).toContain("Could not read an object; the runs that need it wait, and it is tried again");
   });
 
   test("a parent goes on being handled while its child's conversion webhook is down", async ({ rig, expect }) => {

@@ -118,6 +118,12 @@ export class SharedKind<T> {
         if (isRefusal(error) || error instanceof TypeError) break;
         // Only this kind is down, perhaps until the very run that waits has mended the webhook.
         if (isOfWrite && String(error).includes("conversion webhook for")) break;
+        const about = { err: error, kind: this.name, ...at };
+        if (!this.#probe && !filler.stopped)
+          this.options.logger?.warn(
+            about,
+            "Could not read an object; the runs that need it wait, and it is tried again",
+          );
       }
       const end = (): void => (this.#probe = undefined);
       await (this.#probe ??= filler.freshOne(at, patienceMs).then(end, end));
