@@ -29,8 +29,13 @@ async function live(
 }
 
 async function callsAtStart(...parameters: Parameters<typeof live>) {
+  const [rig, , checkpoints] = parameters;
+  const uids = (await rig.api("GET", rig.path)).items.map(({ metadata }) => metadata.uid);
+  const missedDeletion = checkpoints.keys().some(uid => !uids.includes(uid));
   const { controller, calls } = await live(...parameters);
-  await parameters[0].quiet(controller);
+  // Before it reports one, the route confirms its cache, and until then the controller looks idle.
+  if (missedDeletion) await until(() => calls.length > 0);
+  await rig.quiet(controller);
   await controller.stop();
   return calls;
 }
