@@ -185,6 +185,8 @@ describe.concurrent("shards", () => {
       () => two.sharding.find({ group: "", kind: "ConfigMap", namespace: rig.namespace, name: late }).holder === "two",
     );
     await rig.remove(late);
+    // A cache that is as far as the last holder's is not confirmed before work begins.
+    await rig.caughtUp(two.controller);
     taken.open();
     await fleet.balanced(one, two);
     await rig.quiet(two.controller);
@@ -344,10 +346,9 @@ describe.concurrent("shards", () => {
     two.link.heal();
 
     await until(() => moving.every(name => find(name).holder === "two"));
-    await Promise.all([
-      rig.create(edited).then(() => rig.set(edited, 2)),
-      rig.create(brief).then(() => rig.remove(brief)),
-    ]);
+    // The last write is to an object that stays, since catching up does not wait for one that came and went.
+    await rig.create(brief).then(() => rig.remove(brief));
+    await rig.create(edited).then(() => rig.set(edited, 2));
     await until(() => two.kept()[0].includes(edited));
     await rig.caughtUp(two.controller);
     taken.open();
