@@ -124,13 +124,16 @@ describe.concurrent("in a watch,", () => {
       .Reconcile(note(seen))
       .Finalize(() => void seen.push("cleaned up"));
     maps().Watch(note(seen, "heard: "));
-    await run({ cluster, namespace, onTestFinished }, define(rules), { kubeconfig: link.kubeconfig });
+    const { lines } = await run({ cluster, namespace, onTestFinished }, define(rules), { kubeconfig: link.kubeconfig });
+    await expect.poll(() => lines.map(({ msg }) => msg)).toContain("Scheduling processed");
 
-    link.delay(1500, {
+    link.delay(Infinity, {
       match: ({ path, watch }) => watch && path.startsWith("/api/v1/namespaces") && !path.includes(namespace),
     });
     await api("PATCH", home, { metadata: { labels: { [key]: "" } } });
     await api("POST", `${home}/configmaps`, { metadata: { name: "a", finalizers: ["keelson.dev/demo.rules"] } });
+    await expect.poll(() => seen).toContain("heard: ADDED a");
+    link.heal();
     await expect.poll(() => seen).toContain("ADDED a");
     expect(seen).toEqual(["heard: ADDED a", "ADDED a"]);
   });
