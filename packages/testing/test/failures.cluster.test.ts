@@ -19,10 +19,16 @@ describe.concurrent("under its generated permissions", () => {
   test("a run that keeps failing shows on its object, without Secrets' values", async ({
     cluster,
     namespace,
+    api,
     onTestFinished,
     expect,
   }) => {
     const Widget = await defineKind(cluster);
+    // The first list has it. A watch could bring it later than the Widget, whose runs would then fail in another way.
+    await api("POST", `/api/v1/namespaces/${namespace}/secrets`, {
+      metadata: { name: "login" },
+      stringData: { password: "correct-horse" },
+    });
     let cleansUp = false;
     const told = [];
     const { client, at, create, patch, waitFor, waitForGone } = await operate(
@@ -51,7 +57,6 @@ describe.concurrent("under its generated permissions", () => {
     );
     const shows = (name, message) =>
       waitFor(Widget, at(name), ({ status }) => status.conditions[0].message?.endsWith(message));
-    await create(a.Secret, "login", { stringData: { password: "correct-horse" } });
     await create(Widget, "flaky", { spec: { fault: "passing" } });
     const { status } = await shows("flaky", " was refused");
     const event = await eventAbout(client, at("flaky"), "ReconcileFailed");
