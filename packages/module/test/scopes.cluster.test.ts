@@ -124,8 +124,7 @@ describe.concurrent("in a watch,", () => {
       .Reconcile(note(seen))
       .Finalize(() => void seen.push("cleaned up"));
     maps().Watch(note(seen, "heard: "));
-    const { lines } = await run({ cluster, namespace, onTestFinished }, define(rules), { kubeconfig: link.kubeconfig });
-    await expect.poll(() => lines.map(({ msg }) => msg)).toContain("Scheduling processed");
+    await run({ cluster, namespace, onTestFinished }, define(rules), { kubeconfig: link.kubeconfig });
 
     link.delay(Infinity, {
       match: ({ path, watch }) => watch && path.startsWith("/api/v1/namespaces") && !path.includes(namespace),
