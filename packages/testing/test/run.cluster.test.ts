@@ -128,6 +128,30 @@ describe.concurrent("a module on the control plane", () => {
     },
   );
 
+  test("has begun once two replicas with shards have started at once", async ({
+    cluster,
+    namespace,
+    link,
+    api,
+    expect,
+    onTestFinished,
+  }) => {
+    await api("POST", `/api/v1/namespaces/${namespace}/configmaps`, { metadata: { name: "old" } });
+    const seen = [];
+    const declare = ({ When }) =>
+      When(a.ConfigMap)
+        .IsCreated()
+        .Watch(map => void seen.push(map.metadata.name));
+    link.delay(1000, { match: ({ path, watch }) => !watch && path.endsWith("/configmaps") });
+    const manifest = { keelson: { uuid: uniqueName("pair"), onError: "reject", sharding: true } };
+    const options = { manifest, namespace, kubeconfig: link.kubeconfig };
+    const pair = await Promise.all([1, 2].map(() => run({ cluster, namespace, onTestFinished }, declare, options)));
+    const seenAtOnce = [...seen];
+    link.heal();
+    await Promise.all(pair.map(({ stop }) => stop()));
+    expect(seenAtOnce).toContain("old");
+  });
+
   test("that never becomes ready says what it waits for", async ({ cluster, namespace, onTestFinished, expect }) => {
     const { kubeconfig } = await serviceAccount(cluster, namespace, "powerless");
     const options = { kubeconfig, timeoutMs: 500, logLevel: "silent" };

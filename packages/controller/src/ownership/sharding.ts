@@ -91,9 +91,10 @@ export class Sharding extends EventEmitter<{ leading: []; paused: []; shards: [S
     return this.#election.waitingFor;
   }
 
-  /** Whether other processes hold the Lease, with this one or without. */
+  /** Whether another process held the Lease first. The first member starts on every shard, whoever joins meanwhile. */
   get isHeldByOthers(): boolean {
-    return Boolean(this.#rival) || this.#table.some(({ name }) => name !== this.#options.identity);
+    const [first] = this.#table;
+    return first ? first.name !== this.#options.identity : Boolean(this.#rival);
   }
 
   /** `working` is none while the Lease is not good. `moving` are on their way here or away, and `members` includes this one. */
