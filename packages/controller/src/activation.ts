@@ -99,9 +99,14 @@ export class Activation {
       else this.#begin([route], shards);
     }
 
+    const waiting = [...cohorts.values()].flat();
+    const loads = new Map(waiting.map(route => [route, this.#load(route, shards, how, caughtUp)]));
+    // Each route catches up by itself, and one that is late must not miss the deletion of what another has been given.
+    const deleters = waiting.filter(route => takingOver && route.handles("DELETED"));
     const beginnings = new Map<DeclaredRoute, Promise<void>>();
     for (const cohort of cohorts.values()) {
-      const loading = cohort.map(route => this.#load(route, shards, how, caughtUp));
+      const alike = deleters.filter(route => loadsWith(route, cohort[0]!));
+      const loading = [...cohort, ...alike].map(route => loads.get(route));
       const beginning = this.#after(loading, () => this.#begin(cohort, shards));
       for (const route of cohort) beginnings.set(route, beginning);
     }
@@ -287,6 +292,12 @@ export class Activation {
       if (!this.ended.aborted) this.options.surroundings.logger.error({ err }, "A route could not start");
     }
   }
+}
+
+/** Whether a route is of the other's kind and needs no further watch, so that an outage of it holds up the other anyway. */
+function loadsWith(route: DeclaredRoute, other: DeclaredRoute): boolean {
+  const [needed, had] = [route, other].map(({ feeds }) => feeds.flatMap(feed => feed.watchers));
+  return route.groupKind === other.groupKind && needed!.every(watcher => had!.includes(watcher));
 }
 
 /** The feeds whose content goes by shard. */

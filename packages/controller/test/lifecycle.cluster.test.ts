@@ -267,3 +267,24 @@ test.concurrent.for(["get", "apply"] as const)(
     expect(outcomes[0]).toBe(404);
   },
 );
+
+test.concurrent(
+  "after a takeover, an object that one route was given is not deleted unseen by another",
+  async ({ rig, expect }) => {
+    const controller = rig.controller();
+    const deleted: string[] = [];
+    const scope = { ...rig.scope, labels: { slow: "yes" } };
+    controller.watch({ ...rig.route("adds"), phases: ["ADDED"], handler: () => rig.remove("a") });
+    controller.watch({
+      ...rig.route("deletes"),
+      scope,
+      phases: ["DELETED"],
+      handler: map => deleted.push(map.metadata.name),
+    });
+    await rig.create("a", { labels: scope.labels });
+    await rig.start(controller, { standby: true });
+    rig.link.delay(1000, { match: ({ query }) => query.has("labelSelector") });
+    controller.activate({ takingOver: true });
+    await expect.poll(() => deleted).toEqual(["a"]);
+  },
+);
