@@ -213,8 +213,9 @@ test.concurrent(
     expect(pool.watchers[0].state.behindSince).toBeDefined();
 
     link.heal();
-    await views[2].fresh({ timeoutMs: 60_000 });
-    expect(views.map(counts)).toEqual([full, full, full]);
+    const read = (view, only) => view.fresh({ timeoutMs: 60_000, ...only }).then(() => counts(view));
+    const fresh = [read(views[0], {}), read(views[1], { name: "w", namespace }), read(views[2], {})];
+    expect(await Promise.all(fresh)).toEqual([full, full, full]);
     expect(seen).toEqual(Array(3).fill(["ADDED w"]));
   },
 );

@@ -177,7 +177,8 @@ export class Freshness<T> {
     const onMore = (version: string): void => {
       checkListed(version, before, stream);
       this.#listError = undefined;
-      if (hasReached(partition.position, version)) for (const caller of this.#served) caller.settle();
+      if (stream.absences > 0 || !hasReached(partition.position, version)) return;
+      for (const caller of this.#served) caller.settle();
     };
     const version = await list(signal, onItem, onMore);
     checkListed(version, before, stream);

@@ -184,7 +184,12 @@ export class PooledFeed<T> extends Reader<T> implements Feed<T> {
     };
     return {
       cache: copiesOf(this, { namespace, indexes }, checkLoaded),
-      fresh: options => this.#confirm({ ...options, namespace: options?.namespace ?? namespace }),
+      fresh: given => {
+        const options = { ...given, namespace: given?.namespace ?? namespace };
+        // Only a whole list ends an absence, and until then the object would read as missing.
+        if (this.#absent) delete options.name;
+        return this.#confirm(options);
+      },
     };
   }
 
