@@ -160,15 +160,16 @@ describe.concurrent("against a real API server", slow, () => {
     directory,
     expect,
   }) => {
-    const { apiVersion, ...kind } = await defineKind(cluster);
+    // The module does not declare the plural, and nobody could guess it.
+    const { apiVersion, plural, ...kind } = await defineKind(cluster, { plural: "widgetry" });
     const view = `View(${JSON.stringify(kind)});`;
     await writeModule(directory, { "keelson.ts": policies.replace("new Module", `${view}new Module`) });
     const audit = () =>
       runCli(["audit", "--kubeconfig", cluster.kubeconfig, "--namespace", namespace], { cwd: directory });
-    await setServed(cluster, { ...kind, apiVersion }, false);
+    await setServed(cluster, { ...kind, plural, apiVersion }, false);
     expect(await audit()).toMatchObject({ code: 2, stderr: expect.stringContaining("Cannot fill the view of Widget") });
 
-    const crd = `/apis/apiextensions.k8s.io/v1/customresourcedefinitions/widgets.${kind.group}`;
+    const crd = `/apis/apiextensions.k8s.io/v1/customresourcedefinitions/${plural}.${kind.group}`;
     await api("DELETE", crd);
     await expect.poll(() => api("GET", crd).catch(({ status }) => status)).toBe(404);
     expect(await audit()).toMatchObject({ code: 0, stderr: expect.stringContaining("Widget, so its view is empty") });

@@ -1,7 +1,7 @@
 import { a, ApiError, isMissingKind, kindOf, type Client, type GroupVersionKind } from "@keelson/client";
 import type { KindRef, KubernetesObject, ListOptions } from "@keelson/client";
 import { profileOf } from "@keelson/compat";
-import type { Config } from "@keelson/module";
+import type { Config, DescribedKind } from "@keelson/module";
 import { moduleLabel, type ClusterObject } from "../manifests/index.js";
 
 /** The kinds that an installation has, in the order in which to remove them. */
@@ -55,12 +55,15 @@ export async function listNames(
 }
 
 /** Whether a list failed for want of a CRD. While that is there, so may the objects be, whatever the list answered. */
-export async function isUninstalled(client: Client, kind: KindRef<unknown>, error: unknown): Promise<boolean> {
+export async function isUninstalled(client: Client, ref: KindRef<unknown>, error: unknown): Promise<boolean> {
   if (!isMissingKind(error)) return false;
-  const { group, plural } = kindOf(kind);
+  const { group, kind, plural, isGuessed }: Partial<DescribedKind> = kindOf(ref);
   if (!group || !plural) return true;
   try {
-    return !(await client.find(a.CustomResourceDefinition, { name: `${plural}.${group}` }));
+    if (await client.find(a.CustomResourceDefinition, { name: `${plural}.${group}` })) return false;
+    // A CRD is named after the plural, so a wrong guess would not find it.
+    const crds = isGuessed ? (await client.list(a.CustomResourceDefinition)).items : [];
+    return !crds.some(({ spec }) => spec.group === group && spec.names.kind === kind);
   } catch (refusal) {
     // Someone who may read the objects need not be allowed to read CRDs.
     return refusal instanceof ApiError && refusal.status === 403;
