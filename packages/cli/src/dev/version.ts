@@ -122,7 +122,7 @@ export async function startVersion(
       else if ("ran" in message) showRun(message.ran);
       else if ("error" in message) failure ??= explainFailure(message.error, project);
       else if ("waitingFor" in message && message.waitingFor.join("; ") !== waitedFor)
-        progress(`Waiting for ${(waitedFor = message.waitingFor.join("; "))}`);
+        progress(`Waiting for ${(waitedFor = message.waitingFor.join("; ")) || "its bindings to begin"}`);
     });
   });
 

@@ -26,10 +26,10 @@ export type StrictClient = Pick<Client, "resolve" | "create" | "apply" | "patch"
 export function strictClient(client: Client): StrictClient {
   const strictly = { requireKind: true };
   return {
-    resolve: client.resolve.bind(client),
-    create: client.create.bind(client),
-    apply: client.apply.bind(client),
-    patch: client.patch.bind(client),
+    resolve: (...given) => client.resolve(...given),
+    create: (...given) => client.create(...given),
+    apply: (...given) => client.apply(...given),
+    patch: (...given) => client.patch(...given),
     find: (kind, at, options) => client.find(kind, at, { ...strictly, ...options }),
     delete: (kind, at, options) => client.delete(kind, at, { ...strictly, ...options }),
   };
