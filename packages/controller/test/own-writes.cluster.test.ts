@@ -2,7 +2,7 @@ import { kind, silentLogger, systemClock } from "@keelson/client";
 import { PermanentError } from "@keelson/controller";
 import { fluentWatch, WatchEvent, WatchPool } from "@keelson/watch";
 import { describe } from "vitest";
-import { gate, test, until } from "./rig.js";
+import { gate, memoryCheckpoints, test, until } from "./rig.js";
 
 describe.concurrent("own writes", () => {
   test("an object that is deleted by a selector is still finalized, which is logged", async ({ rig, expect }) => {
@@ -109,6 +109,22 @@ describe.concurrent("own writes", () => {
     await pool.stop();
     expect(repeated.size).toBe(1);
     expect(warnings).toContain("Could not read an object; the runs that need it wait, and it is tried again");
+  });
+
+  test("a look-up ends with its first success, though every other read fails", async ({ rig, expect }) => {
+    const pool = new WatchPool({ client: rig.client });
+    const feed = pool.feed(kind.ConfigMap, rig.scope);
+    pool.start();
+    await feed.synced();
+    let taken;
+    let reads = 0;
+    rig.client.onWrite(write => (taken = pool.taken(write)));
+    rig.link.respondWith(500, { match: ({ method }) => method === "DELETE" });
+    rig.link.respondWith(500, { match: ({ query }) => query.has("fieldSelector") && reads++ % 2 === 0, times: 20 });
+    await rig.client.delete(kind.ConfigMap, { namespace: rig.namespace, name: "a" }).catch(String);
+    await taken;
+    await pool.stop();
+    expect(reads).toBe(2);
   });
 
   test("a parent goes on being handled while its child's conversion webhook is down", async ({ rig, expect }) => {
@@ -225,8 +241,8 @@ describe.concurrent("own writes", () => {
     },
   );
 
-  test.for(["prompt", "late"])(
-    "a run that takes its object out of the scope and fails is not shown it again, with a %s watch",
+  test.for(["a prompt watch", "a late watch", "a late watch and a lost reply"])(
+    "a run that takes its object out of the scope and fails is not shown it again, with %s",
     async (pace, { rig, expect }) => {
       const controller = rig.controller({ clock: systemClock });
       const seen = [];
@@ -235,14 +251,61 @@ describe.concurrent("own writes", () => {
         ...{ ...rig.route("x"), phases: ["ADDED", "MODIFIED"], scope: { ...rig.scope, labels: { todo: "1" } } },
         async handler({ metadata }) {
           if (seen.push(metadata.labels?.todo) > 1) return;
-          await rig.client.patch(kind.ConfigMap, metadata, { metadata: { labels: { todo: null } } });
+          if (pace.includes("lost")) rig.link.dropReply({ match: ({ method }) => method === "PATCH" });
+          await rig.client.patch(kind.ConfigMap, metadata, { metadata: { labels: { todo: null } } }, { retry: false });
           throw new Error("after the label");
         },
       });
-      if (pace === "late") rig.link.delay(Infinity, { match: ({ watch }) => watch });
+      if (pace.includes("late")) rig.link.delay(Infinity, { match: ({ watch }) => watch });
       await rig.start(controller);
       await until(() => seen.length > 0 && controller.stats.depth + controller.stats.running === 0);
       expect(seen).toEqual(["1"]);
+    },
+  );
+
+  test.for(["a list before the retry", "a list after the retry", "a restart"])(
+    "that run's work is still owed if its object returns, and %s hides that it had left",
+    async (how, { rig, expect }) => {
+      const checkpoints = memoryCheckpoints();
+      const seen = [];
+      const route = {
+        ...{ ...rig.route("x"), phases: ["ADDED"], resume: true, scope: { ...rig.scope, labels: { todo: "1" } } },
+        async handler({ metadata }, phase) {
+          if (seen.push(`${phase} ${metadata.labels?.todo} ${metadata.labels?.back}`) > 1) return;
+          await rig.client.patch(kind.ConfigMap, metadata, { metadata: { labels: { todo: null } } });
+          throw new Error("after the label");
+        },
+      };
+      async function start() {
+        const controller = rig.controller({ checkpoints: () => checkpoints });
+        controller.reconcile(route);
+        await rig.start(controller);
+        return controller;
+      }
+      await rig.create("a", { labels: { todo: "1" } });
+      rig.link.delay(Infinity, { match: ({ watch }) => watch });
+      const controller = await start();
+      const retried = () =>
+        until(async () => (await rig.clock.advance(500), controller.stats.depth + controller.stats.running === 0));
+      await until(() => rig.handled.length);
+      if (how !== "a list before the retry") await retried();
+      await rig.label("a", { todo: "1", back: "1" });
+
+      if (how === "a restart") {
+        await controller.stop();
+        rig.link.heal();
+        await start();
+      } else {
+        // A list delivers only the last state that a reply has brought.
+        await controller.watchers[0].fresh({ name: "a", namespace: rig.namespace, timeoutMs: 60_000 });
+        const listed = new Promise(resolve => controller.watchers[0].events.once("listed", resolve));
+        rig.link.cut();
+        rig.link.heal();
+        rig.link.respondWith(410, { match: ({ watch }) => watch, times: 1 });
+        await listed;
+        await retried();
+      }
+      await expect.poll(() => seen).toEqual(["ADDED 1 undefined", "ADDED 1 1"]);
     },
   );
 

@@ -11,9 +11,9 @@ import type { Backlog } from "./backlog.js";
 import { ownWrite, wakeOf, wakes, type Wake } from "./causes.js";
 import { Echoes } from "./echoes.js";
 import { Failures } from "../context/failures.js";
-import { reduce, type Delivery, type Effect, type Input, type Letter, type Mailbox } from "./mailbox.js";
+import { reduce, type Effect, type Input, type Letter, type Mailbox } from "./mailbox.js";
 import { Requeues } from "../loop/requeues.js";
-import { isWithdrawn, withWrites } from "./state.js";
+import { stateFor } from "./state.js";
 import { isTurnedDown } from "./when.js";
 
 type State = Entry<Stored>;
@@ -36,6 +36,8 @@ export class Dispatcher implements Work {
   readonly #parting = new Map<string, EntryChange<Stored>["writes"]>();
   /** Uids whose last delivery failed for good. Only a later success moves their progress on. */
   readonly #givenUp = new Set<string>();
+  /** Those whose object only a reply shows to have left. Its next change ends them, or shows that it is back. */
+  readonly #parked = new WeakSet<RouteTask>();
   readonly #echoes = new Echoes();
   readonly #backlog: Backlog;
   readonly #requeues: Requeues;
@@ -88,6 +90,9 @@ export class Dispatcher implements Work {
       if (passes && (own || isTurnedDown(route, change)))
         this.#step(key, { type: "skipped", uid: metadata.uid, version: metadata.resourceVersion });
       else this.#accept(change, passes);
+      const last = this.#mailboxes.get(key)?.at(-1);
+      const task = last && this.#tasks.get(last.id);
+      if (task && this.#parked.has(task)) route.surroundings.loop.wake(task.woken(wakeOf(change)));
     });
     if (change.type !== "DELETED") return;
     if (this.#mailboxes.has(key)) this.#parting.set(key, change.writes);
@@ -147,11 +152,13 @@ export class Dispatcher implements Work {
     const delivery = this.#mailboxes.get(key)!.find(({ id }) => id === task.id)!;
     const { id, uid, phase, state } = delivery;
     task.phase = phase;
+    this.#parked.delete(task);
     this.#backlog.forget(uid);
     this.#backlog.remove(id);
     if (this.#gates.has(key)) await call.startAfter(unlessAborted(this.#gates.get(key)!, call.signal));
 
-    let read = this.#stateFor(delivery);
+    let read = stateFor(route, delivery, this.#parting.get(key), this.#mailboxes.get(key)?.length === 1);
+    if (read === "in doubt") return void this.#parked.add(task);
     if (read && finalizers && route.action === "reconcile" && phase !== "DELETED")
       read = await finalizers.protect(route, state, read, call);
     if (!read) return;
@@ -163,7 +170,14 @@ export class Dispatcher implements Work {
     }
   }
 
-  settled({ id, entry: { key } }: RouteTask, outcome: Outcome): Outcome {
+  settled(task: RouteTask, outcome: Outcome): Outcome {
+    const { id } = task;
+    const { key } = task.entry;
+    // The loop has no more to do for it, but its work is still owed, and is no progress.
+    if (this.#parked.has(task)) {
+      this.#step(key, { type: "ended", id, outcome: "retrying" });
+      return "interrupted";
+    }
     if (hasFailed({ outcome })) this.#failing.add(key);
     else this.#failing.delete(key);
     this.#step(key, { type: "ended", id, outcome });
@@ -179,32 +193,6 @@ export class Dispatcher implements Work {
     if (subject !== uid) return false;
     const last = this.#mailboxes.get(state.key)?.at(-1);
     return last ? last.uid === uid && last.status === "retrying" : run.reporting && this.failures.has(uid);
-  }
-
-  /** What the handler gets, as a way to make copies of it. Undefined if there is nothing left to handle. */
-  #stateFor({ state, phase, readsLatest, runs }: Delivery<State>): (() => Stored) | undefined {
-    const { route } = this;
-    const { name, namespace } = state.metadata;
-    let base = state;
-    // A change that `when` turns down supersedes no retry, but may be what lets it succeed.
-    const mayBeOutdated = route.options.when && runs > 1 && this.#mailboxes.get(state.key)?.length === 1;
-    if (readsLatest || (mayBeOutdated && phase !== "DELETED")) {
-      const latest = route.current(state);
-      if (!latest || !route.passes(latest)) return undefined;
-      if (route.options.coalesce) return () => latest.copy();
-      // Changes that are still on their way must not seem to go back in time.
-      const streamed = route.feed.streamed(name, namespace);
-      base = streamed?.metadata.uid === state.metadata.uid ? streamed : latest;
-    }
-    const all = phase === "DELETED" ? [] : route.feed.pooled.writesTo(base).concat(this.#parting.get(base.key) ?? []);
-    if (all.length === 0) return () => base.copy();
-    // A change's first run is told of it as it was, but for the route's own writes: another route may be an observer.
-    const writes = readsLatest || runs > 1 ? all : all.filter(({ author }) => route.wrote(author, state.metadata.uid));
-    // A retry still has its work to do, whatever the filter says. Only leaving the scope ends it, as its event would.
-    const matches = (entry: State): boolean | undefined =>
-      runs === 1 ? route.matches(entry) : route.feed.selects(entry.metadata);
-    if (isWithdrawn(base, writes, matches)) return undefined;
-    return () => withWrites(base, writes);
   }
 
   /** `passes` is the filter's verdict. */

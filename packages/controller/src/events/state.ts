@@ -1,6 +1,47 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Entry, OwnWrite } from "@keelson/watch";
 import { content, isNewer, type Stored } from "../objects.js";
+import type { DeclaredRoute } from "../route.js";
+import type { Delivery } from "./mailbox.js";
+
+/**
+ * What the handler gets, as a way to make copies of it. Undefined if there is nothing left to handle. "in doubt" if only a
+ * reply shows that the object has left the scope: should it return, a list may never tell that it was away.
+ *
+ * `parting` are the writes that took the object out of the feed. `isAlone`: the object has no other delivery.
+ */
+export function stateFor(
+  route: DeclaredRoute,
+  { state, phase, readsLatest, runs }: Delivery<Entry<Stored>>,
+  parting: readonly OwnWrite<Stored>[] | undefined,
+  isAlone: boolean,
+): (() => Stored) | "in doubt" | undefined {
+  if (phase === "DELETED") return () => state.copy();
+  const { feed, options } = route;
+  const { name, namespace, uid } = state.metadata;
+  const writes = feed.pooled.writesTo(state).concat(parting ?? []);
+  if (!readsLatest && runs === 1) {
+    // A change's first run is told of it as it was, but for the route's own writes: another route may be an observer.
+    const own = writes.filter(({ author }) => route.wrote(author, uid));
+    return isWithdrawn(state, own, entry => route.matches(entry)) ? undefined : () => withWrites(state, own);
+  }
+
+  const latest = route.current(state);
+  const streamed = feed.streamed(name, namespace);
+  const hasLeft = (since: Entry<Stored>): boolean => isWithdrawn(since, writes, entry => feed.selects(entry.metadata));
+  // Changes that are still on their way must not seem to go back in time.
+  const arrived = streamed?.metadata.uid === uid ? streamed : undefined;
+  if (arrived && (!latest || hasLeft(arrived))) return "in doubt";
+  // A retry has its work to do, whatever its filter says of its writes. A change that `when` turns down supersedes no
+  // retry, and nor may a return to the scope, but either may be what lets it succeed.
+  if (!readsLatest && !(isAlone && (options.when || hasLeft(state)))) return () => withWrites(state, writes);
+
+  if (!latest || !route.passes(latest)) return undefined;
+  if (options.coalesce) return () => latest.copy();
+  const base = arrived ?? latest;
+  if (runs === 1 && isWithdrawn(base, writes, entry => route.matches(entry))) return undefined;
+  return () => withWrites(base, writes);
+}
 
 /** The newest state that these writes left, if it is newer than `known`. A deletion leaves one while finalizers remain. */
 function lastOf(
@@ -17,7 +58,7 @@ function lastOf(
 }
 
 /** Whether a later write has taken the object out of its route, as by removing the label that asked for the work. */
-export function isWithdrawn(
+function isWithdrawn(
   change: Entry<Stored>,
   writes: readonly OwnWrite<Stored>[],
   matches: (entry: Entry<Stored>) => boolean | undefined,
@@ -30,7 +71,7 @@ export function isWithdrawn(
  * A change as a run gets it: with what earlier runs have written to the object since. A status is put on the change, so
  * that the handler still sees every spec. Any other write cannot be told apart like that, and replaces the change.
  */
-export function withWrites(change: Entry<Stored>, writes: readonly OwnWrite<Stored>[]): Stored {
+function withWrites(change: Entry<Stored>, writes: readonly OwnWrite<Stored>[]): Stored {
   const base = lastOf("object", writes, change);
   const status = lastOf("status", writes, base);
   if (status === base) return base.copy();

@@ -23,7 +23,7 @@ export class SharedKind<T> {
   stopped = false;
   #next = new Latch();
   /** The one read that is being repeated. Others that have failed wait for it, so that an outage does not multiply them. */
-  #probe: Promise<unknown> | undefined;
+  #probe: Promise<boolean> | undefined;
 
   constructor(
     private readonly kind: KindRef<T>,
@@ -125,8 +125,12 @@ export class SharedKind<T> {
             "Could not read an object; the runs that need it wait, and it is tried again",
           );
       }
-      const end = (): void => (this.#probe = undefined);
-      await (this.#probe ??= filler.freshOne(at, patienceMs).then(end, end));
+      const isOwn = !this.#probe;
+      this.#probe ??= Promise.allSettled([filler.freshOne(at, patienceMs)]).then(([{ status }]) => {
+        this.#probe = undefined;
+        return status === "fulfilled";
+      });
+      if ((await this.#probe) && isOwn) return true;
     }
     return false;
   }
