@@ -63,7 +63,7 @@ export class Activation {
   }
 
   get hasBegun(): boolean {
-    return this.#begun.size === this.options.routes.length;
+    return this.options.routes.every(route => this.#begun.has(route) && route.feed.pooled.isSynced);
   }
 
   /** Off while another replica may be leading, whose progress this one would overwrite. */

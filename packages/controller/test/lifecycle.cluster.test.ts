@@ -288,3 +288,12 @@ test.concurrent(
     await expect.poll(() => deleted).toEqual(["a"]);
   },
 );
+
+test.concurrent("a controller has not begun until its objects are listed", async ({ rig, expect }) => {
+  const controller = rig.controller();
+  controller.watch({ ...rig.route("x"), handler() {} });
+  controller.start();
+  expect(controller.hasBegun).toBe(false);
+  await controller.synced();
+  expect(controller.hasBegun).toBe(true);
+});
