@@ -22,6 +22,9 @@ export interface Work {
   settled?(task: RouteTask, outcome: Outcome): Outcome;
 }
 
+/** Thrown by work that cannot call its handler yet. It is tried again with backoff, and no failure is reported. */
+export const notYet = new Error("the handler cannot be called yet");
+
 const none: readonly Wake[] = [];
 
 /** A route's work on one object, as the loop sees it. It ends the handler's run, and reports it. */
@@ -105,10 +108,11 @@ export class RouteTask implements Task, Subject {
     run?.end(ended);
     if (work.ended.aborted) return;
     const outcome = work.settled?.(this, ended) ?? ended;
+    const isNews = outcome !== "interrupted" && !report.timedOut && report.error !== notYet;
     if (outcome === "succeeded") work.failures.succeeded(this);
-    else if (outcome !== "interrupted" && !report.timedOut) work.failures.failed(this, run, report);
+    else if (isNews) work.failures.failed(this, run, report);
     const worthTelling = run || outcome !== "succeeded" || (this.action === "finalize" && report.attempt > 1);
-    if (worthTelling && outcome !== "interrupted" && !report.timedOut) announcer.handled(this, report, outcome);
+    if (worthTelling && isNews) announcer.handled(this, report, outcome);
     this.facts = undefined;
   }
 

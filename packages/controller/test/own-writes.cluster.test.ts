@@ -1,8 +1,15 @@
-import { kind, silentLogger, systemClock } from "@keelson/client";
+import { kind, silentLogger } from "@keelson/client";
 import { PermanentError } from "@keelson/controller";
 import { fluentWatch, WatchEvent, WatchPool } from "@keelson/watch";
 import { describe } from "vitest";
 import { gate, memoryCheckpoints, test, until } from "./rig.js";
+
+/** Lets the backoff of the ConfigMap "a" end, and waits until what was due has been tried. */
+async function retry(rig, controller) {
+  await rig.clock.advance(60_000);
+  const calls = () => controller.pending({ group: "", kind: "ConfigMap", namespace: rig.namespace, name: "a" });
+  await until(() => calls().every(({ state }) => state === "backing off"));
+}
 
 describe.concurrent("own writes", () => {
   test("an object that is deleted by a selector is still finalized, which is logged", async ({ rig, expect }) => {
@@ -244,7 +251,7 @@ describe.concurrent("own writes", () => {
   test.for(["a prompt watch", "a late watch", "a late watch and a lost reply"])(
     "a run that takes its object out of the scope and fails is not shown it again, with %s",
     async (pace, { rig, expect }) => {
-      const controller = rig.controller({ clock: systemClock });
+      const controller = rig.controller();
       const seen = [];
       await rig.create("a", { labels: { todo: "1" } });
       controller.reconcile({
@@ -258,8 +265,12 @@ describe.concurrent("own writes", () => {
       });
       if (pace.includes("late")) rig.link.delay(Infinity, { match: ({ watch }) => watch });
       await rig.start(controller);
-      await until(() => seen.length > 0 && controller.stats.depth + controller.stats.running === 0);
+      await until(() => rig.handled.length);
+      await retry(rig, controller);
+      rig.link.heal();
+      await rig.quiet(controller);
       expect(seen).toEqual(["1"]);
+      expect(rig.handled).toHaveLength(1);
     },
   );
 
@@ -285,10 +296,8 @@ describe.concurrent("own writes", () => {
       await rig.create("a", { labels: { todo: "1" } });
       rig.link.delay(Infinity, { match: ({ watch }) => watch });
       const controller = await start();
-      const retried = () =>
-        until(async () => (await rig.clock.advance(500), controller.stats.depth + controller.stats.running === 0));
       await until(() => rig.handled.length);
-      if (how !== "a list before the retry") await retried();
+      if (how !== "a list before the retry") await retry(rig, controller);
       await rig.label("a", { todo: "1", back: "1" });
 
       if (how === "a restart") {
@@ -303,11 +312,70 @@ describe.concurrent("own writes", () => {
         rig.link.heal();
         rig.link.respondWith(410, { match: ({ watch }) => watch, times: 1 });
         await listed;
-        await retried();
+        await retry(rig, controller);
       }
       await expect.poll(() => seen).toEqual(["ADDED 1 undefined", "ADDED 1 1"]);
     },
   );
+
+  test("a retry is still owed if its namespace returns, and a list hides that it had left", async ({ rig, expect }) => {
+    const controller = rig.controller();
+    const name = rig.namespace;
+    const labelled = (todo: string | null) => ({ metadata: { labels: { todo } } });
+    let runs = 0;
+    controller.reconcile({
+      ...{ ...rig.route("x"), scope: { ...rig.scope, namespaceLabels: { todo: name } } },
+      async handler() {
+        if (++runs > 1) return;
+        await rig.client.patch(kind.Namespace, { name }, labelled(null));
+        throw new Error("after the label");
+      },
+    });
+    await rig.api("PATCH", `/api/v1/namespaces/${name}`, labelled(name));
+    await rig.create("a");
+    const match = ({ watch, path }) => watch && path.endsWith("namespaces");
+    rig.link.delay(Infinity, { match });
+    await rig.start(controller);
+    await until(() => rig.handled.length);
+    await retry(rig, controller);
+
+    await rig.api("PATCH", `/api/v1/namespaces/${name}`, labelled(name));
+    const namespaces = controller.watchers.find(watcher => watcher.name.includes("Namespace"))!;
+    await namespaces.fresh({ name, timeoutMs: 60_000 });
+    const listed = new Promise(resolve => namespaces.events.once("listed", resolve));
+    rig.link.cut();
+    rig.link.heal();
+    rig.link.respondWith(410, { match, times: 1 });
+    await listed;
+    await retry(rig, controller);
+    expect(rig.outcomes()).toEqual(["x retrying", "x succeeded"]);
+  });
+
+  test("a run that takes its object out of the scope and is interrupted is not shown it again", async ({
+    rig,
+    expect,
+  }) => {
+    const controller = rig.controller();
+    const seen = [];
+    const written = gate();
+    controller.reconcile({
+      ...{ ...rig.route("x"), scope: { ...rig.scope, labels: { todo: "1" } } },
+      async handler({ metadata }, phase, { signal }) {
+        if (seen.push(`${phase} ${metadata.labels?.todo}`) > 1) return;
+        await rig.client.patch(kind.ConfigMap, metadata, { metadata: { labels: { todo: null } } });
+        written.open();
+        await until(() => signal.aborted);
+      },
+    });
+    await rig.create("a", { labels: { todo: "1" } });
+    await rig.start(controller);
+    await written;
+    await controller.pause();
+    await until(() => controller.stats.depth === 2);
+    controller.activate({ continued: true });
+    await rig.quiet(controller);
+    expect(seen).toEqual(["ADDED 1", "DELETED 1"]);
+  });
 
   test.for([false, true])(
     "a new leader finds the last one's child, with metadataOnly: %s",

@@ -36,8 +36,6 @@ export class Dispatcher implements Work {
   readonly #parting = new Map<string, EntryChange<Stored>["writes"]>();
   /** Uids whose last delivery failed for good. Only a later success moves their progress on. */
   readonly #givenUp = new Set<string>();
-  /** Those whose object only a reply shows to have left. Its next change ends them, or shows that it is back. */
-  readonly #parked = new WeakSet<RouteTask>();
   readonly #echoes = new Echoes();
   readonly #backlog: Backlog;
   readonly #requeues: Requeues;
@@ -90,9 +88,6 @@ export class Dispatcher implements Work {
       if (passes && (own || isTurnedDown(route, change)))
         this.#step(key, { type: "skipped", uid: metadata.uid, version: metadata.resourceVersion });
       else this.#accept(change, passes);
-      const last = this.#mailboxes.get(key)?.at(-1);
-      const task = last && this.#tasks.get(last.id);
-      if (task && this.#parked.has(task)) route.surroundings.loop.wake(task.woken(wakeOf(change)));
     });
     if (change.type !== "DELETED") return;
     if (this.#mailboxes.has(key)) this.#parting.set(key, change.writes);
@@ -152,13 +147,11 @@ export class Dispatcher implements Work {
     const delivery = this.#mailboxes.get(key)!.find(({ id }) => id === task.id)!;
     const { id, uid, phase, state } = delivery;
     task.phase = phase;
-    this.#parked.delete(task);
     this.#backlog.forget(uid);
     this.#backlog.remove(id);
     if (this.#gates.has(key)) await call.startAfter(unlessAborted(this.#gates.get(key)!, call.signal));
 
-    let read = stateFor(route, delivery, this.#parting.get(key), this.#mailboxes.get(key)?.length === 1);
-    if (read === "in doubt") return void this.#parked.add(task);
+    let read = stateFor(route, delivery, this.#parting.get(key), this.#mailboxes.get(key)?.at(-1)?.id === id);
     if (read && finalizers && route.action === "reconcile" && phase !== "DELETED")
       read = await finalizers.protect(route, state, read, call);
     if (!read) return;
@@ -170,14 +163,7 @@ export class Dispatcher implements Work {
     }
   }
 
-  settled(task: RouteTask, outcome: Outcome): Outcome {
-    const { id } = task;
-    const { key } = task.entry;
-    // The loop has no more to do for it, but its work is still owed, and is no progress.
-    if (this.#parked.has(task)) {
-      this.#step(key, { type: "ended", id, outcome: "retrying" });
-      return "interrupted";
-    }
+  settled({ id, entry: { key } }: RouteTask, outcome: Outcome): Outcome {
     if (hasFailed({ outcome })) this.#failing.add(key);
     else this.#failing.delete(key);
     this.#step(key, { type: "ended", id, outcome });

@@ -2,20 +2,21 @@ import { isDeepStrictEqual } from "node:util";
 import type { Entry, OwnWrite } from "@keelson/watch";
 import { content, isNewer, type Stored } from "../objects.js";
 import type { DeclaredRoute } from "../route.js";
+import { notYet } from "../task.js";
 import type { Delivery } from "./mailbox.js";
 
 /**
- * What the handler gets, as a way to make copies of it. Undefined if there is nothing left to handle. "in doubt" if only a
- * reply shows that the object has left the scope: should it return, a list may never tell that it was away.
+ * What the handler gets, as a way to make copies of it. Undefined if there is nothing left to handle. It throws `notYet`
+ * while only a reply shows that the object has left the scope: should it return, a list may never tell that it was away.
  *
- * `parting` are the writes that took the object out of the feed. `isAlone`: the object has no other delivery.
+ * `parting` are the writes that took the object out of the feed. `isLast`: the object has no later delivery.
  */
 export function stateFor(
   route: DeclaredRoute,
   { state, phase, readsLatest, runs }: Delivery<Entry<Stored>>,
   parting: readonly OwnWrite<Stored>[] | undefined,
-  isAlone: boolean,
-): (() => Stored) | "in doubt" | undefined {
+  isLast: boolean,
+): (() => Stored) | undefined {
   if (phase === "DELETED") return () => state.copy();
   const { feed, options } = route;
   const { name, namespace, uid } = state.metadata;
@@ -31,10 +32,12 @@ export function stateFor(
   const hasLeft = (since: Entry<Stored>): boolean => isWithdrawn(since, writes, entry => feed.selects(entry.metadata));
   // Changes that are still on their way must not seem to go back in time.
   const arrived = streamed?.metadata.uid === uid ? streamed : undefined;
-  if (arrived && (!latest || hasLeft(arrived))) return "in doubt";
+  if (arrived && (!latest || hasLeft(arrived))) throw notYet;
+  // What has become of it since it left is for the later deliveries to tell.
+  if (!readsLatest && !isLast && hasLeft(state)) return undefined;
   // A retry has its work to do, whatever its filter says of its writes. A change that `when` turns down supersedes no
   // retry, and nor may a return to the scope, but either may be what lets it succeed.
-  if (!readsLatest && !(isAlone && (options.when || hasLeft(state)))) return () => withWrites(state, writes);
+  if (!readsLatest && !(isLast && (options.when || hasLeft(state)))) return () => withWrites(state, writes);
 
   if (!latest || !route.passes(latest)) return undefined;
   if (options.coalesce) return () => latest.copy();
