@@ -1,4 +1,5 @@
 import { execFileSync } from "node:child_process";
+import { join } from "node:path";
 import { exceptionCrd } from "@keelson/policy";
 import { describe } from "vitest";
 import { defineKind, serviceAccount, setServed, test, patience } from "../../../tools/test-support/src/index.js";
@@ -173,6 +174,37 @@ describe.concurrent("against a real API server", slow, () => {
     await api("DELETE", crd);
     await expect.poll(() => api("GET", crd).catch(({ status }) => status)).toBe(404);
     expect(await audit()).toMatchObject({ code: 0, stderr: expect.stringContaining("Widget, so its view is empty") });
+  });
+
+  test("audit passes over an unserved kind only if its CRD is missing, or another version shows its objects", async ({
+    api,
+    cluster,
+    namespace,
+    directory,
+    expect,
+  }) => {
+    const { group, plural } = await defineKind(cluster, { plural: "widgetry" });
+    const audit = async (...versions) => {
+      const rules = versions.map(
+        version => `
+          class Widget${version} extends a.GenericKind {}
+          RegisterKind(Widget${version}, ${JSON.stringify({ group, version, kind: "Widget" })});
+          When(Widget${version}).IsCreated().Validate(widget => widget.Approve());`,
+      );
+      const source = policies.replace("sdk }", "RegisterKind, sdk }").replace("new Module", `${rules.join("")}\n$&`);
+      const cwd = await writeModule(join(directory, versions.join("-")), { "keelson.ts": source });
+      const args = ["audit", "--kubeconfig", cluster.kubeconfig, "--namespace", namespace];
+      const { code, stderr } = await runCli(args, { cwd });
+      return [code, stderr.match(/\w+: The cluster does not serve.*/g)];
+    };
+    const unserved = "The cluster does not serve Widget as v1beta1, although its CRD exists";
+    expect(await audit("v1beta1")).toEqual([2, [`error: ${unserved}`]]);
+    expect(await audit("v1beta1", "v1")).toEqual([0, [`warning: ${unserved}`]]);
+
+    const crd = `/apis/apiextensions.k8s.io/v1/customresourcedefinitions/${plural}.${group}`;
+    await api("DELETE", crd);
+    await expect.poll(() => api("GET", crd).catch(({ status }) => status)).toBe(404);
+    expect(await audit("v1")).toEqual([0, ["warning: The cluster does not serve Widget"]]);
   });
 
   test("audit exits 2 when it cannot see everything", async ({ cluster, namespace, directory, expect }) => {

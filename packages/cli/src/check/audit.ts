@@ -62,17 +62,27 @@ async function auditWith(client: Client, sandbox: Sandbox, plan: Plan, options: 
   const report = new Report(options);
   const review = judge(sandbox, plan, { inCluster: true, asIs: options.asIs });
   const isExcluded = excludingObjects(options.exclude ?? []);
+  const read = new Set<string>();
+  const unserved: GroupVersionKind[] = [];
   for (const kind of auditedKinds(plan, options)) {
     progress(`Reading ${kind.kind}`);
     let objects: KubernetesObject[] = [];
     try {
-      if (namespace !== undefined && !(await client.resolve(kind)).namespaced) continue;
-      objects = (await client.list<KubernetesObject>(kind, { namespace })).items;
+      if (namespace === undefined || (await client.resolve(kind)).namespaced)
+        objects = (await client.list<KubernetesObject>(kind, { namespace })).items;
+      read.add(`${kind.group}/${kind.kind}`);
     } catch (error) {
-      if (isMissing(error)) warn(`The cluster does not serve ${kind.kind}`);
+      if (await isUninstalled(client, kind, error)) warn(`The cluster does not serve ${kind.kind}`);
+      else if (isMissing(error)) unserved.push(kind);
       else report.fault({ message: `Cannot list ${kind.kind}: ${messageOf(error)}` });
     }
     for (const object of objects) if (!isExcluded(object)) report.add(await review({ object }), object.metadata);
+  }
+  // A module may bind several versions, for clusters of several ages, and each version lists every object.
+  for (const { group, version, kind } of unserved) {
+    const message = `The cluster does not serve ${kind} as ${version}, although its CRD exists`;
+    if (read.has(`${group}/${kind}`)) warn(message);
+    else report.fault({ message });
   }
   return report.finish();
 }
@@ -109,9 +119,7 @@ function auditedKinds(plan: Plan, { asIs }: Pick<AuditOptions, "asIs"> = {}): Gr
   const bound = policiesOf(plan).map(({ binding }) => binding.kind);
   const kinds =
     !asIs && bound.some(({ group, kind }) => group === "" && kind === "Pod") ? [...bound, ...workloads] : bound;
-  const distinct = new Map(
-    kinds.map(({ group, version, kind }) => [`${group}/${version}/${kind}`, { group, version, kind }]),
-  );
+  const distinct = new Map(kinds.map(kind => [`${kind.group}/${kind.version}/${kind.kind}`, kind]));
   return [...distinct.values()];
 }
 
