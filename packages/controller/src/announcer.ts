@@ -23,7 +23,8 @@ export class Announcer {
     report: CallReport<unknown>,
     outcome: Handled["outcome"],
   ): void {
-    const { attempt, waitMs, durationMs } = report;
+    const { waitMs, durationMs } = report;
+    const { attempt } = facts!;
     const error = outcome === "succeeded" ? undefined : report.error;
     if (outcome !== "succeeded") {
       this.logger.error({ err: error, ...route.describe(object), phase, action, attempt }, messages[outcome]);

@@ -43,6 +43,8 @@ export class RouteTask implements Task, Subject {
   hasFailed = false;
   /** It is a clean-up that the object's state no longer shows to be owed. */
   isHidden = false;
+  /** How many of the loop's attempts have ended in `notYet`. The handler's count leaves them out. */
+  #putOff = 0;
 
   constructor(
     readonly work: Work,
@@ -89,7 +91,9 @@ export class RouteTask implements Task, Subject {
   }
 
   run(call: QueuedCall): unknown {
-    this.facts = new Facts(call.attempt > 1 ? [...this.wakes, wakes.retry] : this.wakes, this);
+    if (call.attempt === 1) this.#putOff = 0;
+    const attempt = call.attempt - this.#putOff;
+    this.facts = new Facts(attempt > 1 ? [...this.wakes, wakes.retry] : this.wakes, this, attempt);
     this.wakes = none;
     return this.work.run(this, call);
   }
@@ -105,6 +109,7 @@ export class RouteTask implements Task, Subject {
     const ended = given === "interrupted" && run?.finishedUnawares ? "succeeded" : given;
     if (ended === "retrying" || ended === "interrupted") this.#keepCauses();
     this.hasFailed = ended === "retrying";
+    if (report.error === notYet) this.#putOff++;
     run?.end(ended);
     if (work.ended.aborted) return;
     const outcome = work.settled?.(this, ended) ?? ended;

@@ -322,11 +322,11 @@ describe.concurrent("own writes", () => {
     const controller = rig.controller();
     const name = rig.namespace;
     const labelled = (todo: string | null) => ({ metadata: { labels: { todo } } });
-    let runs = 0;
+    const attempts = [];
     controller.reconcile({
       ...{ ...rig.route("x"), scope: { ...rig.scope, namespaceLabels: { todo: name } } },
-      async handler() {
-        if (++runs > 1) return;
+      async handler(_object, _phase, { attempt }) {
+        if (attempts.push(attempt) > 1) return;
         await rig.client.patch(kind.Namespace, { name }, labelled(null));
         throw new Error("after the label");
       },
@@ -349,6 +349,8 @@ describe.concurrent("own writes", () => {
     await listed;
     await retry(rig, controller);
     expect(rig.outcomes()).toEqual(["x retrying", "x succeeded"]);
+    expect(attempts).toEqual([1, 2]);
+    expect(rig.handled.map(({ attempt }) => attempt)).toEqual([1, 2]);
   });
 
   test("a run that takes its object out of the scope and is interrupted is not shown it again", async ({

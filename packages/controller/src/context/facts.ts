@@ -28,6 +28,7 @@ export class Facts {
   constructor(
     readonly wakes: readonly Wake[],
     private readonly subject: Subject,
+    readonly attempt = 1,
   ) {}
 
   /** Frozen, because the handler, the record and a retry share the list. */

@@ -69,7 +69,7 @@ export class Run implements AuthoredScope {
   }
 
   get attempt(): number {
-    return this.queued.attempt;
+    return this.facts.attempt;
   }
 
   /** It returned without ever looking at its signal or writing, so an abort cannot have cut its work short. */
