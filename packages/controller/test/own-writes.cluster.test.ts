@@ -379,6 +379,53 @@ describe.concurrent("own writes", () => {
     expect(seen).toEqual(["ADDED 1", "DELETED 1"]);
   });
 
+  test.for(["a retry", "an interrupted run", "a queued change", "a queued change with a late watch"])(
+    "a write that takes its object out of the scope and loses its reply is not undone for %s",
+    async (next, { rig, expect }) => {
+      const controller = rig.controller();
+      const seen = [];
+      const [ready, written] = [gate(), gate()];
+      controller.reconcile({
+        ...{ ...rig.route("x"), phases: ["ADDED", "MODIFIED"], scope: { ...rig.scope, labels: { todo: "1" } } },
+        async handler({ metadata }, _phase, { signal }) {
+          if (seen.push(metadata.labels?.todo) > 1) return;
+          await ready;
+          rig.link.dropReply({ match: ({ method }) => method === "PATCH" });
+          const patch = { metadata: { labels: { todo: null } } };
+          await rig.client.patch(kind.ConfigMap, metadata, patch, { retry: false }).catch(String);
+          written.open();
+          if (next === "an interrupted run") await until(() => signal.aborted);
+          throw new Error("after the label");
+        },
+      });
+      await rig.create("a", { labels: { todo: "1" } });
+      await rig.start(controller);
+      await until(() => seen.length);
+      if (next.includes("queued")) {
+        await rig.set("a", 2);
+        await until(() => controller.stats.depth === 1);
+      }
+      if (next.includes("late")) rig.link.delay(Infinity, { match: ({ watch }) => watch });
+      if (next === "a retry") rig.link.delay(Infinity, { match: ({ query }) => query.has("fieldSelector") });
+      ready.open();
+      await written;
+
+      if (!next.includes("late")) await until(() => controller.watchers[0].cache.size === 0);
+      if (next === "an interrupted run") {
+        await controller.pause();
+        controller.activate({ continued: true });
+      } else await until(() => rig.handled.length);
+      if (next === "a retry") {
+        // Its backoff ends before the write has been looked up.
+        await rig.clock.advance(60_000);
+        await until(() => controller.stats.running === 1);
+        rig.link.heal();
+      }
+      await until(() => controller.stats.depth + controller.stats.running === 0);
+      expect(seen).toEqual(["1"]);
+    },
+  );
+
   test.for([false, true])(
     "a new leader finds the last one's child, with metadataOnly: %s",
     async (metadataOnly, { rig, expect }) => {

@@ -21,15 +21,20 @@ export function stateFor(
   const { feed, options } = route;
   const { name, namespace, uid } = state.metadata;
   const writes = feed.pooled.writesTo(state).concat(parting ?? []);
+  const latest = route.current(state);
+  // Where a read has stood in for a lost reply, all that it may have found is that the object is no longer there.
+  const isGoneAfter = ({ part, result }: OwnWrite<Stored>): boolean =>
+    !latest && part === "object" && result?.uid === uid && !result.entry;
   if (!readsLatest && runs === 1) {
     // A change's first run is told of it as it was, but for the route's own writes: another route may be an observer.
     const own = writes.filter(({ author }) => route.wrote(author, uid));
-    return isWithdrawn(state, own, entry => route.matches(entry)) ? undefined : () => withWrites(state, own);
+    if (own.some(isGoneAfter) || isWithdrawn(state, own, entry => route.matches(entry))) return undefined;
+    return () => withWrites(state, own);
   }
 
-  const latest = route.current(state);
   const streamed = feed.streamed(name, namespace);
-  const hasLeft = (since: Entry<Stored>): boolean => isWithdrawn(since, writes, entry => feed.selects(entry.metadata));
+  const hasLeft = (since: Entry<Stored>): boolean =>
+    writes.some(isGoneAfter) || isWithdrawn(since, writes, entry => feed.selects(entry.metadata));
   // Changes that are still on their way must not seem to go back in time.
   const arrived = streamed?.metadata.uid === uid ? streamed : undefined;
   if (arrived && (!latest || hasLeft(arrived))) throw notYet;
