@@ -229,7 +229,8 @@ describe.concurrent("where a list stands in for the watch,", () => {
     await late.budgets.fresh({ name: "a" });
     await remove(rig);
     await late.watcherOf("configmaps").fresh({ timeoutMs: 60_000 });
-    await until(() => late.controller.stats.depth + late.controller.stats.running === 0);
+    const parent = { group: "policy", kind: "PodDisruptionBudget", namespace: rig.namespace, name: "a" };
+    await until(() => late.controller.pending(parent).every(({ state }) => state === "backing off"));
     await rig.budgets.patch("a", { metadata: { labels: { off: null } } });
     await late.relist("poddisruptionbudgets");
     await expect.poll(() => rig.get("child")).toBeDefined();
