@@ -136,7 +136,10 @@ describe.concurrent("a module on the control plane", () => {
     expect,
     onTestFinished,
   }) => {
-    await api("POST", `/api/v1/namespaces/${namespace}/configmaps`, { metadata: { name: "old" } });
+    // The second replica resolves before it has its share, which may never have been the first one's. So there are enough for both.
+    const names = Array.from({ length: 40 }, (_, n) => `old-${n}`);
+    const path = `/api/v1/namespaces/${namespace}/configmaps`;
+    await Promise.all(names.map(name => api("POST", path, { metadata: { name } })));
     const seen = [];
     const declare = ({ When }) =>
       When(a.ConfigMap)
@@ -149,7 +152,7 @@ describe.concurrent("a module on the control plane", () => {
     const seenAtOnce = [...seen];
     link.heal();
     await Promise.all(pair.map(({ stop }) => stop()));
-    expect(seenAtOnce).toContain("old");
+    expect(seenAtOnce).toContainEqual(expect.stringMatching(/^old-/));
   });
 
   test("that never becomes ready says what it waits for", async ({ cluster, namespace, onTestFinished, expect }) => {

@@ -91,7 +91,7 @@ export class Sharding extends EventEmitter<{ leading: []; paused: []; shards: [S
     return this.#election.waitingFor;
   }
 
-  /** Whether another process held the Lease first. The first member starts on every shard, whoever joins meanwhile. */
+  /** Whether another process held the Lease first. The first member keeps a share, whoever joins meanwhile. */
   get isHeldByOthers(): boolean {
     const [first] = this.#table;
     return first ? first.name !== this.#options.identity : Boolean(this.#rival);
