@@ -275,7 +275,7 @@ describe.concurrent("own writes", () => {
   );
 
   test.for(["a list before the retry", "a list after the retry", "a restart"])(
-    "that run's work is still owed if its object returns, and %s hides that it had left",
+    "that run's work is still owed if its object returns, and no watch tells of it because of %s",
     async (how, { rig, expect }) => {
       const checkpoints = memoryCheckpoints();
       const seen = [];
@@ -305,7 +305,6 @@ describe.concurrent("own writes", () => {
         rig.link.heal();
         await start();
       } else {
-        // A list delivers only the last state that a reply has brought.
         await controller.watchers[0].fresh({ name: "a", namespace: rig.namespace, timeoutMs: 60_000 });
         const listed = new Promise(resolve => controller.watchers[0].events.once("listed", resolve));
         rig.link.cut();
@@ -318,7 +317,46 @@ describe.concurrent("own writes", () => {
     },
   );
 
-  test("a retry is still owed if its namespace returns, and a list hides that it had left", async ({ rig, expect }) => {
+  test.for(["answered", "lost"])(
+    "a list tells that a write took an object out of the scope, although a read has found it back, if the reply is %s",
+    async (reply, { rig, expect }) => {
+      const seen = [];
+      const ready = gate();
+      const controller = rig.controller();
+      controller.reconcile({
+        ...{ ...rig.route("x"), scope: { ...rig.scope, labels: { todo: "1" } } },
+        when: (before, after) => before.data.v !== after.data.v,
+        async handler({ metadata, data }, phase) {
+          if (seen.push(`${phase} ${data.v} ${metadata.labels?.done}`) > 1) return;
+          await ready;
+          if (reply === "lost") rig.link.dropReply({ match: ({ method }) => method === "PATCH" });
+          const patch = { metadata: { labels: { todo: null, done: "1" } } };
+          await rig.client.patch(kind.ConfigMap, metadata, patch, { retry: false }).catch(String);
+        },
+      });
+      await rig.create("a", { labels: { todo: "1" } });
+      await rig.start(controller);
+      await until(() => seen.length);
+      await rig.set("a", 2);
+      await until(() => controller.stats.depth === 1);
+      rig.link.delay(Infinity, { match: ({ watch }) => watch });
+      ready.open();
+      // The queued change gets no run, since its object has left.
+      await until(() => controller.stats.depth + controller.stats.running === 0);
+
+      await rig.label("a", { todo: "1" });
+      await controller.watchers[0].fresh({ name: "a", namespace: rig.namespace, timeoutMs: 60_000 });
+      rig.link.cut();
+      rig.link.heal();
+      rig.link.respondWith(410, { match: ({ watch }) => watch, times: 1 });
+      await expect.poll(() => seen).toEqual(["ADDED 1 undefined", "DELETED 2 undefined", "ADDED 2 1"]);
+    },
+  );
+
+  test("a retry is still owed if its namespace returns before the watch tells that it had left", async ({
+    rig,
+    expect,
+  }) => {
     const controller = rig.controller();
     const name = rig.namespace;
     const labelled = (todo: string | null) => ({ metadata: { labels: { todo } } });
@@ -342,11 +380,6 @@ describe.concurrent("own writes", () => {
     await rig.api("PATCH", `/api/v1/namespaces/${name}`, labelled(name));
     const namespaces = controller.watchers.find(watcher => watcher.name.includes("Namespace"))!;
     await namespaces.fresh({ name, timeoutMs: 60_000 });
-    const listed = new Promise(resolve => namespaces.events.once("listed", resolve));
-    rig.link.cut();
-    rig.link.heal();
-    rig.link.respondWith(410, { match, times: 1 });
-    await listed;
     await retry(rig, controller);
     expect(rig.outcomes()).toEqual(["x retrying", "x succeeded"]);
     expect(attempts).toEqual([1, 2]);

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import type { Change } from "../types.js";
 import { hasReached, isBefore, keyOf } from "../objects.js";
 import type { Entry } from "./entry.js";
@@ -18,8 +19,8 @@ export interface Ahead<T> {
   version: string;
   /** A deletion's reply has no version. Then `version` is the object's last known one, and this is its uid. */
   deleted?: string;
-  /** What an earlier reply said of an object that had this name, and has gone since. */
-  displaced?: Entry<T>;
+  /** Earlier replies that the stream has yet to reach, if the next one showed another object or other labels. Oldest first. */
+  displaced?: readonly Omit<Ahead<T>, "displaced">[];
 }
 
 /** Past this, the notes that an object is absent are dropped, where the stream agrees anyway. */
@@ -91,14 +92,13 @@ export class KindCache<T> {
     const known = this.ahead.get(key);
     const revives = known?.deleted !== undefined && known.deleted === news.entry?.metadata.uid;
     if (news.deleted || (isBefore(known?.version ?? position ?? "1", news.version) && !revives)) {
-      const displaces = known?.entry && known.entry.metadata.uid !== news.entry?.metadata.uid;
-      news.displaced = displaces ? known.entry : known?.displaced;
+      if (known) news.displaced = displacedBy(news, known).filter(({ version }) => isBefore(position, version));
       this.ahead.set(key, news);
     }
     this.#settle(key, position, before);
     if (this.ahead.size <= aheadLimit || news.entry) return;
     for (const [key, { entry, deleted, displaced }] of this.ahead) {
-      if (!entry && !deleted && !displaced && !this.streamed.has(key)) this.ahead.delete(key);
+      if (!entry && !deleted && !displaced?.length && !this.streamed.has(key)) this.ahead.delete(key);
     }
   }
 
@@ -132,4 +132,10 @@ export class KindCache<T> {
     this.writes.tidy(key, current, hasCome);
     if (current !== before) for (const index of this.#indexes) index.update(key, current);
   }
+}
+
+/** Only these two can take an object out of a reader's scope, and keeping every reply would hold each version in memory. */
+function displacedBy<T>(news: Ahead<T>, { displaced = [], ...known }: Ahead<T>): NonNullable<Ahead<T>["displaced"]> {
+  const [was, is] = [known.entry?.metadata, news.entry?.metadata];
+  return was?.uid === is?.uid && isDeepStrictEqual(was?.labels, is?.labels) ? displaced : [...displaced, known];
 }

@@ -200,12 +200,8 @@ export class Partition<T> implements Sink {
     if (!news) return [listed];
     const isBetween = (at: string | undefined): boolean =>
       isBefore(this.position, at) && hasReached(version, at) && at !== listed?.metadata.resourceVersion;
-    const { displaced } = news;
-    return [
-      ...(isBetween(displaced?.metadata.resourceVersion) ? [displaced] : []),
-      ...(isBetween(news.version) && !news.deleted ? [news.entry] : []),
-      listed,
-    ];
+    const replies = [...(news.displaced ?? []), news].filter(reply => isBetween(reply.version) && !reply.deleted);
+    return [...replies.map(({ entry }) => entry), listed];
   }
 
   /** Those whose change the stream has yet to bring. A deletion is kept no longer than that. */
