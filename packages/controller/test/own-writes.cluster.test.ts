@@ -11,6 +11,15 @@ async function retry(rig, controller) {
   await until(() => calls().every(({ state }) => state === "backing off"));
 }
 
+/** Ends a late watch, and waits for the list that replaces it. */
+async function relist(rig, controller) {
+  const listed = new Promise(resolve => controller.watchers[0].events.once("listed", resolve));
+  rig.link.cut();
+  rig.link.heal();
+  rig.link.respondWith(410, { match: ({ watch }) => watch, times: 1 });
+  await listed;
+}
+
 describe.concurrent("own writes", () => {
   test("an object that is deleted by a selector is still finalized, which is logged", async ({ rig, expect }) => {
     const lines = [];
@@ -350,6 +359,68 @@ describe.concurrent("own writes", () => {
       rig.link.heal();
       rig.link.respondWith(410, { match: ({ watch }) => watch, times: 1 });
       await expect.poll(() => seen).toEqual(["ADDED 1 undefined", "DELETED 2 undefined", "ADDED 2 1"]);
+    },
+  );
+
+  test("a failed run's writes do not end its backoff when a list tells of each", async ({ rig, expect }) => {
+    const controller = rig.controller();
+    const ready = gate();
+    let runs = 0;
+    controller.reconcile({
+      ...rig.route("x"),
+      async handler({ metadata }) {
+        if (++runs > 1) return;
+        await ready;
+        for (const step of ["1", "2", "3"])
+          await rig.client.patch(kind.ConfigMap, metadata, { metadata: { labels: { step } } });
+        throw new Error("after the labels");
+      },
+    });
+    await rig.create("a");
+    await rig.start(controller);
+    await until(() => runs);
+    rig.link.delay(Infinity, { match: ({ watch }) => watch });
+    ready.open();
+    await until(() => rig.handled.length);
+    await relist(rig, controller);
+    const calls = controller.pending({ group: "", kind: "ConfigMap", namespace: rig.namespace, name: "a" });
+    expect(calls.map(({ state }) => state)).toEqual(["backing off"]);
+    expect(runs).toBe(1);
+  });
+
+  test.for(["is followed by another", "loses its reply"])(
+    "a list does not undo a second write that takes its object out of the scope and %s",
+    async (how, { rig, expect }) => {
+      const controller = rig.controller();
+      const seen = [];
+      const [ready, written, listed] = [gate(), gate(), gate()];
+      controller.reconcile({
+        ...{ ...rig.route("x"), phases: ["ADDED", "MODIFIED"], scope: { ...rig.scope, labels: { todo: "1" } } },
+        async handler({ metadata }) {
+          if (seen.push(metadata.labels) > 1) return;
+          const label = (labels: object) =>
+            rig.client.patch(kind.ConfigMap, metadata, { metadata: { labels } }, { retry: false });
+          await ready;
+          await label({ step: "1" });
+          if (how === "loses its reply") rig.link.dropReply({ match: ({ method }) => method === "PATCH" });
+          await label({ todo: null }).catch(String);
+          if (how === "is followed by another") await label({ step: "2" });
+          written.open();
+          await listed;
+        },
+      });
+      await rig.create("a", { labels: { todo: "1" } });
+      await rig.start(controller);
+      await until(() => seen.length);
+      await rig.set("a", 2);
+      await until(() => controller.stats.depth === 1);
+      rig.link.delay(Infinity, { match: ({ watch }) => watch });
+      ready.open();
+      await written;
+      await relist(rig, controller);
+      listed.open();
+      await until(() => controller.stats.depth + controller.stats.running === 0);
+      expect(seen).toEqual([{ todo: "1" }]);
     },
   );
 

@@ -70,14 +70,17 @@ export class KindCache<T> {
     return () => void this.#listeners.delete(listener);
   }
 
-  /** Takes one change from a stream that is now at `position`. `publish` must follow. */
-  take(change: EntryChange<T>, position: string | undefined): void {
-    const { key } = change.object;
-    const before = this.get(key);
-    change.writes = this.writes.behind(change);
-    if (change.type === "DELETED") this.streamed.delete(key);
-    else this.streamed.set(key, change.object);
-    this.#settle(key, position, before);
+  /** Takes an event's or a list's changes from a stream that is now at `position`. `publish` must follow. */
+  take(changes: readonly EntryChange<T>[], position: string | undefined): void {
+    // A list can hold several changes of one object, and taking the first drops the writes behind the others.
+    for (const change of changes) change.writes = this.writes.behind(change);
+    for (const { type, object } of changes) {
+      const { key } = object;
+      const before = this.get(key);
+      if (type === "DELETED") this.streamed.delete(key);
+      else this.streamed.set(key, object);
+      this.#settle(key, position, before);
+    }
   }
 
   publish(changes: readonly EntryChange<T>[]): void {

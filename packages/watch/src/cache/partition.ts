@@ -216,7 +216,7 @@ export class Partition<T> implements Sink {
     const startsOver = !hasReached(position, this.position);
     if (startsOver || changes.some(({ type }) => type === "DELETED")) this.#deletedAt = position;
     this.position = position;
-    for (const change of changes) this.cache.take(change, position);
+    this.cache.take(changes, position);
     beforeTelling?.();
     this.cache.publish(changes);
     for (const listener of this.onMoved) listener(changes);
