@@ -315,11 +315,7 @@ describe.concurrent("own writes", () => {
         await start();
       } else {
         await controller.watchers[0].fresh({ name: "a", namespace: rig.namespace, timeoutMs: 60_000 });
-        const listed = new Promise(resolve => controller.watchers[0].events.once("listed", resolve));
-        rig.link.cut();
-        rig.link.heal();
-        rig.link.respondWith(410, { match: ({ watch }) => watch, times: 1 });
-        await listed;
+        await relist(rig, controller);
         await retry(rig, controller);
       }
       await expect.poll(() => seen).toEqual(["ADDED 1 undefined", "ADDED 1 1"]);
@@ -355,12 +351,37 @@ describe.concurrent("own writes", () => {
 
       await rig.label("a", { todo: "1" });
       await controller.watchers[0].fresh({ name: "a", namespace: rig.namespace, timeoutMs: 60_000 });
-      rig.link.cut();
-      rig.link.heal();
-      rig.link.respondWith(410, { match: ({ watch }) => watch, times: 1 });
+      await relist(rig, controller);
       await expect.poll(() => seen).toEqual(["ADDED 1 undefined", "DELETED 2 undefined", "ADDED 2 1"]);
     },
   );
+
+  test("another's deletion is not taken for a write whose reply is lost", async ({ rig, expect }) => {
+    const controller = rig.controller();
+    const seen = [];
+    const ready = gate();
+    controller.reconcile({
+      ...rig.route("x"),
+      async handler({ metadata, data }, phase) {
+        if (seen.push(`${phase} ${data.v}`) > 1) return;
+        await ready;
+        rig.link.dropReply({ match: ({ method }) => method === "PATCH" });
+        await rig.client.patch(kind.ConfigMap, metadata, { data: { mine: "1" } }, { retry: false }).catch(String);
+      },
+    });
+    await rig.create("a");
+    await rig.start(controller);
+    await until(() => seen.length);
+    await rig.set("a", 2);
+    await until(() => controller.stats.depth === 1);
+    rig.link.delay(Infinity, { match: ({ watch }) => watch });
+    await rig.remove("a");
+    ready.open();
+    await until(() => controller.stats.depth + controller.stats.running === 0);
+    rig.link.heal();
+    await rig.quiet(controller);
+    expect(seen).toEqual(["ADDED 1", "MODIFIED 2", "DELETED 2"]);
+  });
 
   test("a failed run's writes do not end its backoff when a list tells of each", async ({ rig, expect }) => {
     const controller = rig.controller();

@@ -44,6 +44,10 @@ export class Filler<T> {
     return this.#options.selection.kind;
   }
 
+  get selectsLabels(): boolean {
+    return Boolean(this.#options.selection.labelSelector);
+  }
+
   get stopped(): boolean {
     return this.#stopping !== undefined;
   }

@@ -25,6 +25,8 @@ export interface Ahead<T> {
 
 /** Past this, the notes that an object is absent are dropped, where the stream agrees anyway. */
 const aheadLimit = 10_000;
+/** For one name. Past this the oldest are dropped, so that a stalled stream costs bounded memory. */
+const displacedLimit = 100;
 
 /**
  * Each object of one kind, once. Streams bring every change in order, and replies can bring a state sooner. Readers
@@ -95,7 +97,7 @@ export class KindCache<T> {
     const known = this.ahead.get(key);
     const revives = known?.deleted !== undefined && known.deleted === news.entry?.metadata.uid;
     if (news.deleted || (isBefore(known?.version ?? position ?? "1", news.version) && !revives)) {
-      if (known) news.displaced = displacedBy(news, known).filter(({ version }) => isBefore(position, version));
+      if (known) news.displaced = displacedBy(news, known, position);
       this.ahead.set(key, news);
     }
     this.#settle(key, position, before);
@@ -137,8 +139,14 @@ export class KindCache<T> {
   }
 }
 
-/** Only these two can take an object out of a reader's scope, and keeping every reply would hold each version in memory. */
-function displacedBy<T>(news: Ahead<T>, { displaced = [], ...known }: Ahead<T>): NonNullable<Ahead<T>["displaced"]> {
+/** Only uid and labels can take an object out of a scope, and keeping every reply would hold each version in memory. */
+function displacedBy<T>(
+  news: Ahead<T>,
+  { displaced = [], ...known }: Ahead<T>,
+  position: string | undefined,
+): Ahead<T>["displaced"] {
   const [was, is] = [known.entry?.metadata, news.entry?.metadata];
-  return was?.uid === is?.uid && isDeepStrictEqual(was?.labels, is?.labels) ? displaced : [...displaced, known];
+  const isAlike = was?.uid === is?.uid && isDeepStrictEqual(was?.labels, is?.labels);
+  const replies = isAlike ? displaced : [...displaced, known];
+  return replies.filter(({ version }) => isBefore(position, version)).slice(-displacedLimit);
 }

@@ -119,7 +119,7 @@ class Recording<T> {
     else if (entry && entry.metadata.resourceVersion !== this.#before?.resourceVersion)
       this.#sign(key, entry.metadata.uid, entry);
     // The read has the watch's selectors, so it does not find an object that the write has taken out of them.
-    else if (!entry && this.#before && this.#before.uid === this.#own?.author.subject)
+    else if (!entry && this.filler.selectsLabels && this.#before && this.#before.uid === this.#own?.author.subject)
       this.#sign(key, this.#before.uid, undefined);
     kind.cache.settle(key, this.filler.partition.position);
   }
