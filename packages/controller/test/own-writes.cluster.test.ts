@@ -11,6 +11,15 @@ async function retry(rig, controller) {
   await until(() => calls().every(({ state }) => state === "backing off"));
 }
 
+/** Leaves a change of "a" queued behind its first run, which must be held, and holds back the watch from then on. */
+async function startWithQueuedChange(rig, controller, seen) {
+  await rig.start(controller);
+  await until(() => seen.length);
+  await rig.set("a", 2);
+  await until(() => controller.stats.depth === 1);
+  rig.link.delay(Infinity, { match: ({ watch }) => watch });
+}
+
 /** Ends a late watch, and waits for the list that replaces it. */
 async function relist(rig, controller) {
   const listed = new Promise(resolve => controller.watchers[0].events.once("listed", resolve));
@@ -340,11 +349,7 @@ describe.concurrent("own writes", () => {
         },
       });
       await rig.create("a", { labels: { todo: "1" } });
-      await rig.start(controller);
-      await until(() => seen.length);
-      await rig.set("a", 2);
-      await until(() => controller.stats.depth === 1);
-      rig.link.delay(Infinity, { match: ({ watch }) => watch });
+      await startWithQueuedChange(rig, controller, seen);
       ready.open();
       // The queued change gets no run, since its object has left.
       await until(() => controller.stats.depth + controller.stats.running === 0);
@@ -370,11 +375,7 @@ describe.concurrent("own writes", () => {
       },
     });
     await rig.create("a");
-    await rig.start(controller);
-    await until(() => seen.length);
-    await rig.set("a", 2);
-    await until(() => controller.stats.depth === 1);
-    rig.link.delay(Infinity, { match: ({ watch }) => watch });
+    await startWithQueuedChange(rig, controller, seen);
     await rig.remove("a");
     ready.open();
     await until(() => controller.stats.depth + controller.stats.running === 0);
@@ -431,11 +432,7 @@ describe.concurrent("own writes", () => {
         },
       });
       await rig.create("a", { labels: { todo: "1" } });
-      await rig.start(controller);
-      await until(() => seen.length);
-      await rig.set("a", 2);
-      await until(() => controller.stats.depth === 1);
-      rig.link.delay(Infinity, { match: ({ watch }) => watch });
+      await startWithQueuedChange(rig, controller, seen);
       ready.open();
       await written;
       await relist(rig, controller);

@@ -21,10 +21,9 @@ export function stateFor(
   const { feed, options } = route;
   const { name, namespace, uid } = state.metadata;
   const writes = feed.pooled.writesTo(state).concat(parting ?? []);
-  const latest = route.current(state);
   // Where a read has stood in for a lost reply, all that it may have found is that the object is no longer there.
   const isGoneAfter = ({ part, result }: OwnWrite<Stored>): boolean =>
-    !latest && part === "object" && result?.uid === uid && !result.entry;
+    part === "object" && result?.uid === uid && !result.entry && !route.current(state);
   if (!readsLatest && runs === 1) {
     // A change's first run is told of it as it was, but for the route's own writes: another route may be an observer.
     const own = writes.filter(({ author }) => route.wrote(author, uid));
@@ -32,6 +31,7 @@ export function stateFor(
     return () => withWrites(state, own);
   }
 
+  const latest = route.current(state);
   const streamed = feed.streamed(name, namespace);
   const hasLeft = (since: Entry<Stored>): boolean =>
     writes.some(isGoneAfter) || isWithdrawn(since, writes, entry => feed.selects(entry.metadata));
