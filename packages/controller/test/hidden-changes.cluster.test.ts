@@ -3,7 +3,7 @@ import { a } from "@keelson/client";
 import { PermanentError } from "@keelson/controller";
 import { WatchPool } from "@keelson/watch";
 import { describe } from "vitest";
-import { gate, test, until } from "./rig.js";
+import { gate, relist, test, until } from "./rig.js";
 
 const isMapWatch = ({ watch, path }) => watch && path.endsWith("/configmaps");
 const parents = (rig, handler) => ({ ...rig.budgetRoute("parents"), owns: [a.ConfigMap], handler });
@@ -135,8 +135,7 @@ describe.concurrent("where a list stands in for the watch,", () => {
         },
         hold: plural => rig.link.delay(Infinity, { match: ({ watch, path }) => watch && path.endsWith(plural) }),
         async relist(plural) {
-          watcherOf(plural).relist();
-          await until(() => watcherOf(plural).state.relists > 0);
+          await relist(watcherOf(plural));
           rig.link.heal();
         },
       });
@@ -258,8 +257,7 @@ test.concurrent.for(["succeeds", "fails for good"])(
     await rig.budgets.create("a");
     await until(() => rig.get("child"));
     await rig.remove("child");
-    watcher.relist();
-    await until(() => watcher.state.relists > 0);
+    await relist(watcher);
     rig.link.heal();
     await until(() => rig.handled.length > 0);
     await expect.poll(() => rig.get("child")).toBeDefined();

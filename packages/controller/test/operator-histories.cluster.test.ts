@@ -6,7 +6,7 @@ import { WatchPool } from "@keelson/watch";
 import fc from "fast-check";
 import { vi } from "vitest";
 import { patience } from "../../../tools/test-support/src/until.js";
-import { test, type Rig } from "./rig.js";
+import { relist, test, type Rig } from "./rig.js";
 
 const [last, first = 1] = (process.env.KEELSON_SEEDS ?? "5").split("-").map(Number).reverse();
 const seeds = Array.from({ length: last! - first + 1 }, (_, at) => first + at);
@@ -393,9 +393,7 @@ test.concurrent.for(seeds)("seed %i converges after each round", async (seed, { 
     if (end === "expire") {
       // As after a 410. The cut that one needs would fail the runs too, and their retries repair much.
       const streams = pool.watchers.filter(({ resource }) => late.some(kind => plurals[kind] === resource!.plural));
-      await Promise.all(
-        streams.map(each => new Promise(listed => (each.events.once("listed", listed), each.relist()))),
-      );
+      await Promise.all(streams.map(relist));
     }
     link.heal();
     await passed(allKinds);

@@ -2,7 +2,7 @@ import { kind, silentLogger } from "@keelson/client";
 import { PermanentError } from "@keelson/controller";
 import { fluentWatch, WatchEvent, WatchPool } from "@keelson/watch";
 import { describe } from "vitest";
-import { gate, memoryCheckpoints, test, until } from "./rig.js";
+import { gate, memoryCheckpoints, relist, test, until } from "./rig.js";
 
 /** Lets the backoff of the ConfigMap "a" end, and waits until what was due has been tried. */
 async function retry(rig, controller) {
@@ -18,15 +18,6 @@ async function startWithQueuedChange(rig, controller, seen) {
   await rig.set("a", 2);
   await until(() => controller.stats.depth === 1);
   rig.link.delay(Infinity, { match: ({ watch }) => watch });
-}
-
-/** Ends a late watch, and waits for the list that replaces it. */
-async function relist(rig, controller) {
-  const listed = new Promise(resolve => controller.watchers[0].events.once("listed", resolve));
-  rig.link.cut();
-  rig.link.heal();
-  rig.link.respondWith(410, { match: ({ watch }) => watch, times: 1 });
-  await listed;
 }
 
 describe.concurrent("own writes", () => {
@@ -324,7 +315,7 @@ describe.concurrent("own writes", () => {
         await start();
       } else {
         await controller.watchers[0].fresh({ name: "a", namespace: rig.namespace, timeoutMs: 60_000 });
-        await relist(rig, controller);
+        await relist(controller.watchers[0]);
         await retry(rig, controller);
       }
       await expect.poll(() => seen).toEqual(["ADDED 1 undefined", "ADDED 1 1"]);
@@ -351,38 +342,120 @@ describe.concurrent("own writes", () => {
       await rig.create("a", { labels: { todo: "1" } });
       await startWithQueuedChange(rig, controller, seen);
       ready.open();
-      // The queued change gets no run, since its object has left.
-      await until(() => controller.stats.depth + controller.stats.running === 0);
+      // The queued change is put off, since its object has left.
+      await until(() => rig.handled.length);
+      await retry(rig, controller);
 
       await rig.label("a", { todo: "1" });
       await controller.watchers[0].fresh({ name: "a", namespace: rig.namespace, timeoutMs: 60_000 });
-      await relist(rig, controller);
+      await relist(controller.watchers[0]);
       await expect.poll(() => seen).toEqual(["ADDED 1 undefined", "DELETED 2 undefined", "ADDED 2 1"]);
     },
   );
 
-  test("another's deletion is not taken for a write whose reply is lost", async ({ rig, expect }) => {
+  test.for(["is deleted", "loses its label"])(
+    "a queued change shows the last run's status although its object %s before its turn",
+    async (how, { rig, expect }) => {
+      const controller = rig.controller();
+      const seen = [];
+      const [ready, written, left] = [gate(), gate(), gate()];
+      controller.reconcile({
+        ...{ ...rig.budgetRoute("x"), phases: ["ADDED", "MODIFIED"], scope: { ...rig.scope, labels: { todo: "1" } } },
+        async handler({ spec, status }, _phase, context) {
+          if (seen.push([spec.minAvailable, status.currentHealthy]) > 1) return;
+          await ready;
+          await context.status({ currentHealthy: 7 });
+          written.open();
+          await left;
+        },
+      });
+      await rig.budgets.create("a");
+      await rig.budgets.patch("a", { metadata: { labels: { todo: "1" } } });
+      await rig.start(controller);
+      await until(() => seen.length);
+      await rig.budgets.patch("a", { spec: { minAvailable: 2 } });
+      ready.open();
+      await written;
+      await (how === "is deleted" ? rig.budgets.remove("a") : rig.budgets.patch("a", { metadata: { labels: null } }));
+      await rig.caughtUp(controller);
+      left.open();
+      await rig.quiet(controller);
+      expect(seen).toEqual([
+        [1, 0],
+        [2, 7],
+      ]);
+    },
+  );
+
+  test("a retry sees that the failed run removed the annotation that its filter asks for", async ({ rig, expect }) => {
     const controller = rig.controller();
     const seen = [];
-    const ready = gate();
     controller.reconcile({
-      ...rig.route("x"),
-      async handler({ metadata, data }, phase) {
-        if (seen.push(`${phase} ${data.v}`) > 1) return;
-        await ready;
-        rig.link.dropReply({ match: ({ method }) => method === "PATCH" });
-        await rig.client.patch(kind.ConfigMap, metadata, { data: { mine: "1" } }, { retry: false }).catch(String);
+      ...{ ...rig.route("x"), filterMetadata: ({ annotations }) => Boolean(annotations?.todo) },
+      async handler({ metadata, data }) {
+        if (seen.push([metadata.annotations?.todo, data.v]) > 1) return;
+        await rig.client.patch(kind.ConfigMap, metadata, { metadata: { annotations: null } });
+        throw new Error("after the annotation");
       },
     });
-    await rig.create("a");
-    await startWithQueuedChange(rig, controller, seen);
-    await rig.remove("a");
-    ready.open();
-    await until(() => controller.stats.depth + controller.stats.running === 0);
-    rig.link.heal();
-    await rig.quiet(controller);
-    expect(seen).toEqual(["ADDED 1", "MODIFIED 2", "DELETED 2"]);
+    await rig.create("a", { annotations: { todo: "1" } });
+    await rig.start(controller);
+    await until(() => rig.handled.length);
+    await rig.caughtUp(controller);
+    await retry(rig, controller);
+    expect(seen).toEqual([
+      ["1", "1"],
+      [undefined, "1"],
+    ]);
   });
+
+  test("the cache forgets a run's writes once no run needs them", async ({ rig, expect }) => {
+    const pool = new WatchPool({ client: rig.client });
+    const feed = pool.feed(kind.PodDisruptionBudget, rig.scope);
+    const controller = rig.controller({ pool });
+    const [written, ending] = [gate(), gate()];
+    controller.reconcile({
+      ...rig.budgetRoute("x"),
+      handler: (_budget, _phase, { status }) => status({ currentHealthy: 7 }).then(() => (written.open(), ending)),
+    });
+    await rig.budgets.create("a");
+    controller.start();
+    pool.start();
+    await written;
+    await rig.caughtUp(controller);
+    const kept = () => feed.writesTo(feed.get("a", rig.namespace)).length;
+    expect(kept()).toBe(1);
+    ending.open();
+    await rig.quiet(controller);
+    expect(kept()).toBe(0);
+    await pool.stop();
+  });
+
+  test.for([undefined, { todo: "1" }])(
+    "another's deletion is not taken for a write whose reply is lost, with labels %j",
+    async (labels, { rig, expect }) => {
+      const controller = rig.controller();
+      const seen = [];
+      const ready = gate();
+      controller.reconcile({
+        ...{ ...rig.route("x"), scope: { ...rig.scope, labels } },
+        async handler({ metadata, data }, phase) {
+          if (seen.push(`${phase} ${data.v}`) > 1) return;
+          await ready;
+          rig.link.dropReply({ match: ({ method }) => method === "PATCH" });
+          await rig.client.patch(kind.ConfigMap, metadata, { data: { mine: "1" } }, { retry: false }).catch(String);
+        },
+      });
+      await rig.create("a", { labels });
+      await startWithQueuedChange(rig, controller, seen);
+      await rig.remove("a");
+      ready.open();
+      await until(() => controller.stats.depth + controller.stats.running === 0);
+      rig.link.heal();
+      await rig.quiet(controller);
+      expect(seen).toEqual(["ADDED 1", "MODIFIED 2", "DELETED 2"]);
+    },
+  );
 
   test("a failed run's writes do not end its backoff when a list tells of each", async ({ rig, expect }) => {
     const controller = rig.controller();
@@ -404,7 +477,7 @@ describe.concurrent("own writes", () => {
     rig.link.delay(Infinity, { match: ({ watch }) => watch });
     ready.open();
     await until(() => rig.handled.length);
-    await relist(rig, controller);
+    await relist(controller.watchers[0]);
     const calls = controller.pending({ group: "", kind: "ConfigMap", namespace: rig.namespace, name: "a" });
     expect(calls.map(({ state }) => state)).toEqual(["backing off"]);
     expect(runs).toBe(1);
@@ -435,7 +508,7 @@ describe.concurrent("own writes", () => {
       await startWithQueuedChange(rig, controller, seen);
       ready.open();
       await written;
-      await relist(rig, controller);
+      await relist(controller.watchers[0]);
       listed.open();
       await until(() => controller.stats.depth + controller.stats.running === 0);
       expect(seen).toEqual([{ todo: "1" }]);
@@ -541,8 +614,8 @@ describe.concurrent("own writes", () => {
         // Its backoff ends before the write has been looked up.
         await rig.clock.advance(60_000);
         await until(() => controller.stats.running === 1);
-        rig.link.heal();
-      }
+      } else if (next.includes("late")) await retry(rig, controller);
+      rig.link.heal();
       await until(() => controller.stats.depth + controller.stats.running === 0);
       expect(seen).toEqual(["1"]);
     },

@@ -14,6 +14,11 @@ export function gate() {
   return Object.assign(opened, { open });
 }
 
+/** Replaces a watch by a list, as after a 410, and waits for that. */
+export function relist(watcher: Controller["watchers"][number]) {
+  return new Promise(listed => (watcher.events.once("listed", listed), watcher.relist()));
+}
+
 /** Such as "MODIFIED a 2". */
 export function line(object: ConfigMap, phase: string) {
   return [phase, object.metadata?.name, object.data?.v].filter(Boolean).join(" ");

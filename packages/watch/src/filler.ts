@@ -2,11 +2,12 @@ import { inspect } from "node:util";
 import { retry, selectorsOf, stringifyJson, unlessAborted, withWriteScope } from "@keelson/client";
 import type { Client, Clock, ObjectRef, Resource } from "@keelson/client";
 import type { KindCache } from "./cache/cache.js";
-import type { Entry } from "./cache/entry.js";
+import { Entry } from "./cache/entry.js";
 import { checkListed, Freshness, isRefusal, wentBack } from "./cache/freshness.js";
 import { Partition } from "./cache/partition.js";
 import type { Reader } from "./cache/reader.js";
 import { Latch } from "./latch.js";
+import type { Metadata } from "./objects.js";
 import { itemOf, type Item } from "./stream/item.js";
 import { Source, type Selection } from "./stream/source.js";
 import { Stream, type StreamOptions } from "./stream/stream.js";
@@ -18,7 +19,14 @@ export interface FillerOptions<T> extends Pick<StreamOptions, "health" | "report
   selection: Selection;
   cache: KindCache<T>;
   toEntry(item: Item, resource: Resource): Entry<T>;
+  /** Whether any reader selects the object. Where readers do their own selecting, a read by name needs no label selector. */
+  isSelected?(metadata: Metadata): boolean;
   name(): string;
+}
+
+/** What a read by name has found. */
+export interface Found<T> {
+  entry: Entry<T> | undefined;
 }
 
 /** Joins one stream to the part of a cache that it fills, and makes that part fresh on demand. */
@@ -44,10 +52,6 @@ export class Filler<T> {
     return this.#options.selection.kind;
   }
 
-  get selectsLabels(): boolean {
-    return Boolean(this.#options.selection.labelSelector);
-  }
-
   get stopped(): boolean {
     return this.#stopping !== undefined;
   }
@@ -71,7 +75,11 @@ export class Filler<T> {
   /** For an object that came in a reply. Undefined before discovery has answered, and so before any list. */
   entryOf(object: unknown): Entry<T> | undefined {
     const { resource } = this.stream;
-    return resource && this.#options.toEntry(itemOf(Buffer.from(stringifyJson(object))), resource);
+    const { cache, toEntry } = this.#options;
+    const item = itemOf(Buffer.from(stringifyJson(object)));
+    return (
+      resource && (cache.writes.isHeld(item.metadata.uid) ? Entry.of(item, resource, "whole") : toEntry(item, resource))
+    );
   }
 
   /** `narrowed` asks the server for less than the stream does, where the reader selects less. */
@@ -85,7 +93,7 @@ export class Filler<T> {
     if (typeof name !== "string" || !name)
       throw new TypeError(`The name given to fresh() must be a non-empty string; received ${inspect(name)}`);
 
-    return this.freshOne({ name, namespace }, timeoutMs, signal);
+    await this.freshOne({ name, namespace }, timeoutMs, signal);
   }
 
   /**
@@ -110,7 +118,7 @@ export class Filler<T> {
     return retry(attempt, pace).finally(() => source.close());
   }
 
-  async freshOne(at: ObjectRef, timeoutMs: number, signal?: AbortSignal): Promise<void> {
+  async freshOne(at: ObjectRef, timeoutMs: number, signal?: AbortSignal): Promise<Found<T>> {
     const deadline = new AbortController();
     let lastError: Error | undefined;
     const cancel = this.#options.clock.setTimeout(() => {
@@ -121,7 +129,7 @@ export class Filler<T> {
       const when = (error: unknown): boolean =>
         !isRefusal((lastError = error as Error)) && !(error instanceof TypeError) && !this.stopped;
       const pace = { firstMs: 50, maxMs: 1_000, when, signal: deadline.signal, clock: this.#options.clock };
-      await unlessAborted(
+      return await unlessAborted(
         retry(() => this.read(at, deadline.signal), pace),
         signal,
       );
@@ -134,25 +142,28 @@ export class Filler<T> {
   }
 
   /** As a list by name: it needs no permission that the watch lacks, and has a version even if the object is absent. */
-  async read({ name, namespace }: ObjectRef, signal?: AbortSignal): Promise<void> {
-    const { client, selection, cache } = this.#options;
+  async read({ name, namespace }: ObjectRef, signal?: AbortSignal): Promise<Found<T>> {
+    const { client, selection, cache, isSelected } = this.#options;
     await this.synced.wait(signal);
     if (cache.namespaced && !namespace) throw new TypeError(`fresh({ name }) needs the namespace of ${name}`);
-    if (!this.partition.covers({ namespace })) return;
+    if (!this.partition.covers({ namespace })) return { entry: undefined };
     const byName = selectorsOf({ fields: { "metadata.name": name } }).fieldSelector;
     const fieldSelector = [byName, selection.fieldSelector].filter(Boolean).join();
-    const { kind, labelSelector, metadataOnly } = selection;
+    const { kind, metadataOnly } = selection;
+    const labelSelector = isSelected ? undefined : selection.labelSelector;
     const { newest: before, position } = this.partition;
     const list = await client.list(kind, { namespace, labelSelector, fieldSelector, metadataOnly, signal });
     checkListed(list.resourceVersion, before, this.stream);
     const entry = list.items[0] ? this.entryOf(list.items[0]) : undefined;
     const key = cache.keyFor(name, namespace);
-    if (
-      entry ? this.partition.contradicts(entry.metadata, position) : this.partition.hasKept(key, list.resourceVersion)
-    )
-      wentBack(this.stream);
+    const isContradicted = entry
+      ? (isSelected?.(entry.metadata) !== false || cache.streamed.has(key)) &&
+        this.partition.contradicts(entry.metadata, position)
+      : this.partition.hasKept(key, list.resourceVersion);
+    if (isContradicted) wentBack(this.stream);
     const version = entry?.metadata.resourceVersion ?? list.resourceVersion;
     this.partition.learn(key, { entry, version });
+    return { entry };
   }
 
   #freshnessOf(reader: Reader<T>, narrowed: Partial<Selection> | undefined): Freshness<T> {

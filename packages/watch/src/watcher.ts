@@ -52,7 +52,10 @@ export class Watcher<T = KubernetesObject> implements AsyncIterable<Change<T>> {
   #kept = false;
 
   /** @param shared Only for this package's pool, whose watchers of one kind fill one cache. */
-  constructor(options: WatcherOptions<T>, shared?: Pick<FillerOptions<T>, "cache" | "toEntry" | "optional">) {
+  constructor(
+    options: WatcherOptions<T>,
+    shared?: Pick<FillerOptions<T>, "cache" | "toEntry" | "optional" | "isSelected">,
+  ) {
     const { client, transform, logger = silentLogger, clock = systemClock } = options;
     checkOptions(options);
     this.#options = options;
@@ -64,7 +67,7 @@ export class Watcher<T = KubernetesObject> implements AsyncIterable<Change<T>> {
     const cache = shared?.cache ?? new KindCache<T>(reportThrows(logger, name));
     const health = (this.#health = new Health(clock, logger, name));
     const filler = (this[fillerOf] = new Filler({
-      ...{ client, clock, cache, health, name, selection: options, optional: shared?.optional },
+      ...{ client, clock, cache, health, name, selection: options, ...shared },
       toEntry:
         shared?.toEntry ??
         ((item, resource) =>

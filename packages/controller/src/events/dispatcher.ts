@@ -6,7 +6,7 @@ import { hasFailed, Run, type RunAuthor } from "../context/run.js";
 import type { Finalizers } from "../finalizers/finalizers.js";
 import { isTerminating, type Stored } from "../objects.js";
 import type { DeclaredRoute } from "../route.js";
-import { RouteTask, type Work } from "../task.js";
+import { notYet, RouteTask, type Work } from "../task.js";
 import type { Backlog } from "./backlog.js";
 import { ownWrite, wakeOf, wakes, type Wake } from "./causes.js";
 import { Echoes } from "./echoes.js";
@@ -32,8 +32,6 @@ export class Dispatcher implements Work {
   readonly #gates = new Map<string, Promise<unknown>>();
   /** Keys whose last run to end has failed, while they have deliveries. */
   readonly #failing = new Set<string>();
-  /** By key, the writes that took an object out of the feed, which forgets them, while it has deliveries. */
-  readonly #parting = new Map<string, EntryChange<Stored>["writes"]>();
   /** Uids whose last delivery failed for good. Only a later success moves their progress on. */
   readonly #givenUp = new Set<string>();
   readonly #echoes = new Echoes();
@@ -52,7 +50,7 @@ export class Dispatcher implements Work {
     this.#requeues = new Requeues(route.surroundings.clock);
     ended.addEventListener("abort", () => {
       this.#requeues.clear();
-      for (const id of this.#tasks.keys()) backlog.remove(id);
+      for (const task of this.#tasks.values()) this.#release(task);
     });
   }
 
@@ -90,7 +88,6 @@ export class Dispatcher implements Work {
       else this.#accept(change, passes);
     });
     if (change.type !== "DELETED") return;
-    if (this.#mailboxes.has(key)) this.#parting.set(key, change.writes);
     this.#requeues.cancel(metadata.uid);
     this.failures.forget(metadata.uid);
   }
@@ -151,7 +148,11 @@ export class Dispatcher implements Work {
     this.#backlog.remove(id);
     if (this.#gates.has(key)) await call.startAfter(unlessAborted(this.#gates.get(key)!, call.signal));
 
-    let read = stateFor(route, delivery, this.#parting.get(key), this.#mailboxes.get(key)?.at(-1)?.id === id);
+    let read = stateFor(route, delivery, this.#mailboxes.get(key)?.at(-1)?.id === id);
+    if (read === "later") {
+      this.#step(key, { type: "put off", id });
+      throw notYet;
+    }
     if (read && finalizers && route.action === "reconcile" && phase !== "DELETED")
       read = await finalizers.protect(route, state, read, call);
     if (!read) return;
@@ -251,11 +252,23 @@ export class Dispatcher implements Work {
     if (this.ended.aborted) return;
     const { mailbox, effects } = reduce(this.#mailboxes.get(key) ?? [], input, this.route.action === "watch");
     if (mailbox.length > 0) this.#mailboxes.set(key, mailbox);
-    else if (this.#mailboxes.delete(key)) {
-      this.#failing.delete(key);
-      this.#parting.delete(key);
-    }
+    else if (this.#mailboxes.delete(key)) this.#failing.delete(key);
     for (const effect of effects) this.#perform(effect, wake);
+  }
+
+  /** From now until `#release`, the cache keeps what runs write to the object, for the task's run to see. */
+  #newTask({ id, state }: Letter<State>): RouteTask {
+    const { route } = this;
+    const task = new RouteTask(this, id, state, route.action, route.laneOf(state));
+    route.feed.pooled.holdWrites(state);
+    this.#tasks.set(id, task);
+    return task;
+  }
+
+  #release({ id, entry }: RouteTask): void {
+    this.route.feed.pooled.releaseWrites(entry);
+    this.#tasks.delete(id);
+    this.#backlog.remove(id);
   }
 
   #perform(effect: Effect<State>, wake: Wake | undefined): void {
@@ -263,18 +276,16 @@ export class Dispatcher implements Work {
     const { loop } = route.surroundings;
     switch (effect.type) {
       case "wake": {
-        const { id, state, phase, initial } = effect.delivery;
-        const task = this.#tasks.get(id) ?? new RouteTask(this, id, state, route.action, route.laneOf(state));
+        const { id, phase, initial } = effect.delivery;
+        const task = this.#tasks.get(id) ?? this.#newTask(effect.delivery);
         task.background = initial;
         if (!task.facts) task.phase = phase;
-        this.#tasks.set(id, task);
         return loop.wake(task.woken(wake!));
       }
       case "drop": {
-        const { id } = effect.delivery;
-        loop.drop(this.#tasks.get(id)!);
-        this.#tasks.delete(id);
-        return this.#backlog.remove(id);
+        const task = this.#tasks.get(effect.delivery.id)!;
+        loop.drop(task);
+        return this.#release(task);
       }
       case "given up":
         return void (ledger && this.#givenUp.add(effect.uid));

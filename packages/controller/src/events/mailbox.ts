@@ -32,14 +32,17 @@ export interface Delivery<S> extends Letter<S> {
 /** Oldest first. */
 export type Mailbox<S> = readonly Delivery<S>[];
 
-/** `full`: the route's backlog is, so it gets net differences. `unmet`: the object came while it was. */
+/**
+ * `full`: the route's backlog is, so it gets net differences. `unmet`: the object came while it was. "put off": the run that
+ * has started will not call the handler, and does not count.
+ */
 export type Input<S> =
   | { type: "changed"; letter: Letter<S>; full: boolean }
   | { type: "woken"; letter: Letter<S> }
   | { type: "skipped"; uid: string; version: string | null }
   | { type: "deleted"; uid: string; full: boolean; unmet: boolean }
   | { type: "superseded"; uid: string }
-  | { type: "started"; id: number }
+  | { type: "started" | "put off"; id: number }
   | { type: "ended"; id: number; outcome: Outcome };
 
 /** "passed" is progress without a run, which must not get past a failure that was "given up". */
@@ -76,9 +79,10 @@ export function reduce<S>(mailbox: Mailbox<S>, input: Input<S>, overlapping: boo
     case "superseded":
       supersede(step, input.uid);
       break;
-    case "started": {
+    case "started":
+    case "put off": {
       const delivery = step.mailbox.find(({ id }) => id === input.id)!;
-      edit(step, delivery, { status: "running", runs: delivery.runs + 1 });
+      edit(step, delivery, { status: "running", runs: delivery.runs + (input.type === "started" ? 1 : -1) });
       break;
     }
     case "ended":

@@ -1,90 +1,78 @@
+// Which state of its object a run gets. A change is shown as it was, with what earlier runs have written since. Where that
+// leaves nothing to show, the object's last delivery falls back on the latest state, and is only dropped on the stream's word.
 import { isDeepStrictEqual } from "node:util";
 import type { Entry, OwnWrite } from "@keelson/watch";
 import { content, isNewer, type Stored } from "../objects.js";
 import type { DeclaredRoute } from "../route.js";
-import { notYet } from "../task.js";
 import type { Delivery } from "./mailbox.js";
 
+type State = Entry<Stored>;
+/** Makes a copy for the handler. */
+type Read = () => Stored;
+
 /**
- * What the handler gets, as a way to make copies of it. Undefined if there is nothing left to handle. It throws `notYet`
- * while only a reply shows that the object has left the scope: should it return, a list may never tell that it was away.
- *
- * `parting` are the writes that took the object out of the feed. `isLast`: the object has no later delivery.
+ * Undefined if there is nothing left to handle. "later" while only a reply says so: should the object return, a list may
+ * never tell that it was away. `isLast`: the object has no later delivery.
  */
-export function stateFor(
-  route: DeclaredRoute,
-  { state, phase, readsLatest, runs }: Delivery<Entry<Stored>>,
-  parting: readonly OwnWrite<Stored>[] | undefined,
-  isLast: boolean,
-): (() => Stored) | undefined {
+export function stateFor(route: DeclaredRoute, delivery: Delivery<State>, isLast: boolean): Read | "later" | undefined {
+  const { state, phase, readsLatest, uid } = delivery;
   if (phase === "DELETED") return () => state.copy();
   const { feed, options } = route;
-  const { name, namespace, uid } = state.metadata;
-  const writes = feed.pooled.writesTo(state).concat(parting ?? []);
-  // Where a read has stood in for a lost reply, all that it may have found is that the object is no longer there.
-  const isGoneAfter = ({ part, result }: OwnWrite<Stored>): boolean =>
-    part === "object" && result?.uid === uid && !result.entry && !route.current(state);
-  if (!readsLatest && runs === 1) {
-    // A change's first run is told of it as it was, but for the route's own writes: another route may be an observer.
-    const own = writes.filter(({ author }) => route.wrote(author, uid));
-    if (own.some(isGoneAfter) || isWithdrawn(state, own, entry => route.matches(entry))) return undefined;
-    return () => withWrites(state, own);
+  const isRetry = delivery.runs > 1;
+  const writes = feed.pooled.writesTo(state);
+  // A retry has its work to do, whatever its filter says of its writes.
+  const isWanted = (entry: State): boolean => (isRetry ? feed.selects(entry.metadata) : route.matches(entry) !== false);
+
+  if (!readsLatest) {
+    // A first run may be an observer's, which is told of other routes' writes one by one.
+    const read = withWrites(
+      state,
+      isRetry ? writes : writes.filter(({ author }) => route.wrote(author, uid)),
+      isWanted,
+    );
+    // A change that `when` turns down supersedes no retry, but may be what lets it succeed.
+    const isOutdated = isRetry && (!route.current(state) || (isLast && options.when));
+    if (read && !isOutdated) return read;
+    if (!isLast) return undefined;
   }
 
+  const streamed = feed.streamed(state.metadata.name, state.metadata.namespace);
+  if (streamed?.metadata.uid !== uid) return undefined;
   const latest = route.current(state);
-  const streamed = feed.streamed(name, namespace);
-  const hasLeft = (since: Entry<Stored>): boolean =>
-    writes.some(isGoneAfter) || isWithdrawn(since, writes, entry => feed.selects(entry.metadata));
-  // Changes that are still on their way must not seem to go back in time.
-  const arrived = streamed?.metadata.uid === uid ? streamed : undefined;
-  if (arrived && (!latest || hasLeft(arrived))) throw notYet;
-  // What has become of it since it left is for the later deliveries to tell.
-  if (!readsLatest && !isLast && hasLeft(state)) return undefined;
-  // A retry has its work to do, whatever its filter says of its writes. A change that `when` turns down supersedes no
-  // retry, and nor may a return to the scope, but either may be what lets it succeed.
-  if (!readsLatest && !(isLast && (options.when || hasLeft(state)))) return () => withWrites(state, writes);
+  // Without `coalesce`, changes that are still on their way get runs, and must not seem to go back in time.
+  const shown = options.coalesce ? latest : streamed;
+  const passes = latest && route.passes(latest) && (shown === latest || route.passes(streamed));
+  return (passes && withWrites(shown!, writes, isWanted)) || (latest === streamed ? undefined : "later");
+}
 
-  if (!latest || !route.passes(latest)) return undefined;
-  if (options.coalesce) return () => latest.copy();
-  const base = arrived ?? latest;
-  if (runs === 1 && isWithdrawn(base, writes, entry => route.matches(entry))) return undefined;
-  return () => withWrites(base, writes);
+/**
+ * A status is put on the state, so that the handler still sees every spec. Any other write cannot be told apart like that,
+ * and replaces the state. Undefined if it has ended the object, or left it unwanted, as by removing the label that asked for the work.
+ */
+function withWrites(
+  state: State,
+  writes: readonly OwnWrite<Stored>[],
+  isWanted: (entry: State) => boolean,
+): Read | undefined {
+  const base = lastOf("object", writes, state);
+  const status = lastOf("status", writes, base);
+  const hasEnded = writes.some(({ part, result }) => part === "object" && !result!.entry);
+  // The cache keeps no content of a state that no reader wants.
+  if (hasEnded || base.detail !== "whole" || status.detail !== "whole") return undefined;
+  if (base !== state && !isWanted(base)) return undefined;
+  if (status === base) return () => base.copy();
+  return () => {
+    const written = status.copy();
+    const merged = { ...base.copy(), status: written.status };
+    // If nobody else came between, the handler may as well have the version that the server has.
+    return isDeepStrictEqual(content(merged), content(written)) ? written : merged;
+  };
 }
 
 /** The newest state that these writes left, if it is newer than `known`. A deletion leaves one while finalizers remain. */
-function lastOf(
-  part: "object" | "status",
-  writes: readonly OwnWrite<Stored>[],
-  known: Entry<Stored>,
-  counts: (entry: Entry<Stored>) => boolean = entry => entry.detail === "whole",
-): Entry<Stored> {
+function lastOf(part: "object" | "status", writes: readonly OwnWrite<Stored>[], known: State): State {
   return writes.reduce((newest, { part: written, result }) => {
-    const entry =
-      (written === "status") === (part === "status") && result?.uid === known.metadata.uid ? result.entry : undefined;
-    return entry && counts(entry) && isNewer(entry, newest) ? entry : newest;
+    const entry = (written === "status") === (part === "status") ? result!.entry : undefined;
+    return entry && isNewer(entry, newest) ? entry : newest;
   }, known);
-}
-
-/** Whether a later write has taken the object out of its route, as by removing the label that asked for the work. */
-function isWithdrawn(
-  change: Entry<Stored>,
-  writes: readonly OwnWrite<Stored>[],
-  matches: (entry: Entry<Stored>) => boolean | undefined,
-): boolean {
-  const last = lastOf("object", writes, change, () => true);
-  return last !== change && matches(last) === false;
-}
-
-/**
- * A change as a run gets it: with what earlier runs have written to the object since. A status is put on the change, so
- * that the handler still sees every spec. Any other write cannot be told apart like that, and replaces the change.
- */
-function withWrites(change: Entry<Stored>, writes: readonly OwnWrite<Stored>[]): Stored {
-  const base = lastOf("object", writes, change);
-  const status = lastOf("status", writes, base);
-  if (status === base) return base.copy();
-  const written = status.copy();
-  const merged = { ...base.copy(), status: written.status };
-  // If nobody else came between, the handler may as well have the version that the server has.
-  return isDeepStrictEqual(content(merged), content(written)) ? written : merged;
 }

@@ -111,7 +111,6 @@ export class KindCache<T> {
   refit(entry: Entry<T>): void {
     const { key } = entry;
     this.streamed.set(key, entry);
-    if (entry.detail === "identity") this.writes.keep(key, write => !write.result);
     for (const index of this.#indexes) index.update(key, this.get(key));
   }
 
@@ -132,9 +131,11 @@ export class KindCache<T> {
     const undeleted = ahead?.deleted !== undefined && ahead.deleted === this.streamed.get(key)?.metadata.uid;
     if (ahead && hasReached(position, ahead.version) && !undeleted) this.ahead.delete(key);
     const current = this.get(key);
-    const hasCome = ({ result }: OwnWrite<T>): boolean =>
-      !this.ahead.has(key) || hasReached(position, result?.entry?.metadata.resourceVersion);
-    this.writes.tidy(key, current, hasCome);
+    for (const write of this.writes.to(key)) {
+      const version = write.result?.entry?.metadata.resourceVersion;
+      if (write.result) write.hasCome ||= !this.ahead.has(key) || hasReached(position, version);
+    }
+    this.writes.tidy(key);
     if (current !== before) for (const index of this.#indexes) index.update(key, current);
   }
 }

@@ -7,7 +7,7 @@ import { areSameAt, type Path } from "./patched.js";
 /** Who makes a write. The cache holds on to it, so it should be small. */
 export interface Author {
   readonly id: string;
-  /** The uid of the object that it works for. Its last writes to that object are kept while the object lasts. */
+  /** The uid of the object that it works for. */
   readonly subject: string;
 }
 
@@ -23,6 +23,8 @@ export class OwnWrite<T = unknown> {
   swept: ReadonlySet<string | undefined> | undefined;
   /** Then `result` is only what a read found afterwards, which may be anyone's work. */
   failed = false;
+  /** The stream has brought its change, or gone past it. */
+  hasCome = false;
 
   constructor(
     readonly author: Author,
@@ -99,6 +101,8 @@ const none: readonly never[] = [];
 /** The authored writes to one kind, by key. Those whose objects the server picks are under the empty key until it has. */
 export class OwnWrites<T> {
   readonly #byKey = new Map<string, readonly OwnWrite<T>[]>();
+  /** By uid. */
+  readonly #holds = new Map<string, number>();
 
   get keys(): Iterable<string> {
     return this.#byKey.keys();
@@ -126,17 +130,35 @@ export class OwnWrites<T> {
     return writes.filter(write => !write.result || write.matches(change));
   }
 
-  /** Drops the writes whose change has come, but for each author's last ones to its subject. */
-  tidy(key: string, current: Entry<T> | undefined, hasCome: (write: OwnWrite<T>) => boolean): void {
+  isHeld(uid: string): boolean {
+    return this.#holds.has(uid);
+  }
+
+  /** Keeps each author's last writes to its subject, for work on an earlier state of that, whatever becomes of the object. */
+  hold({ metadata: { uid } }: Entry<T>): void {
+    this.#holds.set(uid, (this.#holds.get(uid) ?? 0) + 1);
+  }
+
+  release({ key, metadata: { uid } }: Entry<T>): void {
+    const holds = this.#holds.get(uid)! - 1;
+    if (holds > 0) return void this.#holds.set(uid, holds);
+    this.#holds.delete(uid);
+    this.tidy(key);
+  }
+
+  /** Drops the writes whose change has come, but for those that are held. */
+  tidy(key: string): void {
     const all = this.to(key);
     if (all.length === 0) return;
     this.keep(key, write => {
-      const { result, author, part } = write;
-      if (!result || !hasCome(write)) return true;
-      if (!result.entry || result.uid !== author.subject || result.uid !== current?.metadata.uid) return false;
-      // Sharing the stream's entry frees the reply.
-      if (result.entry.metadata.resourceVersion === current.metadata.resourceVersion) result.entry = current;
-      return write === all.findLast(other => other.result && other.author.id === author.id && other.part === part);
+      const { result, author, part, hasCome } = write;
+      if (!hasCome) return true;
+      if (result!.uid !== author.subject || !this.isHeld(author.subject)) return false;
+      const isSameAuthor = ({ id, subject }: Author): boolean => id === author.id && subject === author.subject;
+      return (
+        write ===
+        all.findLast(other => other.result?.uid === author.subject && other.part === part && isSameAuthor(other.author))
+      );
     });
   }
 }

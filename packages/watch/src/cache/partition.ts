@@ -161,11 +161,15 @@ export class Partition<T> implements Sink {
       this.refillsAtNextList = false;
       this.#listedInEpoch = this.epoch;
       this.outcomes.untraced -= untraced;
+      // A listener may queue work on a state that a later write has replaced.
+      const written = changes.flatMap(({ object }) => (cache.writes.to(object.key).length > 0 ? object : []));
+      for (const entry of written) cache.writes.hold(entry);
       // The list holds whatever was answered before it began, however the versions compare.
       this.#move(changes, version, () => {
         for (const [key, news] of earlier) if (cache.ahead.get(key) === news) cache.unlearn(key);
         this.#settleAll();
       });
+      for (const entry of written) cache.writes.release(entry);
       for (const write of awaited) for (const listener of cache.onPassedOver) listener(write);
       return changes.length;
     };
@@ -204,12 +208,12 @@ export class Partition<T> implements Sink {
     return [...replies.map(({ entry }) => entry), listed];
   }
 
-  /** Those whose change the stream has yet to bring. A deletion is kept no longer than that. */
+  /** Those whose change the stream has yet to bring. */
   #awaitedWrites(): OwnWrite<T>[] {
     const { writes } = this.cache;
     return this.#own(writes.keys)
       .flatMap(key => writes.to(key))
-      .filter(({ result }) => !result?.entry || isBefore(this.position, result.entry.metadata.resourceVersion));
+      .filter(write => !write.hasCome);
   }
 
   #move(changes: EntryChange<T>[], position: string | undefined, beforeTelling?: () => void): void {

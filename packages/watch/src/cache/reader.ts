@@ -57,9 +57,18 @@ export class Reader<T> {
     return entry.copy(this.metadataOnly);
   }
 
-  /** This process's writes to the object that its stream has yet to bring, and each author's last ones to its subject. */
-  writesTo({ key }: Entry<T>): readonly OwnWrite<T>[] {
-    return this.cache.writes.to(key);
+  /** This process's answered writes to the object: those that its stream has yet to bring, and those that are held. */
+  writesTo({ key, metadata }: Entry<T>): readonly OwnWrite<T>[] {
+    return this.cache.writes.to(key).filter(({ result }) => result?.uid === metadata.uid);
+  }
+
+  /** Until `releaseWrites`, each author's last writes to the object are kept, with their content, even if it goes. */
+  holdWrites(entry: Entry<T>): void {
+    this.cache.writes.hold(entry);
+  }
+
+  releaseWrites(entry: Entry<T>): void {
+    this.cache.writes.release(entry);
   }
 
   /** Keeps an index from now on, and gives the way to search it. An object for which `keysOf` throws is left out. */

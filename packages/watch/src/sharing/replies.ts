@@ -111,16 +111,14 @@ class Recording<T> {
     const name = write.at.name ?? metadata?.name;
     if (!name || !this.trusted) return this.#giveUp();
     if (mayLandLater) this.#giveUp();
-    if (!(await kind.catchUp({ name, namespace: write.at.namespace }))) this.#giveUp();
+    const found = await kind.catchUp({ name, namespace: write.at.namespace });
+    if (!found) this.#giveUp();
     const key = this.#keyOf(name);
-    const entry = kind.cache.get(key);
+    const entry = found?.entry ?? kind.cache.get(key);
     const deleted = write.verb === "delete" ? (metadata?.uid ?? this.#before?.uid) : undefined;
     if (deleted && entry?.metadata.uid !== deleted) this.#sign(key, deleted, undefined);
     else if (entry && entry.metadata.resourceVersion !== this.#before?.resourceVersion)
       this.#sign(key, entry.metadata.uid, entry);
-    // The read has the watch's selectors, so it does not find an object that the write has taken out of them.
-    else if (!entry && this.filler.selectsLabels && this.#before && this.#before.uid === this.#own?.author.subject)
-      this.#sign(key, this.#before.uid, undefined);
     kind.cache.settle(key, this.filler.partition.position);
   }
 

@@ -2,7 +2,7 @@ import { kindOf, silentLogger, type KindRef, type ObjectRef, type Resource } fro
 import { KindCache } from "../cache/cache.js";
 import { Entry, type Detail } from "../cache/entry.js";
 import { isRefusal } from "../cache/freshness.js";
-import type { Filler } from "../filler.js";
+import type { Filler, Found } from "../filler.js";
 import { isBefore, type Metadata } from "../objects.js";
 import { patienceMs } from "../stream/hedge.js";
 import { Latch } from "../latch.js";
@@ -23,7 +23,7 @@ export class SharedKind<T> {
   stopped = false;
   #next = new Latch();
   /** The one read that is being repeated. Others that have failed wait for it, so that an outage does not multiply them. */
-  #probe: Promise<boolean> | undefined;
+  #probe: Promise<Found<T> | undefined> | undefined;
 
   constructor(
     private readonly kind: KindRef<T>,
@@ -57,7 +57,8 @@ export class SharedKind<T> {
       const metadataOnly = feeds.every(feed => feed.options.metadataOnly);
       const options = { client, logger, clock, kind, namespace, metadataOnly, ...selectors };
       const optional = feeds.every(feed => feed.options.optional);
-      const watcher = new Watcher(options, { cache, optional, toEntry: this.#toEntry });
+      const isSelected = (metadata: Metadata): boolean => feeds.some(feed => feed.selects(metadata));
+      const watcher = new Watcher(options, { cache, optional, isSelected, toEntry: this.#toEntry });
       for (const feed of feeds) feed.watchers = [...feed.watchers, watcher];
       const moved = (): void => {
         for (const feed of feeds) feed.review();
@@ -86,8 +87,8 @@ export class SharedKind<T> {
     return this.watchers.map(watcher => watcher[fillerOf]).find(({ partition }) => partition.covers(at));
   }
 
-  /** Reads one object, where a stream has yet to reach `version`, or in any case if that is unknown. True if that worked. */
-  catchUp(at: ObjectRef, version?: string): Promise<boolean> | undefined {
+  /** Reads one object, where a stream has yet to reach `version`, or in any case if that is unknown. Undefined if that failed. */
+  catchUp(at: ObjectRef, version?: string): Promise<Found<T> | undefined> | undefined {
     const filler = this.fillerFor(at);
     const { position } = filler?.partition ?? {};
     if (!filler || position === undefined || (version && !isBefore(position, version))) return undefined;
@@ -109,11 +110,10 @@ export class SharedKind<T> {
     }
   }
 
-  async #read(filler: Filler<T>, at: ObjectRef, isOfWrite: boolean): Promise<boolean> {
+  async #read(filler: Filler<T>, at: ObjectRef, isOfWrite: boolean): Promise<Found<T> | undefined> {
     while (!filler.stopped) {
       try {
-        await filler.read(at);
-        return true;
+        return await filler.read(at);
       } catch (error) {
         if (isRefusal(error) || error instanceof TypeError) break;
         // Only this kind is down, perhaps until the very run that waits has mended the webhook.
@@ -126,13 +126,14 @@ export class SharedKind<T> {
           );
       }
       const isOwn = !this.#probe;
-      this.#probe ??= Promise.allSettled([filler.freshOne(at, patienceMs)]).then(([{ status }]) => {
-        this.#probe = undefined;
-        return status === "fulfilled";
-      });
-      if ((await this.#probe) && isOwn) return true;
+      this.#probe ??= filler
+        .freshOne(at, patienceMs)
+        .catch(() => undefined)
+        .finally(() => (this.#probe = undefined));
+      const found = await this.#probe;
+      if (found && isOwn) return found;
     }
-    return false;
+    return undefined;
   }
 
   #detailOf(metadata: Metadata): Detail {

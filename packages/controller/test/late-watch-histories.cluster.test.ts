@@ -1,0 +1,185 @@
+// One object, edited by a user and by its own runs, while the watch falls behind, replies are lost and lists stand in.
+import { AsyncResource } from "node:async_hooks";
+import { setImmediate as nextTurn } from "node:timers/promises";
+import { kind } from "@keelson/client";
+import { WatchPool } from "@keelson/watch";
+import fc from "fast-check";
+import { relist, test, until } from "./rig.js";
+
+const annotation = {
+  patch: on => ({ annotations: { todo: on ? "1" : null } }),
+  isOn: metadata => metadata.annotations?.todo === "1",
+};
+/** The ways for a route to ask for an object: its options, a patch that asks or stops asking, and a test of an object. */
+const marks = {
+  label: {
+    route: scope => ({ scope: { ...scope, labels: { todo: "1" } } }),
+    patch: on => ({ labels: { todo: on ? "1" : null } }),
+    isOn: metadata => metadata.labels?.todo === "1",
+  },
+  "absent label": {
+    route: scope => ({ scope: { ...scope, withoutLabels: ["done"] } }),
+    patch: on => ({ labels: { done: on ? null : "1" } }),
+    isOn: metadata => !metadata.labels?.done,
+  },
+  filter: { ...annotation, route: () => ({ filter: ({ metadata }) => annotation.isOn(metadata) }) },
+  "filter of metadata": { ...annotation, route: () => ({ filterMetadata: annotation.isOn }) },
+};
+
+const ofRuns = { write: 2, writeStatus: 2, writeUnmarking: 3, succeed: 4, fail: 2, endBackoff: 2, pause: 1, resume: 2 };
+const ofUsers = { edit: 4, mark: 3, unmark: 1, remove: 1 };
+const ofWatches = { holdWatch: 3, releaseWatch: 1, relist: 2, read: 2 };
+const stepsOf = (weights, length) => {
+  const does = fc.constantFrom(...Object.entries(weights).flatMap(([each, weight]) => Array(weight).fill(each)));
+  const step = fc.record({ does, losesReply: fc.constantFrom(false, false, true) });
+  return fc.array(step, { minLength: length, maxLength: length });
+};
+const just = (...names) => fc.constant(names.map(does => ({ does })));
+/** A later edit would make up for one that is lost, so here the last is followed only by what could hide it. */
+const hiding = fc.tuple(
+  just("edit", "holdWatch"),
+  stepsOf({ writeUnmarking: 4, unmark: 1 }, 1),
+  stepsOf({ ...ofRuns, succeed: 20, read: 2 }, 2),
+  just("mark"),
+  stepsOf({ ...ofRuns, read: 20 }, 2),
+  just("relist"),
+);
+const history = fc.record({
+  by: fc.constantFrom(...Object.keys(marks)),
+  hasWiderReader: fc.boolean(),
+  hasFinalizer: fc.constantFrom(false, false, true),
+  when: fc.constantFrom(undefined, "generation", "generation"),
+  coalesce: fc.constantFrom(false, false, true),
+  steps: fc.oneof(
+    stepsOf({ ...ofRuns, ...ofUsers, ...ofWatches }, 25),
+    hiding.map(parts => parts.flat()),
+  ),
+});
+
+function numbersOf({ metadata, status }) {
+  return { written: Number(metadata.annotations?.written ?? 0), status: status.currentHealthy };
+}
+
+test.concurrent.for(fc.sample(history, { seed: 20_270_102, numRuns: 40, unbiased: true }))(
+  "in history %#, no run sees the past and no edit is lost",
+  async ({ steps, ...setting }, { rig, expect }) => {
+    const { by, hasWiderReader, hasFinalizer, when, coalesce } = setting;
+    const { link, budgets, client } = rig;
+    const mark = marks[by];
+    const at = { namespace: rig.namespace, name: "a" };
+    const story = [JSON.stringify(setting)];
+    const faults = [];
+    /** By uid: the last numbers that runs have stored, and the last specs that one has been shown and has handled. */
+    const objects = {};
+    const known = uid => (objects[uid] ??= { written: 0, status: 0, shown: 0, handled: 0 });
+    const lookUps = [];
+    let counter = 1;
+    /** The run under way, which does what the steps tell it. */
+    let run;
+    let [isWatchHeld, hasFailed, isOver] = [false, false, false];
+
+    async function handler(object, phase, context) {
+      const { uid } = object.metadata;
+      const { written, status } = numbersOf(object);
+      const spec = object.spec.minAvailable;
+      story.push(`  run ${phase} ${JSON.stringify({ spec, written, status })}`);
+      if (written < known(uid).written || status < known(uid).status) faults.push("saw the past");
+      if (spec < known(uid).shown) faults.push("went back to an older spec");
+      // A filter does not end retries.
+      if (!mark.isOn(object.metadata) && (by.includes("label") || !hasFailed)) faults.push("was not asked for");
+      known(uid).shown = spec;
+      const does = AsyncResource.bind(work => work());
+      if (!isOver) await new Promise((succeed, fail) => (run = { uid, context, does, succeed, fail }));
+      known(uid).handled = spec;
+    }
+    function cleanUp({ metadata }) {
+      story.push("  clean-up");
+      known(metadata.uid).handled = 0;
+    }
+    const pool = new WatchPool({ client });
+    if (hasWiderReader) pool.feed(kind.PodDisruptionBudget, rig.scope);
+    const controller = rig.controller({ pool });
+    controller.reconcile({
+      ...{ ...rig.budgetRoute("x"), ...mark.route(rig.scope), phases: ["ADDED", "MODIFIED"], when, coalesce, handler },
+      finalizer: hasFinalizer ? { name: "example.com/tidy", run: cleanUp } : undefined,
+    });
+
+    async function write(send, losesReply) {
+      if (!run) return;
+      const { uid, does } = run;
+      if (losesReply) link.dropReply({ match: ({ method }) => method === "PATCH" && losesReply });
+      await does(send).catch(() => {});
+      losesReply = false;
+      const stored = await budgets.get("a");
+      if (stored?.metadata.uid === uid) Object.assign(known(uid), numbersOf(stored));
+    }
+    function patchOwn({ labels, annotations }) {
+      const metadata = { uid: run.uid, labels, annotations: { ...annotations, written: String(++counter) } };
+      return client.patch(kind.PodDisruptionBudget, at, { metadata }, { retry: false });
+    }
+    const unlessGone = request => request.catch(error => void expect(error.status).toBe(404));
+    async function edit(patch) {
+      if (await unlessGone(budgets.patch("a", patch))) return;
+      await budgets.create("a");
+      await budgets.patch("a", { metadata: mark.patch(true) });
+    }
+    function end(how) {
+      if (run) hasFailed = how === "fail";
+      run?.[how](new Error("refused"));
+      run = undefined;
+    }
+    const actions = {
+      edit: () => edit({ spec: { minAvailable: ++counter } }),
+      mark: () => edit({ metadata: mark.patch(true) }),
+      unmark: () => edit({ metadata: mark.patch(false) }),
+      // Once the object has gone, no look-up can tell what became of a write.
+      remove: () => Promise.all(lookUps).then(() => unlessGone(budgets.remove("a"))),
+      write: losesReply => write(() => patchOwn({}), losesReply),
+      writeUnmarking: losesReply => write(() => patchOwn(mark.patch(false)), losesReply),
+      writeStatus: losesReply => write(() => run.context.status({ currentHealthy: ++counter }), losesReply),
+      succeed: () => end("succeed"),
+      fail: () => end("fail"),
+      endBackoff: () => rig.clock.advance(1000),
+      async pause() {
+        let isPaused = false;
+        void controller.pause().then(() => (isPaused = true));
+        await until(() => (end("fail"), isPaused));
+      },
+      resume: () => controller.activate({ continued: true }),
+      holdWatch: () => (link.delay(Infinity, { match: ({ watch }) => watch }), (isWatchHeld = true)),
+      releaseWatch: () => (link.heal(), (isWatchHeld = false)),
+      relist: () => relist(pool.watchers[0]),
+      read: () => pool.watchers[0].fresh({ ...at, timeoutMs: 600_000 }),
+    };
+
+    controller.start();
+    pool.start();
+    client.onWrite(sent => void lookUps.push(pool.taken(sent)));
+    await controller.synced();
+    await actions.edit();
+    await until(() => run);
+    for (const { does, losesReply } of steps) {
+      story.push(losesReply && does.includes("write") ? `${does}, reply lost` : does);
+      await actions[does](losesReply);
+      if (!isWatchHeld) await rig.caughtUp(controller);
+      // Any timing must do. This one lets most steps meet the run that the last has caused.
+      for (let turns = 0; turns < 3; turns++) await nextTurn();
+    }
+
+    isOver = true;
+    for (const does of ["succeed", "releaseWatch", "resume"]) actions[does]();
+    let seen;
+    await until(async () => {
+      const before = seen;
+      await rig.caughtUp(controller);
+      await actions.endBackoff();
+      seen = story.length + lookUps.length;
+      return controller.stats.depth + controller.stats.running === 0 && seen === before;
+    });
+    await pool.stop();
+    const last = await budgets.get("a");
+    if (last && mark.isOn(last.metadata) && known(last.metadata.uid).handled !== last.spec.minAvailable)
+      faults.push("lost an edit");
+    expect(faults, story.join("\n")).toEqual([]);
+  },
+);
