@@ -4,7 +4,7 @@ import { setImmediate as nextTurn } from "node:timers/promises";
 import { kind } from "@keelson/client";
 import { WatchPool } from "@keelson/watch";
 import fc from "fast-check";
-import { relist, test, until } from "./rig.js";
+import { relist, seedsUpTo, test, until } from "./rig.js";
 
 const annotation = {
   patch: on => ({ annotations: { todo: on ? "1" : null } }),
@@ -60,9 +60,10 @@ function numbersOf({ metadata, status }) {
   return { written: Number(metadata.annotations?.written ?? 0), status: status.currentHealthy };
 }
 
-test.concurrent.for(fc.sample(history, { seed: 20_270_102, numRuns: 40, unbiased: true }))(
-  "in history %#, no run sees the past and no edit is lost",
-  async ({ steps, ...setting }, { rig, expect }) => {
+test.concurrent.for(seedsUpTo(40))(
+  "in history %i, no run sees the past and no edit is lost",
+  async (seed, { rig, expect }) => {
+    const [{ steps, ...setting }] = fc.sample(history, { seed, numRuns: 1, unbiased: true });
     const { by, hasWiderReader, hasFinalizer, when, coalesce } = setting;
     const { link, budgets, client } = rig;
     const mark = marks[by];

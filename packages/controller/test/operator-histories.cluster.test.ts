@@ -1,15 +1,13 @@
 // A level-triggered operator against random edits and faulty watches. Any later run would repair a lost wake, so a history
 // is many short rounds, each of which must converge unaided. A seed fixes the steps, though not how they race.
-//   KEELSON_SEEDS=200 runs seeds 1 to 200, and KEELSON_SEEDS=17-17 only that one.
 import { a } from "@keelson/client";
 import { WatchPool } from "@keelson/watch";
 import fc from "fast-check";
 import { vi } from "vitest";
 import { patience } from "../../../tools/test-support/src/until.js";
-import { relist, test, type Rig } from "./rig.js";
+import { relist, seedsUpTo, test, type Rig } from "./rig.js";
 
-const [last, first = 1] = (process.env.KEELSON_SEEDS ?? "5").split("-").map(Number).reverse();
-const seeds = Array.from({ length: last! - first + 1 }, (_, at) => first + at);
+const seeds = seedsUpTo(5);
 const until = (check: () => unknown) => vi.waitUntil(check, { ...patience, interval: 5 });
 
 const kinds = { parents: a.PodDisruptionBudget, children: a.ConfigMap, secrets: a.Secret };
