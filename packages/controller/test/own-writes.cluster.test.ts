@@ -515,38 +515,39 @@ describe.concurrent("own writes", () => {
     },
   );
 
-  test("a retry is still owed if its namespace returns before the watch tells that it had left", async ({
-    rig,
-    expect,
-  }) => {
-    const controller = rig.controller();
-    const name = rig.namespace;
-    const labelled = (todo: string | null) => ({ metadata: { labels: { todo } } });
-    const attempts = [];
-    controller.reconcile({
-      ...{ ...rig.route("x"), scope: { ...rig.scope, namespaceLabels: { todo: name } } },
-      async handler(_object, _phase, { attempt }) {
-        if (attempts.push(attempt) > 1) return;
-        await rig.client.patch(kind.Namespace, { name }, labelled(null));
-        throw new Error("after the label");
-      },
-    });
-    await rig.api("PATCH", `/api/v1/namespaces/${name}`, labelled(name));
-    await rig.create("a");
-    const match = ({ watch, path }) => watch && path.endsWith("namespaces");
-    rig.link.delay(Infinity, { match });
-    await rig.start(controller);
-    await until(() => rig.handled.length);
-    await retry(rig, controller);
+  test.for(["a read", "a list"])(
+    "a failed run's work is still owed if its namespace leaves, and %s finds it back",
+    async (how, { rig, expect }) => {
+      const controller = rig.controller();
+      const name = rig.namespace;
+      const labelled = (todo: string | null) => ({ metadata: { labels: { todo } } });
+      const attempts = [];
+      controller.reconcile({
+        ...{ ...rig.route("x"), scope: { ...rig.scope, namespaceLabels: { todo: name } } },
+        async handler(_object, phase, { attempt }) {
+          if (attempts.push(`${phase} ${attempt}`) > 1) return;
+          await rig.client.patch(kind.Namespace, { name }, labelled(null));
+          throw new Error("after the label");
+        },
+      });
+      await rig.api("PATCH", `/api/v1/namespaces/${name}`, labelled(name));
+      await rig.create("a");
+      const match = ({ watch, path }) => watch && path.endsWith("namespaces");
+      rig.link.delay(Infinity, { match });
+      await rig.start(controller);
+      await until(() => rig.handled.length);
+      await retry(rig, controller);
 
-    await rig.api("PATCH", `/api/v1/namespaces/${name}`, labelled(name));
-    const namespaces = controller.watchers.find(watcher => watcher.name.includes("Namespace"))!;
-    await namespaces.fresh({ name, timeoutMs: 60_000 });
-    await retry(rig, controller);
-    expect(rig.outcomes()).toEqual(["x retrying", "x succeeded"]);
-    expect(attempts).toEqual([1, 2]);
-    expect(rig.handled.map(({ attempt }) => attempt)).toEqual([1, 2]);
-  });
+      await rig.api("PATCH", `/api/v1/namespaces/${name}`, labelled(name));
+      const namespaces = controller.watchers.find(watcher => watcher.name.includes("Namespace"))!;
+      await namespaces.fresh({ name, timeoutMs: 60_000 });
+      if (how === "a list") await relist(namespaces);
+      await retry(rig, controller);
+      const expected = how === "a list" ? ["ADDED 1", "DELETED 1", "ADDED 1"] : ["ADDED 1", "ADDED 2"];
+      expect(attempts).toEqual(expected);
+      expect(rig.handled.map(({ phase, attempt }) => `${phase} ${attempt}`)).toEqual(expected);
+    },
+  );
 
   test("a run that takes its object out of the scope and is interrupted is not shown it again", async ({
     rig,

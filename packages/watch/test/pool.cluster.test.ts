@@ -219,3 +219,64 @@ test.concurrent(
     expect(seen).toEqual(Array(3).fill(["ADDED w"]));
   },
 );
+
+test.concurrent(
+  "the first page of a long list does not make a view fresh while it reads as empty",
+  async ({ pool, maps, namespace, link, expect }) => {
+    await maps.create("a", "1", { on: "1" });
+    pool.feed(a.ConfigMap, { namespaces: [namespace] });
+    const feed = pool.feed(a.ConfigMap, { namespaces: [namespace], labels: { on: "1" } }, { emptyWhileAbsent: true });
+    const { cache, fresh } = feed.view();
+    pool.start();
+    const [{ resourceVersion }] = await once(pool.watchers[0].events, "listed");
+    const isOfFresh = ({ query }) => query.has("labelSelector");
+    link.respondWith(404, { match: request => request.path.endsWith("/configmaps") && !isOfFresh(request) });
+    pool.watchers[0].relist();
+    await until(() => feed.isAbsent);
+
+    // Other tests keep raising the real version past the watch's.
+    const body = JSON.stringify({ metadata: { resourceVersion, continue: "more" }, items: [] });
+    link.respondWith(200, { match: isOfFresh, times: 1, body });
+    link.respondWith(500, { match: ({ query }) => query.has("continue") });
+    let size;
+    const confirmed = fresh({ timeoutMs: 60_000 }).then(() => (size = cache.size));
+    await until(() => size !== undefined || link.requests.some(({ query }) => query.has("continue")));
+    link.heal();
+    expect(await confirmed).toBe(1);
+  },
+);
+
+test.concurrent(
+  "a read by name of an object that the watch does not select hides it, and is not taken for a restore",
+  async ({ pool, maps, namespace, link, expect }) => {
+    await maps.create("never");
+    await maps.create("left", "1", { on: "1" });
+    const { cache, fresh } = pool.feed(a.ConfigMap, { namespaces: [namespace], labels: { on: "1" } }).view();
+    link.delay(Infinity, { match: watches });
+    pool.start();
+    await pool.synced();
+    await maps.update("left", "2", { on: null });
+    for (const name of ["never", "left"]) await fresh({ name, timeoutMs: 60_000 });
+    expect([cache.list(), cache.size, pool.watchers[0].state.relists]).toEqual([[], 0, 0]);
+  },
+);
+
+test.concurrent(
+  "a list tells of the last 100 replies that a change of labels has followed, and of the newest",
+  async ({ pool, client, maps, namespace, link, expect }) => {
+    await maps.create("a", "0");
+    const feed = pool.feed(a.ConfigMap, { namespaces: [namespace] });
+    link.delay(Infinity, { match: watches });
+    pool.start();
+    await pool.synced();
+    const seen = record(feed);
+    const write = (v, turn) =>
+      client.patch(a.ConfigMap, { name: "a", namespace }, { metadata: { labels: { turn } }, data: { v } });
+    const turns = Array.from({ length: 105 }, (_, n) => `${n + 1}`);
+    for (const turn of turns) await write(turn, turn);
+    await write("newest", "105");
+    pool.watchers[0].relist();
+    await once(pool.watchers[0].events, "listed");
+    expect(seen).toEqual([...turns.slice(4, -1), "newest"].map(v => `MODIFIED a=${v}`));
+  },
+);
