@@ -1,10 +1,9 @@
 // One object, edited by a user and by its own runs, while the watch falls behind, replies are lost and lists stand in.
-import { AsyncResource } from "node:async_hooks";
-import { setImmediate as nextTurn } from "node:timers/promises";
 import { kind } from "@keelson/client";
 import { WatchPool } from "@keelson/watch";
 import fc from "fast-check";
-import { relist, seedsUpTo, test, until } from "./rig.js";
+import { stageFor, unlessGone, weighted } from "./histories.js";
+import { seedsUpTo, test, until } from "./rig.js";
 
 const annotation = {
   patch: on => ({ annotations: { todo: on ? "1" : null } }),
@@ -30,8 +29,7 @@ const ofRuns = { write: 2, writeStatus: 2, writeUnmarking: 3, succeed: 4, fail: 
 const ofUsers = { edit: 4, mark: 3, unmark: 1, remove: 1 };
 const ofWatches = { holdWatch: 3, releaseWatch: 1, relist: 2, read: 2 };
 const stepsOf = (weights, length) => {
-  const does = fc.constantFrom(...Object.entries(weights).flatMap(([each, weight]) => Array(weight).fill(each)));
-  const step = fc.record({ does, losesReply: fc.constantFrom(false, false, true) });
+  const step = fc.record({ does: weighted(weights), losesReply: fc.constantFrom(false, false, true) });
   return fc.array(step, { minLength: length, maxLength: length });
 };
 const just = (...names) => fc.constant(names.map(does => ({ does })));
@@ -68,16 +66,16 @@ test.concurrent.for(seedsUpTo(40))(
     const { link, budgets, client } = rig;
     const mark = marks[by];
     const at = { namespace: rig.namespace, name: "a" };
-    const story = [JSON.stringify(setting)];
+    const stage = stageFor(rig, () => controller);
+    const { story } = stage;
+    story.push(JSON.stringify(setting));
     const faults = [];
     /** By uid: the last numbers that runs have stored, and the last specs that one has been shown and has handled. */
     const objects = {};
     const known = uid => (objects[uid] ??= { written: 0, status: 0, shown: 0, handled: 0 });
     const lookUps = [];
     let counter = 1;
-    /** The run under way, which does what the steps tell it. */
-    let run;
-    let [isWatchHeld, hasFailed, isOver] = [false, false, false];
+    let hasFailed = false;
 
     async function handler(object, phase, context) {
       const { uid } = object.metadata;
@@ -89,8 +87,9 @@ test.concurrent.for(seedsUpTo(40))(
       // A filter does not end retries.
       if (!mark.isOn(object.metadata) && (by.includes("label") || !hasFailed)) faults.push("was not asked for");
       known(uid).shown = spec;
-      const does = AsyncResource.bind(work => work());
-      if (!isOver) await new Promise((succeed, fail) => (run = { uid, context, does, succeed, fail }));
+      hasFailed = true;
+      await stage.untilEnded({ uid, context });
+      hasFailed = false;
       known(uid).handled = spec;
     }
     function cleanUp({ metadata }) {
@@ -106,8 +105,8 @@ test.concurrent.for(seedsUpTo(40))(
     });
 
     async function write(send, losesReply) {
-      if (!run) return;
-      const { uid, does } = run;
+      if (!stage.run) return;
+      const { uid, does } = stage.run;
       if (losesReply) link.dropReply({ match: ({ method }) => method === "PATCH" && losesReply });
       await does(send).catch(() => {});
       losesReply = false;
@@ -115,21 +114,16 @@ test.concurrent.for(seedsUpTo(40))(
       if (stored?.metadata.uid === uid) Object.assign(known(uid), numbersOf(stored));
     }
     function patchOwn({ labels, annotations }) {
-      const metadata = { uid: run.uid, labels, annotations: { ...annotations, written: String(++counter) } };
+      const metadata = { uid: stage.run.uid, labels, annotations: { ...annotations, written: String(++counter) } };
       return client.patch(kind.PodDisruptionBudget, at, { metadata }, { retry: false });
     }
-    const unlessGone = request => request.catch(error => void expect(error.status).toBe(404));
     async function edit(patch) {
       if (await unlessGone(budgets.patch("a", patch))) return;
       await budgets.create("a");
       await budgets.patch("a", { metadata: mark.patch(true) });
     }
-    function end(how) {
-      if (run) hasFailed = how === "fail";
-      run?.[how](new Error("refused"));
-      run = undefined;
-    }
     const actions = {
+      ...stage.actions,
       edit: () => edit({ spec: { minAvailable: ++counter } }),
       mark: () => edit({ metadata: mark.patch(true) }),
       unmark: () => edit({ metadata: mark.patch(false) }),
@@ -137,20 +131,13 @@ test.concurrent.for(seedsUpTo(40))(
       remove: () => Promise.all(lookUps).then(() => unlessGone(budgets.remove("a"))),
       write: losesReply => write(() => patchOwn({}), losesReply),
       writeUnmarking: losesReply => write(() => patchOwn(mark.patch(false)), losesReply),
-      writeStatus: losesReply => write(() => run.context.status({ currentHealthy: ++counter }), losesReply),
-      succeed: () => end("succeed"),
-      fail: () => end("fail"),
-      endBackoff: () => rig.clock.advance(1000),
+      writeStatus: losesReply => write(() => stage.run.context.status({ currentHealthy: ++counter }), losesReply),
       async pause() {
         let isPaused = false;
         void controller.pause().then(() => (isPaused = true));
-        await until(() => (end("fail"), isPaused));
+        await until(() => (actions.fail(), isPaused));
       },
       resume: () => controller.activate({ continued: true }),
-      holdWatch: () => (link.delay(Infinity, { match: ({ watch }) => watch }), (isWatchHeld = true)),
-      releaseWatch: () => (link.heal(), (isWatchHeld = false)),
-      relist: () => relist(pool.watchers[0]),
-      read: () => pool.watchers[0].fresh({ ...at, timeoutMs: 600_000 }),
     };
 
     controller.start();
@@ -158,25 +145,15 @@ test.concurrent.for(seedsUpTo(40))(
     client.onWrite(sent => void lookUps.push(pool.taken(sent)));
     await controller.synced();
     await actions.edit();
-    await until(() => run);
+    await until(() => stage.run);
     for (const { does, losesReply } of steps) {
       story.push(losesReply && does.includes("write") ? `${does}, reply lost` : does);
       await actions[does](losesReply);
-      if (!isWatchHeld) await rig.caughtUp(controller);
-      // Any timing must do. This one lets most steps meet the run that the last has caused.
-      for (let turns = 0; turns < 3; turns++) await nextTurn();
+      await stage.pace();
     }
 
-    isOver = true;
-    for (const does of ["succeed", "releaseWatch", "resume"]) actions[does]();
-    let seen;
-    await until(async () => {
-      const before = seen;
-      await rig.caughtUp(controller);
-      await actions.endBackoff();
-      seen = story.length + lookUps.length;
-      return controller.stats.depth + controller.stats.running === 0 && seen === before;
-    });
+    actions.resume();
+    await stage.finish();
     await pool.stop();
     const last = await budgets.get("a");
     if (last && mark.isOn(last.metadata) && known(last.metadata.uid).handled !== last.spec.minAvailable)

@@ -122,3 +122,19 @@ test("a full backlog converges, and holds no more than two changes of each objec
     converged(world);
   });
 });
+
+test("a run that is put off does not count, and is tried again at the next change that gets none", () => {
+  const letter = { id: 0, uid: "a", phase: "MODIFIED", state: 1, version: "1", readsLatest: false, initial: false };
+  const play = (...inputs) =>
+    inputs.reduce(({ mailbox }, input) => reduce(mailbox, { id: 0, ...input }, false), { mailbox: [] });
+  const started = [{ type: "changed", letter, full: false }, { type: "started" }];
+  const skipped = [
+    { type: "ended", outcome: "retrying" },
+    { type: "skipped", uid: "a", version: "2" },
+  ];
+  expect(play(...started, { type: "put off" }, ...skipped)).toMatchObject({
+    mailbox: [{ status: "waiting", runs: 0, version: "2" }],
+    effects: [{ type: "wake" }],
+  });
+  expect(play(...started, ...skipped)).toMatchObject({ mailbox: [{ status: "retrying", runs: 1 }], effects: [] });
+});

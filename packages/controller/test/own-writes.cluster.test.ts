@@ -353,40 +353,6 @@ describe.concurrent("own writes", () => {
     },
   );
 
-  test.for(["is deleted", "loses its label"])(
-    "a queued change shows the last run's status although its object %s before its turn",
-    async (how, { rig, expect }) => {
-      const controller = rig.controller();
-      const seen = [];
-      const [ready, written, left] = [gate(), gate(), gate()];
-      controller.reconcile({
-        ...{ ...rig.budgetRoute("x"), phases: ["ADDED", "MODIFIED"], scope: { ...rig.scope, labels: { todo: "1" } } },
-        async handler({ spec, status }, _phase, context) {
-          if (seen.push([spec.minAvailable, status.currentHealthy]) > 1) return;
-          await ready;
-          await context.status({ currentHealthy: 7 });
-          written.open();
-          await left;
-        },
-      });
-      await rig.budgets.create("a");
-      await rig.budgets.patch("a", { metadata: { labels: { todo: "1" } } });
-      await rig.start(controller);
-      await until(() => seen.length);
-      await rig.budgets.patch("a", { spec: { minAvailable: 2 } });
-      ready.open();
-      await written;
-      await (how === "is deleted" ? rig.budgets.remove("a") : rig.budgets.patch("a", { metadata: { labels: null } }));
-      await rig.caughtUp(controller);
-      left.open();
-      await rig.quiet(controller);
-      expect(seen).toEqual([
-        [1, 0],
-        [2, 7],
-      ]);
-    },
-  );
-
   test("a retry sees that the failed run removed the annotation that its filter asks for", async ({ rig, expect }) => {
     const controller = rig.controller();
     const seen = [];

@@ -13,7 +13,7 @@ import { Echoes } from "./echoes.js";
 import { Failures } from "../context/failures.js";
 import { reduce, type Effect, type Input, type Letter, type Mailbox } from "./mailbox.js";
 import { Requeues } from "../loop/requeues.js";
-import { stateFor } from "./state.js";
+import { isOvertaken, stateFor } from "./state.js";
 import { isTurnedDown } from "./when.js";
 
 type State = Entry<Stored>;
@@ -79,6 +79,8 @@ export class Dispatcher implements Work {
     const waitsFor = (author: RunAuthor): boolean =>
       (route.wrote(author, metadata.uid) && (route.action === "reconcile" || this.#failing.has(key))) ||
       failsWith(author);
+    // The run that it waits for may be a clean-up, whose writes no delivery holds.
+    route.feed.pooled.holdWrites(change.object);
     this.#echoes.after(key, change, waitsFor, () => {
       const passes = route.passes(change.object);
       const own =
@@ -86,6 +88,7 @@ export class Dispatcher implements Work {
       if (passes && (own || isTurnedDown(route, change)))
         this.#step(key, { type: "skipped", uid: metadata.uid, version: metadata.resourceVersion });
       else this.#accept(change, passes);
+      route.feed.pooled.releaseWrites(change.object);
     });
     if (change.type !== "DELETED") return;
     this.#requeues.cancel(metadata.uid);
@@ -207,7 +210,16 @@ export class Dispatcher implements Work {
     this.waitFor(key, entered);
     this.waitFor(key, route.feed.pooled.elsewhere(metadata));
     const readsLatest = Boolean(route.options.coalesce) && route.action === "reconcile" && phase !== "DELETED";
-    const letter: Letter<State> = { id: nextId++, uid, phase, state, version, readsLatest, initial };
+    const letter: Letter<State> = {
+      id: nextId++,
+      uid,
+      phase,
+      state,
+      version,
+      readsLatest,
+      isOvertaken: isOvertaken(route, state),
+      initial,
+    };
     this.#step(key, { type: "changed", letter, full }, wakeOf(change));
     if (!initial && this.#tasks.has(letter.id)) this.#backlog.add(letter.id);
   }
@@ -280,7 +292,7 @@ export class Dispatcher implements Work {
         const task = this.#tasks.get(id) ?? this.#newTask(effect.delivery);
         task.background = initial;
         if (!task.facts) task.phase = phase;
-        return loop.wake(task.woken(wake!));
+        return loop.wake(wake ? task.woken(wake) : task);
       }
       case "drop": {
         const task = this.#tasks.get(effect.delivery.id)!;

@@ -16,6 +16,8 @@ export interface Letter<S> {
   readonly version: string | null;
   /** The handler gets the object's state as the run starts, in place of `state`. */
   readonly readsLatest: boolean;
+  /** A run has already seen another route's later write. */
+  readonly isOvertaken?: boolean;
   /** Part of what was found at start. */
   readonly initial: boolean;
 }
@@ -68,8 +70,10 @@ export function reduce<S>(mailbox: Mailbox<S>, input: Input<S>, overlapping: boo
       break;
     case "skipped": {
       const last = step.mailbox.findLast(({ uid }) => uid === input.uid);
-      if (last) edit(step, last, { version: input.version });
-      else step.effects.push({ ...input, type: "passed" });
+      if (!last) step.effects.push({ ...input, type: "passed" });
+      // It was put off until the stream had more to say.
+      else if (last.status === "retrying" && last.runs === 0) wake(step, last, { version: input.version });
+      else edit(step, last, { version: input.version });
       break;
     }
     case "deleted":
@@ -175,7 +179,7 @@ function lastIdle<S>({ mailbox }: Step<S>, uid: string): Delivery<S> | undefined
 }
 
 function append<S>(step: Step<S>, letter: Letter<S>): void {
-  const { id, uid, phase, state, version, readsLatest, initial } = letter;
+  const { id, uid, phase, state, version, readsLatest, isOvertaken, initial } = letter;
   const delivery: Delivery<S> = {
     id,
     uid,
@@ -183,6 +187,7 @@ function append<S>(step: Step<S>, letter: Letter<S>): void {
     state,
     version,
     readsLatest,
+    isOvertaken,
     initial,
     status: "waiting",
     runs: 0,

@@ -3,7 +3,7 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Entry, OwnWrite } from "@keelson/watch";
 import { content, isNewer, type Stored } from "../objects.js";
-import type { DeclaredRoute } from "../route.js";
+import type { Candidate, DeclaredRoute } from "../route.js";
 import type { Delivery } from "./mailbox.js";
 
 type State = Entry<Stored>;
@@ -21,15 +21,18 @@ export function stateFor(route: DeclaredRoute, delivery: Delivery<State>, isLast
   const isRetry = delivery.runs > 1;
   const writes = feed.pooled.writesTo(state);
   // A retry has its work to do, whatever its filter says of its writes.
-  const isWanted = (entry: State): boolean => (isRetry ? feed.selects(entry.metadata) : route.matches(entry) !== false);
+  const isWanted = (entry: Candidate): boolean =>
+    isRetry ? feed.selects(entry.metadata) : route.matches(entry) !== false;
+  const show = (base: State, added: typeof writes): Read | undefined => {
+    const read = withWrites(base, added, isWanted);
+    if (read) for (const write of added) route.shownWrites.add(write);
+    return read;
+  };
 
   if (!readsLatest) {
-    // A first run may be an observer's, which is told of other routes' writes one by one.
-    const read = withWrites(
-      state,
-      isRetry ? writes : writes.filter(({ author }) => route.wrote(author, uid)),
-      isWanted,
-    );
+    // A change may be for an observer, which is told of other routes' writes one by one.
+    const seesAll = delivery.isOvertaken || (isRetry && isLast);
+    const read = show(state, seesAll ? writes : writes.filter(({ author }) => route.wrote(author, uid)));
     // A change that `when` turns down supersedes no retry, but may be what lets it succeed.
     const isOutdated = isRetry && (!route.current(state) || (isLast && options.when));
     if (read && !isOutdated) return read;
@@ -42,7 +45,15 @@ export function stateFor(route: DeclaredRoute, delivery: Delivery<State>, isLast
   // Without `coalesce`, changes that are still on their way get runs, and must not seem to go back in time.
   const shown = options.coalesce ? latest : streamed;
   const passes = latest && route.passes(latest) && (shown === latest || route.passes(streamed));
-  return (passes && withWrites(shown!, writes, isWanted)) || (latest === streamed ? undefined : "later");
+  return (passes && show(shown!, writes)) || (latest === streamed ? undefined : "later");
+}
+
+/** Whether a run has been shown a write that came after this change, which must then not take the handler back. */
+export function isOvertaken(route: DeclaredRoute, change: State): boolean {
+  const isLater = ({ result }: OwnWrite<Stored>): boolean => Boolean(result!.entry && isNewer(result!.entry, change));
+  return route.feed.pooled
+    .writesTo(change)
+    .some(write => route.shownWrites.has(write) && isLater(write) && !route.wrote(write.author, change.metadata.uid));
 }
 
 /**
@@ -52,21 +63,21 @@ export function stateFor(route: DeclaredRoute, delivery: Delivery<State>, isLast
 function withWrites(
   state: State,
   writes: readonly OwnWrite<Stored>[],
-  isWanted: (entry: State) => boolean,
+  isWanted: (entry: Candidate) => boolean,
 ): Read | undefined {
   const base = lastOf("object", writes, state);
   const status = lastOf("status", writes, base);
-  const hasEnded = writes.some(({ part, result }) => part === "object" && !result!.entry);
+  const hasEnded = writes.some(({ result }) => !result!.entry);
   // The cache keeps no content of a state that no reader wants.
   if (hasEnded || base.detail !== "whole" || status.detail !== "whole") return undefined;
-  if (base !== state && !isWanted(base)) return undefined;
-  if (status === base) return () => base.copy();
-  return () => {
+  if (status === base) return base === state || isWanted(base) ? () => base.copy() : undefined;
+  const copy = (): Stored => {
     const written = status.copy();
     const merged = { ...base.copy(), status: written.status };
     // If nobody else came between, the handler may as well have the version that the server has.
     return isDeepStrictEqual(content(merged), content(written)) ? written : merged;
   };
+  return isWanted({ metadata: base.metadata, detail: "whole", copy }) ? copy : undefined;
 }
 
 /** The newest state that these writes left, if it is newer than `known`. A deletion leaves one while finalizers remain. */

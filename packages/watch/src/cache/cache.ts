@@ -132,8 +132,7 @@ export class KindCache<T> {
     if (ahead && hasReached(position, ahead.version) && !undeleted) this.ahead.delete(key);
     const current = this.get(key);
     for (const write of this.writes.to(key)) {
-      const version = write.result?.entry?.metadata.resourceVersion;
-      if (write.result) write.hasCome ||= !this.ahead.has(key) || hasReached(position, version);
+      if (write.result) write.hasCome ||= !this.ahead.has(key) || hasReached(position, write.version);
     }
     this.writes.tidy(key);
     if (current !== before) for (const index of this.#indexes) index.update(key, current);

@@ -1,5 +1,6 @@
 import { isDeepStrictEqual } from "node:util";
 import type { KubernetesObject, WriteScope } from "@keelson/client";
+import { isBefore } from "../objects.js";
 import type { EntryChange } from "./cache.js";
 import type { Entry } from "./entry.js";
 import { areSameAt, type Path } from "./patched.js";
@@ -33,6 +34,11 @@ export class OwnWrite<T = unknown> {
     /** Where it may remove others' fields without a change to its own: nowhere for an apply. Undefined: anywhere. */
     readonly patched?: readonly Path[],
   ) {}
+
+  /** Of the state that it left. */
+  get version(): string | undefined {
+    return this.result?.entry?.metadata.resourceVersion;
+  }
 
   /** Whether the server answered this write with the state that the change brings. */
   matches({ type, object: { metadata }, previous }: EntryChange<T>): boolean {
@@ -155,9 +161,12 @@ export class OwnWrites<T> {
       if (!hasCome) return true;
       if (result!.uid !== author.subject || !this.isHeld(author.subject)) return false;
       const isSameAuthor = ({ id, subject }: Author): boolean => id === author.id && subject === author.subject;
+      const alike = all.filter(
+        other => other.result?.uid === author.subject && other.part === part && isSameAuthor(other.author),
+      );
+      // Replies can overtake each other, and one that leaves no object has no version.
       return (
-        write ===
-        all.findLast(other => other.result?.uid === author.subject && other.part === part && isSameAuthor(other.author))
+        !result!.entry || write === alike.reduce((last, next) => (isBefore(next.version, last.version) ? last : next))
       );
     });
   }
