@@ -2,8 +2,9 @@
 import { kind } from "@keelson/client";
 import { WatchPool } from "@keelson/watch";
 import fc from "fast-check";
-import { stageFor, unlessGone, weighted } from "./histories.js";
-import { seedsUpTo, test, until } from "./rig.js";
+import { seedsUpTo, weighted } from "../../../tools/test-support/src/histories.js";
+import { stageFor, unlessGone } from "./stage.js";
+import { test, until } from "./rig.js";
 
 const does = weighted({
   ...{ edit: 2, mark: 4, unmark: 3, remove: 2, create: 2 },

@@ -4,8 +4,9 @@ import { a } from "@keelson/client";
 import { WatchPool } from "@keelson/watch";
 import fc from "fast-check";
 import { vi } from "vitest";
+import { seedsUpTo } from "../../../tools/test-support/src/histories.js";
 import { patience } from "../../../tools/test-support/src/until.js";
-import { relist, seedsUpTo, test, type Rig } from "./rig.js";
+import { relist, test, type Rig } from "./rig.js";
 
 const seeds = seedsUpTo(5);
 const until = (check: () => unknown) => vi.waitUntil(check, { ...patience, interval: 5 });

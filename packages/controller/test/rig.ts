@@ -14,12 +14,6 @@ export function gate() {
   return Object.assign(opened, { open });
 }
 
-/** In their place, KEELSON_SEEDS=200 gives seeds 1 to 200, and KEELSON_SEEDS=17-17 only that one. */
-export function seedsUpTo(usual: number) {
-  const [last, first = 1] = (process.env.KEELSON_SEEDS ?? `${usual}`).split("-").map(Number).reverse();
-  return Array.from({ length: last! - first + 1 }, (_, at) => first + at);
-}
-
 /** Replaces a watch by a list, as after a 410, and waits for that. */
 export function relist(watcher: Controller["watchers"][number]) {
   return new Promise(listed => (watcher.events.once("listed", listed), watcher.relist()));

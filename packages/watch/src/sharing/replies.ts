@@ -91,8 +91,8 @@ class Recording<T> {
     this.#sign(key, uid, entry);
     if (entry) partition.learn(key, { entry, version: resourceVersion! });
     else if (cached?.uid === uid) partition.learn(key, { entry, version: cached.resourceVersion, deleted: uid });
-    // The cache still has an earlier namesake, or already a later one.
-    else if (cached) return this.#read(object);
+    // The cache has a namesake, or the stream may have yet to bring the object. Only a read gives its absence a version.
+    else if (cached || this.#before?.uid !== uid) return this.#read(object);
     else cache.settle(key, partition.position);
     return undefined;
   }

@@ -1,13 +1,7 @@
 // For seeded histories of one budget, "a", in which the steps decide what each run does and when it ends.
 import { AsyncResource } from "node:async_hooks";
 import { setImmediate as nextTurn } from "node:timers/promises";
-import fc from "fast-check";
 import { relist, until, type Rig } from "./rig.js";
-
-/** Such as `{ edit: 4, remove: 1 }`. */
-export function weighted(weights: Record<string, number>) {
-  return fc.constantFrom(...Object.entries(weights).flatMap(([each, weight]) => Array(weight).fill(each)));
-}
 
 export const unlessGone = request => request.catch(error => (error.status === 404 ? undefined : Promise.reject(error)));
 
