@@ -132,7 +132,7 @@ test.concurrent.for(seedsUpTo(20))(
       async fresh({ view }) {
         link.clearRequests();
         confirming.push(fresh(views[view]));
-        while (!link.requests.some(request => lists(request) && request.status)) await nextTurn();
+        await until(() => link.requests.some(request => lists(request) && request.status));
       },
       freshOne: ({ view, name }) => fresh(views[view], { name }),
     };
@@ -149,9 +149,7 @@ test.concurrent.for(seedsUpTo(20))(
 
     link.heal();
     const isTold = ({ told, versionOf }) => names.every(name => told[name] === versionOf(states[name].at(-1)));
-    let isFresh = false;
-    void Promise.all([...confirming, ...views.map(view => fresh(view))]).finally(() => (isFresh = true));
-    while (!isFresh) await nextTurn().then(check);
+    await Promise.all([...confirming, ...views.map(view => fresh(view).then(check))]);
     await until(() => (check(), views.every(isTold)));
     expect([...faults], story.join("\n")).toEqual([]);
   },

@@ -16,7 +16,7 @@ export interface Letter<S> {
   readonly version: string | null;
   /** The handler gets the object's state as the run starts, in place of `state`. */
   readonly readsLatest: boolean;
-  /** A run has already seen another route's later write. */
+  /** When it came, a run had seen another route's later write, which the cache may since have dropped for a newer one. */
   readonly isOvertaken?: boolean;
   /** Part of what was found at start. */
   readonly initial: boolean;

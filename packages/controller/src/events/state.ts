@@ -31,7 +31,7 @@ export function stateFor(route: DeclaredRoute, delivery: Delivery<State>, isLast
 
   if (!readsLatest) {
     // A change may be for an observer, which is told of other routes' writes one by one.
-    const seesAll = delivery.isOvertaken || (isRetry && isLast);
+    const seesAll = isRetry || delivery.isOvertaken || isOvertaken(route, state);
     const read = show(state, seesAll ? writes : writes.filter(({ author }) => route.wrote(author, uid)));
     // A change that `when` turns down supersedes no retry, but may be what lets it succeed.
     const isOutdated = isRetry && (!route.current(state) || (isLast && options.when));
