@@ -217,7 +217,7 @@ export class Dispatcher implements Work {
       state,
       version,
       readsLatest,
-      isOvertaken: isOvertaken(route, state),
+      isOvertaken: isOvertaken(route, state, route.feed.pooled.writesTo(state)),
       initial,
     };
     this.#step(key, { type: "changed", letter, full }, wakeOf(change));

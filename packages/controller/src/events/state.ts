@@ -31,7 +31,7 @@ export function stateFor(route: DeclaredRoute, delivery: Delivery<State>, isLast
 
   if (!readsLatest) {
     // A change may be for an observer, which is told of other routes' writes one by one.
-    const seesAll = isRetry || delivery.isOvertaken || isOvertaken(route, state);
+    const seesAll = isRetry || delivery.isOvertaken || isOvertaken(route, state, writes);
     const read = show(state, seesAll ? writes : writes.filter(({ author }) => route.wrote(author, uid)));
     // A change that `when` turns down supersedes no retry, but may be what lets it succeed.
     const isOutdated = isRetry && (!route.current(state) || (isLast && options.when));
@@ -49,11 +49,11 @@ export function stateFor(route: DeclaredRoute, delivery: Delivery<State>, isLast
 }
 
 /** Whether a run has been shown a write that came after this change, which must then not take the handler back. */
-export function isOvertaken(route: DeclaredRoute, change: State): boolean {
+export function isOvertaken(route: DeclaredRoute, change: State, writes: readonly OwnWrite<Stored>[]): boolean {
   const isLater = ({ result }: OwnWrite<Stored>): boolean => Boolean(result!.entry && isNewer(result!.entry, change));
-  return route.feed.pooled
-    .writesTo(change)
-    .some(write => route.shownWrites.has(write) && isLater(write) && !route.wrote(write.author, change.metadata.uid));
+  return writes.some(
+    write => route.shownWrites.has(write) && isLater(write) && !route.wrote(write.author, change.metadata.uid),
+  );
 }
 
 /**
