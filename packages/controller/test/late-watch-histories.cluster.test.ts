@@ -3,8 +3,8 @@ import { kind } from "@keelson/client";
 import { WatchPool } from "@keelson/watch";
 import fc from "fast-check";
 import { seedsUpTo, weighted } from "../../../tools/test-support/src/histories.js";
-import { stageFor, unlessGone } from "./stage.js";
-import { test, until } from "./rig.js";
+import { stageFor } from "./stage.js";
+import { test, unlessGone, until } from "./rig.js";
 
 const annotation = {
   patch: on => ({ annotations: { todo: on ? "1" : null } }),

@@ -510,6 +510,7 @@ describe.concurrent("own writes", () => {
       if (how === "a list") await relist(namespaces);
       await retry(rig, controller);
       const expected = how === "a list" ? ["ADDED 1", "DELETED 1", "ADDED 1"] : ["ADDED 1", "ADDED 2"];
+      expect(rig.outcomes()).toEqual(["x retrying", "x succeeded", ...(how === "a list" ? ["x succeeded"] : [])]);
       expect(attempts).toEqual(expected);
       expect(rig.handled.map(({ phase, attempt }) => `${phase} ${attempt}`)).toEqual(expected);
     },

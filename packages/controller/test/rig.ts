@@ -6,6 +6,7 @@ import { ManualClock, test as base, type Api, until } from "../../../tools/test-
 export type ConfigMap = kind.ConfigMap;
 
 export { until };
+export { relist } from "../../../tools/test-support/src/watches.js";
 
 /** A promise that the test resolves, for a handler to wait on. */
 export function gate() {
@@ -14,10 +15,7 @@ export function gate() {
   return Object.assign(opened, { open });
 }
 
-/** Replaces a watch by a list, as after a 410, and waits for that. */
-export function relist(watcher: Controller["watchers"][number]) {
-  return new Promise(listed => (watcher.events.once("listed", listed), watcher.relist()));
-}
+export const unlessGone = request => request.catch(error => (error.status === 404 ? undefined : Promise.reject(error)));
 
 /** Such as "MODIFIED a 2". */
 export function line(object: ConfigMap, phase: string) {
@@ -38,8 +36,7 @@ export function memoryCheckpoints(saved = new Map<string, string>()) {
 function collection(api: Api, path: string) {
   return {
     path,
-    get: (name: string) =>
-      api("GET", `${path}/${name}`).catch(error => (error.status === 404 ? undefined : Promise.reject(error))),
+    get: (name: string) => unlessGone(api("GET", `${path}/${name}`)),
     patch: (name: string, patch: object) => api("PATCH", `${path}/${name}`, patch),
     remove: (name: string) => api("DELETE", `${path}/${name}`),
   };

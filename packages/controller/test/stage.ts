@@ -3,8 +3,6 @@ import { AsyncResource } from "node:async_hooks";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { relist, until, type Rig } from "./rig.js";
 
-export const unlessGone = request => request.catch(error => (error.status === 404 ? undefined : Promise.reject(error)));
-
 /** `current` gives the controller that is at work, which has one watcher. */
 export function stageFor(rig: Rig, current: () => ReturnType<Rig["controller"]>) {
   const { link, client } = rig;

@@ -3,6 +3,7 @@ import { a, Client } from "@keelson/client";
 import { WatchPool } from "@keelson/watch";
 import { describe } from "vitest";
 import { defineKind, ManualClock, serviceAccount, uniqueName, until } from "../../../tools/test-support/src/index.js";
+import { relist } from "../../../tools/test-support/src/watches.js";
 import { configMaps, contents, lists, record, test, told, watches, watching } from "./support.js";
 
 const names = pool => pool.watchers.map(watcher => watcher.name);
@@ -275,8 +276,7 @@ test.concurrent(
     const turns = Array.from({ length: 105 }, (_, n) => `${n + 1}`);
     for (const turn of turns) await write(turn, turn);
     await write("newest", "105");
-    pool.watchers[0].relist();
-    await once(pool.watchers[0].events, "listed");
+    await relist(pool.watchers[0]);
     expect(seen).toEqual([...turns.slice(4, -1), "newest"].map(v => `MODIFIED a=${v}`));
   },
 );

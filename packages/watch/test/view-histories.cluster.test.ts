@@ -1,10 +1,10 @@
 // Two views of one kind, while a user and the process edit its objects, the watch is late and replies are lost.
-import { once } from "node:events";
 import { setImmediate as nextTurn } from "node:timers/promises";
 import { a } from "@keelson/client";
 import fc from "fast-check";
 import { seedsUpTo, weighted } from "../../../tools/test-support/src/histories.js";
 import { until } from "../../../tools/test-support/src/index.js";
+import { relist } from "../../../tools/test-support/src/watches.js";
 import { lists, test, watches } from "./support.js";
 
 const names = ["a", "b"];
@@ -127,7 +127,7 @@ test.concurrent.for(seedsUpTo(20))(
       hold: () => link.delay(Infinity, { match: watches }),
       slow: () => link.delay(20, { match: watches }),
       release: () => link.heal(),
-      relist: () => (pool.watchers[0].relist(), once(pool.watchers[0].events, "listed")),
+      relist: () => relist(pool.watchers[0]),
       // It may have to wait for the watch, so the history goes on once its list is in.
       async fresh({ view }) {
         link.clearRequests();

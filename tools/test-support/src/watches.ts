@@ -1,4 +1,5 @@
 import type { Client, StreamRequest } from "@keelson/client";
+import type { Watcher } from "@keelson/watch";
 
 type Query = NonNullable<StreamRequest["query"]>;
 
@@ -20,4 +21,9 @@ export function editQueries(client: Client, edit: (query: Query) => Query): void
  */
 export function holdWatchesOpen(client: Client): void {
   editQueries(client, query => ({ ...query, timeoutSeconds: undefined }));
+}
+
+/** Replaces a watch by a list, as after a 410, and waits for that. */
+export function relist(watcher: Watcher<unknown>): Promise<unknown> {
+  return new Promise(listed => (watcher.events.once("listed", listed), watcher.relist()));
 }
