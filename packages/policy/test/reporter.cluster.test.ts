@@ -117,3 +117,62 @@ test("report CRDs that exist are left as they are", async ({ cluster, onTestFini
   await installReportCrds(client);
   expect((await client.get(a.CustomResourceDefinition, at)).spec.names.shortNames).toEqual(["theirs"]);
 });
+
+/** Runs a reporter that denies the namespace's ConfigMaps, with their data as its message. */
+async function denying(place, namespace, onTestFinished, wants?) {
+  const { client, pool, leading } = leaderOn(place, onTestFinished);
+  await installReportCrds(client);
+  const reporter = new Reporter({
+    ...{
+      client,
+      pool,
+      name: uniqueName("reporter"),
+      reported: [{ kind: a.ConfigMap, namespaces: [namespace], wants }],
+    },
+    judge: async ({ data }) => [{ policy: "all", rule: "never", outcome: "denied", message: data?.says }],
+  });
+  pool.start();
+  await reporter.run(leading.signal);
+  const reports = async () => (await client.list<PolicyReport>(policyReportKind, { namespace })).items;
+  const messages = async () => (await reports()).map(({ results }) => results[0]!.message);
+  return { client, reporter, reports, messages };
+}
+
+test("an object that `wants` turns down for an annotation gets no report", async ({
+  cluster,
+  namespace,
+  onTestFinished,
+}) => {
+  const wants = ({ annotations }) => !annotations?.skip;
+  const { client, reporter, messages } = await denying(cluster, namespace, onTestFinished, wants);
+  await client.create(a.ConfigMap, { metadata: { name: "skipped", namespace, annotations: { skip: "1" } } });
+  await client.create(a.ConfigMap, { metadata: { name: "map", namespace }, data: { says: "no" } });
+  await expect.poll(messages, patience).toContain("no");
+  await expect.poll(() => reporter.pending, patience).toBe(0);
+  expect(await messages()).toEqual(["no"]);
+
+  await client.patch(a.ConfigMap, { name: "map", namespace }, { metadata: { annotations: { skip: "1" } } });
+  await expect.poll(messages, patience).toEqual([]);
+});
+
+test("an edit is repaired in a report that was written as it was deleted", async ({
+  cluster,
+  link,
+  namespace,
+  onTestFinished,
+}) => {
+  const { client, messages, reports } = await denying(link, namespace, onTestFinished);
+  const other = leaderOn(cluster, onTestFinished).client;
+  const say = async says => {
+    await client.apply(a.ConfigMap, { metadata: { name: "map", namespace }, data: { says } });
+    await expect.poll(messages, patience).toEqual([says]);
+  };
+  for (const says of ["one", "two"]) await say(says);
+  const [{ metadata, results }] = await reports();
+  link.delay(Infinity, { match: ({ watch, path }) => watch && path.endsWith("/policyreports") });
+  await other.delete(policyReportKind, metadata);
+  await say("three");
+  await other.patch(policyReportKind, metadata, { results: [{ ...results[0], message: "edited" }] });
+  link.heal();
+  await expect.poll(messages, patience).toEqual(["three"]);
+});

@@ -67,7 +67,7 @@ export function says(
   judgement: Judgement,
 ): boolean {
   const [digest, written] = annotations?.[writtenAnnotation]?.split("/") ?? [];
-  return digest === digestOf(judgement) && generation <= Number(written);
+  return digest === digestOf(judgement) && generation === Number(written);
 }
 
 /** @param generation That of the report which this replaces. */

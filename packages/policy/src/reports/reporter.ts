@@ -3,7 +3,7 @@ import { setImmediate } from "node:timers/promises";
 import { kindOf, silentLogger, systemClock } from "@keelson/client";
 import type { Client, Clock, KindRef, KubernetesObject, Logger, Resource } from "@keelson/client";
 import { Queue } from "@keelson/queue";
-import type { Metadata, PooledFeed, WatchPool } from "@keelson/watch";
+import type { Entry, Metadata, PooledFeed, WatchPool } from "@keelson/watch";
 import { clusterPolicyReportKind, policyReportKind } from "./crds.js";
 import { isError, isViolation, reporterLabel, type Finding, type Judgement, type Scope } from "./report.js";
 import { keyOf, Writer, type Place, type WriterOptions } from "./writer.js";
@@ -144,10 +144,10 @@ export class Reporter {
     });
     // The writer takes a report for an orphan unless its object is known, so those come first.
     for (const feed of this.#feeds) {
-      const heard: Parameters<typeof feed.follow>[0] = ({ object: { metadata }, initial }) => {
-        const { uid, namespace, name } = metadata;
-        const key = keyOf(metadata);
-        if (!uid || (!subjects.has(key) && feed.options.wants?.(metadata) === false)) return;
+      const heard: Parameters<typeof feed.follow>[0] = ({ object, initial }) => {
+        const { uid, namespace, name } = object.metadata;
+        const key = keyOf(object.metadata);
+        if (!uid || !(subjects.has(key) || isWanted(feed, object))) return;
         const subject = subjects.get(key) ?? { uid, namespace, name };
         subjects.set(key, subject);
         judging.add(key, subject, { coalesce: true, background: initial });
@@ -201,8 +201,9 @@ export class Reporter {
     const { uid, namespace, name } = subject;
     const versions = this.#feeds.flatMap(feed => {
       const entry = feed.get(name, namespace);
-      const isWanted = entry?.metadata.uid === uid && feed.options.wants?.(entry.metadata) !== false;
-      return isWanted ? { object: entry.copy(), resource: feed.resource! } : [];
+      return entry?.metadata.uid === uid && isWanted(feed, entry)
+        ? { object: entry.copy(), resource: feed.resource! }
+        : [];
     });
     if (!versions[0]) {
       subjects.delete(keyOf(subject));
@@ -227,4 +228,9 @@ export class Reporter {
     writer.check({ uid, namespace }, isFirst);
     if (findings.some(isError)) throw ruleFailed;
   }
+}
+
+/** Of an object that `wants` has turned down, the cache keeps too little to ask again. */
+function isWanted({ options }: PooledFeed<KubernetesObject>, { detail, metadata }: Entry): boolean {
+  return detail === "whole" && options.wants?.(metadata) !== false;
 }
