@@ -31,6 +31,12 @@ export const fieldManager = "keelson-certificates";
 /** On a configuration, the digest of the registration that was last written to it. */
 export const registrationAnnotation = "keelson.dev/registration";
 
+/**
+ * A registration's digest. On the shared Secret it asks whether any replica still has that registration. On a configuration
+ * it says that those replicas would answer, which the ones of Keelson 0.1 do not.
+ */
+export const rollCallAnnotation = "keelson.dev/roll-call";
+
 export function registrationDigest(registration: Registration): string {
   return createHash("sha256").update(JSON.stringify(registration)).digest("hex");
 }

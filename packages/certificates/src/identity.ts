@@ -3,14 +3,16 @@ import { EventEmitter, once, setMaxListeners } from "node:events";
 import { a, ApiError, retry, sleep } from "@keelson/client";
 import type { Watcher } from "@keelson/watch";
 import { flawOf, withAuthorities, type Certificate } from "./certificate.js";
-import { fieldManager, ownership, pathsIn, phases, registrationDigest, type Registration } from "./configurations.js";
+import { fieldManager, ownership, pathsIn, phases, registrationDigest } from "./configurations.js";
+import { rollCallAnnotation, type Registration } from "./configurations.js";
 import { contextOf, sharedSecretOf, type Context, type WebhookIdentityOptions } from "./options.js";
 import { Registrar } from "./register.js";
+import { RollCall } from "./roll-call.js";
 import { Source, watchSecret } from "./source.js";
 import { dataOf, renewAnnotation, stateIn, type State } from "./state.js";
 import { repairMs, Trust } from "./trust.js";
 
-const restoreEveryMs = 1000;
+const lookEveryMs = 1000;
 
 /**
  * The certificate and secret path that a webhook's replicas share. Each replica runs one of these, and none leads.
@@ -37,7 +39,10 @@ export class WebhookIdentity extends EventEmitter<{
   /** Each valid path, with the time until which it is. */
   readonly #paths = new Map<string, number>();
   #registration: Registration | undefined;
-  #restoring: Promise<void> | undefined;
+  /** Of that. */
+  #digest: string | undefined;
+  #restores = false;
+  #keeping: Promise<void> | undefined;
   #trusted: { cert: string; since: number } | undefined;
 
   constructor(options: WebhookIdentityOptions) {
@@ -61,7 +66,7 @@ export class WebhookIdentity extends EventEmitter<{
 
   async stop(): Promise<void> {
     this.#stopped.abort(new Error("The webhook identity was stopped"));
-    await Promise.all([this.#running, this.#restoring, ...this.#watchers.map(watcher => watcher.stop())]);
+    await Promise.all([this.#running, this.#keeping, ...this.#watchers.map(watcher => watcher.stop())]);
   }
 
   /** What to serve now. The event `certificate` announces each new one. */
@@ -93,14 +98,19 @@ export class WebhookIdentity extends EventEmitter<{
   /**
    * Creates or updates the webhook configurations. Call it once this replica answers reviews. New ones match nothing
    * until the API server has reached the Service, whose server must answer an unknown path with 404.
+   * Should another registration replace this one, it comes back within a minute of that one's last replica going.
    * With `restore`, configurations that are deleted or emptied later are put back.
    */
   async register(registration: Registration, { restore = false }: { restore?: boolean } = {}): Promise<void> {
     this.#registration = registration;
+    this.#digest = registrationDigest(registration);
+    this.#restores ||= restore;
+    // A roll call may be waiting for this answer.
+    this.#changed.abort();
     await this.loaded();
-    await new Registrar(this.#context, registration, () => this.#state as State).run();
+    await this.#write({ restoring: false });
     // It rejects only on stopping.
-    if (restore) this.#restoring ??= this.#restore().catch(() => undefined);
+    this.#keeping ??= this.#keepRegistered().catch(() => undefined);
   }
 
   /** Whether the API server calls the webhooks that were given to `register`, or those of a later registration. */
@@ -111,7 +121,7 @@ export class WebhookIdentity extends EventEmitter<{
 
   #isSuperseded(): boolean {
     const { latestDigest } = this.#trust;
-    return latestDigest !== undefined && latestDigest !== registrationDigest(this.#registration!);
+    return latestDigest !== undefined && latestDigest !== this.#digest;
   }
 
   #isMissing(): boolean {
@@ -120,14 +130,24 @@ export class WebhookIdentity extends EventEmitter<{
   }
 
   /** Looks at the caches at a steady pace, which also bounds a fight with whoever keeps deleting. */
-  async #restore(): Promise<void> {
+  async #keepRegistered(): Promise<void> {
     const { name, signal, clock, logger } = this.#context;
+    const rollCall = new RollCall(this.#context);
     for (;;) {
-      await sleep(restoreEveryMs, { signal, clock });
-      if (!this.#isMissing() || this.#isSuperseded()) continue;
-      logger.warn({ name }, "Restoring the webhook configurations");
-      await new Registrar(this.#context, this.#registration!, () => this.#state as State, { restoring: true }).run();
+      await sleep(lookEveryMs, { signal, clock });
+      const other = this.#trust.inForce.find(digest => digest && digest !== this.#digest);
+      if (await rollCall.isUnanswered(other)) {
+        logger.warn({ name }, "Registering again, since the replicas that registered last have gone");
+        await this.#write({ restoring: false });
+      } else if (this.#restores && this.#isMissing() && !this.#isSuperseded()) {
+        logger.warn({ name }, "Restoring the webhook configurations");
+        await this.#write({ restoring: true });
+      }
     }
+  }
+
+  #write(options: { restoring: boolean }): Promise<void> {
+    return new Registrar(this.#context, this.#registration!, () => this.#state as State, options).run();
   }
 
   async #run(): Promise<void> {
@@ -169,6 +189,11 @@ export class WebhookIdentity extends EventEmitter<{
     const isServable = (): boolean => current !== undefined && this.#trust.covers(current);
     // First of all, so that a replica which cannot write still serves.
     if (isServable()) this.#serve(state);
+    const { annotations = {} } = secret.metadata!;
+    if (this.#digest && annotations[rollCallAnnotation] === this.#digest) {
+      delete annotations[rollCallAnnotation];
+      return this.#save(secret, state);
+    }
     const inUse = [current ?? [], next ?? []].flat();
     this.emit("authorities", bundle => withAuthorities(bundle, inUse, clock.now()));
     await this.#trust.publish(inUse);
@@ -176,10 +201,10 @@ export class WebhookIdentity extends EventEmitter<{
     else if (current && !next) throw new Error(`another writer keeps its CA out of the configurations named ${name}`);
 
     if (!next) {
-      const asked = secret.metadata?.annotations?.[renewAnnotation] !== undefined;
+      const asked = annotations[renewAnnotation] !== undefined;
       const successor = await this.#source.successor(state.current, asked || !current);
       if (!successor) return Math.min(repairMs, lifetimeMs / 20);
-      delete secret.metadata?.annotations?.[renewAnnotation];
+      delete annotations[renewAnnotation];
       return this.#save(secret, { ...state, next: successor });
     }
 

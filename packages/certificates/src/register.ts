@@ -12,6 +12,7 @@ import {
   probeName,
   registrationAnnotation,
   registrationDigest,
+  rollCallAnnotation,
   type Configuration,
   type Phase,
   type Registration,
@@ -37,7 +38,7 @@ export class Registrar {
   /** Writes only what is missing, and nothing once another registration has taken this one's place. */
   readonly #restoring: boolean;
 
-  constructor(context: Context, registration: Registration, state: () => State, { restoring = false } = {}) {
+  constructor(context: Context, registration: Registration, state: () => State, { restoring }: { restoring: boolean }) {
     this.#context = context;
     this.#registration = registration;
     this.#state = state;
@@ -113,11 +114,12 @@ export class Registrar {
     if (isCurrent) return;
 
     const clientConfig = this.#clientConfig(path, own.map(entry => decode(entry.clientConfig.caBundle)).join("\n"));
+    const marks = { [registrationAnnotation]: digest, [rollCallAnnotation]: digest };
     const metadata = {
       ...live.metadata,
       ...owned,
       labels: { ...live.metadata?.labels, ...labels },
-      annotations: { ...live.metadata?.annotations, ...keep, ...annotations, [registrationAnnotation]: digest },
+      annotations: { ...live.metadata?.annotations, ...keep, ...annotations, ...marks },
     };
     // `kubectl apply --prune` deletes only objects that have it.
     Reflect.deleteProperty(metadata.annotations, lastApplied);

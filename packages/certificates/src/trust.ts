@@ -8,6 +8,7 @@ import {
   kinds,
   ownEntries,
   phases,
+  rollCallAnnotation,
   type Configuration,
   type Phase,
 } from "./configurations.js";
@@ -22,6 +23,8 @@ export class Trust {
   readonly watchers: Watcher<Configuration>[];
   /** Of the registration that any replica wrote last. It outlives the configurations. */
   latestDigest: string | undefined;
+  /** For each phase, the digest of the registration in force, if its replicas answer a roll call. */
+  readonly inForce: (string | undefined)[] = [];
   readonly #context: Context;
   /** By kind of configuration, the authorities that this replica last added. */
   readonly #added = new Map<unknown, { authorities: string; at: number; warned?: boolean }>();
@@ -31,11 +34,12 @@ export class Trust {
     const options = { client, fieldSelector: `metadata.name=${name}`, signal, logger, clock };
     this.#context = context;
     this.watchers = phases.map(phase => new Watcher({ ...options, kind: kinds[phase] }));
-    for (const watcher of this.watchers) {
+    for (const [index, watcher] of this.watchers.entries()) {
       watcher.subscribe(({ type, object, previous }) => {
         if (type === "DELETED") logger.warn({ kind: object.kind, name }, "A webhook configuration was deleted");
-        else if (isEnforcing(object, context) && digestOn(object) !== digestOn(previous))
-          this.latestDigest = digestOn(object);
+        const digest = type !== "DELETED" && isEnforcing(object, context) ? digestOn(object) : undefined;
+        if (digest && digest !== digestOn(previous)) this.latestDigest = digest;
+        this.inForce[index] = digest === object.metadata?.annotations?.[rollCallAnnotation] ? digest : undefined;
       });
     }
   }
