@@ -17,6 +17,14 @@ groups:
           severity: critical
         annotations:
           summary: The webhooks of {{ $labels.job }} are not registered, so its rules are not enforced.
+      - alert: KeelsonCertificateExpiring
+        # Keelson and cert-manager both renew when a third is left.
+        expr: min by (job) (keelson_certificate_remaining_seconds < 14 * 86400 < keelson_certificate_lifetime_seconds / 5)
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: The certificate of {{ $labels.job }} is not being renewed. Once it has expired, every review fails.
       - alert: KeelsonAdmissionErrors
         expr: sum by (job, binding) (rate(keelson_admission_handler_total{outcome=~"error|timeout"}[5m])) > 0
         for: 5m

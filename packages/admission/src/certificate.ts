@@ -15,16 +15,24 @@ export interface KeyPairFiles {
   keyPath: string;
 }
 
+/** When a certificate becomes valid and when it expires, in milliseconds since 1970. */
+export interface Validity {
+  from: number;
+  to: number;
+}
+
 const pollMs = 1000;
 
 /** A webhook verifies no caller. Without an empty list, Node would parse all of its bundled authorities at the start. */
 export const trustingNobody: SecureContextOptions = { ca: [] };
 
 /** Throws unless the pair is whole and belongs together. TLS itself would take an empty one, and fail every client. */
-export function checkPair({ cert, key }: KeyPair): void {
+export function checkPair({ cert, key }: KeyPair): Validity {
   try {
-    if (!new X509Certificate(cert).checkPrivateKey(createPrivateKey(key))) throw new Error("they do not match");
+    const leaf = new X509Certificate(cert);
+    if (!leaf.checkPrivateKey(createPrivateKey(key))) throw new Error("they do not match");
     createSecureContext({ ...trustingNobody, cert, key });
+    return { from: Date.parse(leaf.validFrom), to: Date.parse(leaf.validTo) };
   } catch (cause) {
     throw new Error(`The TLS certificate and key must be a PEM pair: ${(cause as Error).message}`, { cause });
   }

@@ -1,6 +1,6 @@
 export { Admission } from "./admission.js";
 export { applyPatch } from "./apply-patch.js";
-export type { KeyPair, KeyPairFiles } from "./certificate.js";
+export type { KeyPair, KeyPairFiles, Validity } from "./certificate.js";
 export { inEffect } from "./in-effect.js";
 export { BadReviewError } from "./parse.js";
 export { redactor } from "./redact.js";

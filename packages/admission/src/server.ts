@@ -6,7 +6,8 @@ import type { Duplex } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import { ReviewFailedError, type Admission } from "./admission.js";
 import { Caller, CallerGoneError, Refusal } from "./caller.js";
-import { checkPair, followPair, readPair, trustingNobody, type KeyPair, type KeyPairFiles } from "./certificate.js";
+import { checkPair, followPair, readPair, trustingNobody } from "./certificate.js";
+import type { KeyPair, KeyPairFiles, Validity } from "./certificate.js";
 import { finish, isOneOf, timeoutOf } from "./http.js";
 import { Intake } from "./intake/intake.js";
 import { checkBytes, checkDuration } from "./options.js";
@@ -85,6 +86,7 @@ export class WebhookServer {
   readonly #stopped = new AbortController();
   readonly #intake: Intake;
   #underWay = 0;
+  #validity: Validity | undefined;
   #closing: Promise<void> | undefined;
 
   constructor(options: WebhookServerOptions) {
@@ -117,6 +119,11 @@ export class WebhookServer {
     return this.#intake.waiting;
   }
 
+  /** Of the certificate that it serves. Undefined until its files have been read. */
+  get validity(): Validity | undefined {
+    return this.#validity;
+  }
+
   /** Resolves with the port, which the system picks when `port` is 0. */
   async listen(port: number, host?: string): Promise<number> {
     const { tls, logger } = this.#options;
@@ -134,7 +141,7 @@ export class WebhookServer {
 
   /** New connections get this certificate; open ones carry on. An unusable pair throws and changes nothing. */
   setCertificate(tls: KeyPair): void {
-    checkPair(tls);
+    this.#validity = checkPair(tls);
     this.#server.setSecureContext({ ...trustingNobody, cert: tls.cert, key: tls.key });
   }
 

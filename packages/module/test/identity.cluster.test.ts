@@ -68,12 +68,15 @@ test("with restoreWebhooks, deleted webhooks come back, and a metric says whethe
     { ...noFiles, KEELSON_NAMESPACE: namespace, KEELSON_WEBHOOKS_FILE: "webhooks.json" },
     { "webhooks.json": JSON.stringify({ validate: [entry] }) },
   );
-  const registered = async () =>
-    /^keelson_webhooks_registered (.*)/m.exec((await module.fetch("/metrics", undefined, unverified)).text)[1];
+  const gauge = async (name: string) =>
+    new RegExp(`^keelson_${name} (.*)`, "m").exec((await module.fetch("/metrics", undefined, unverified)).text)[1];
+  const registered = () => gauge("webhooks_registered");
   const configuration = `/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/${name}`;
   expect(await registered()).toBe("0");
   endpoints.add(await module.port());
   await expect.poll(registered).toBe("1");
+  for (const span of ["remaining", "lifetime"])
+    expect(Math.round(Number(await gauge(`certificate_${span}_seconds`)) / 86_400)).toBe(90);
 
   await api("DELETE", configuration);
   await module.logged("Restoring the webhook configurations");

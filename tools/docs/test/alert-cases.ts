@@ -32,6 +32,11 @@ const memory = (of: string, used: string): Series => ({
   [`keelson_memory_used_bytes{of="${of}"}`]: used,
   [`keelson_memory_limit_bytes{of="${of}"}`]: "100x30",
 });
+const certificate = (daysLeft: number, daysInAll: number): Series => ({
+  keelson_certificate_remaining_seconds: `${daysLeft * 86_400}-60x30`,
+  keelson_certificate_lifetime_seconds: `${daysInAll * 86_400}x30`,
+});
+const unrenewed = "The certificate of shop is not being renewed. Once it has expired, every review fails.";
 
 /** A busy module with nothing wrong. */
 export const healthy: Series = {
@@ -56,6 +61,12 @@ export const cases: Record<string, Case | Case[]> = {
     summary: "No replica of shop answers.",
     quiet: { [pending]: "0x20 stale 0x8" },
   },
+  KeelsonCertificateExpiring: [
+    // Of a year, a fifth is too early. Of a day, two weeks are.
+    { fires: certificate(13, 365), summary: unrenewed, quiet: certificate(15, 365) },
+    { fires: certificate(1 / 8, 1), summary: unrenewed, quiet: certificate(1 / 3, 1) },
+    { fires: certificate(-1, 90), summary: unrenewed, quiet: certificate(30, 90) },
+  ],
   KeelsonWebhooksMissing: {
     fires: { keelson_webhooks_registered: "1x20 0x9" },
     summary: "The webhooks of shop are not registered, so its rules are not enforced.",

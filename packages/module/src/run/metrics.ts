@@ -1,4 +1,4 @@
-import type { HandlerReport, ReviewReport } from "@keelson/admission";
+import type { HandlerReport, ReviewReport, Validity } from "@keelson/admission";
 import { feedWatchGauges, metricsCollector, MetricsRegistry } from "@keelson/compat";
 import type { Database, DatabaseStats } from "@keelson/store";
 import type { WatchState } from "@keelson/watch";
@@ -49,6 +49,13 @@ export class Metrics {
     const dropped = this.#counter("admission_dropped_total", "Reviews whose caller left before the answer", []);
     dropped.inc([], 0);
     return { onDropped: () => dropped.inc([]) };
+  }
+
+  certificate(served: () => Validity | undefined): void {
+    const stat = (name: string, help: string, read: (validity: Validity) => number): void =>
+      this.#sampled(name, help, [], () => (served() ? [[[], read(served()!) / 1000]] : []));
+    stat("certificate_remaining_seconds", "Until the certificate that is served expires", ({ to }) => to - Date.now());
+    stat("certificate_lifetime_seconds", "For how long that certificate was issued", ({ from, to }) => to - from);
   }
 
   webhooks(registered: (() => boolean) | undefined): void {

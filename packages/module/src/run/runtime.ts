@@ -124,6 +124,7 @@ export class Runtime {
   server({ waitingFor, ...options }: ServeOptions): WebhookServer {
     // A Service leads only to ready pods. Reviews are still refused until the data has loaded.
     const isNeededToLoad = (): boolean => !this.worker && !this.#hasBeenReady && this.#data.waitsForOwnConverter();
+    if (this.#admission) this.metrics.certificate(() => this.#server!.validity);
     this.#server = new WebhookServer({
       ...options,
       admission: this.#admission,
