@@ -42,6 +42,7 @@ export class WebhookIdentity extends EventEmitter<{
   /** Of that. */
   #digest: string | undefined;
   #restores = false;
+  #hasWritten = false;
   #keeping: Promise<void> | undefined;
   #trusted: { cert: string; since: number } | undefined;
 
@@ -107,7 +108,6 @@ export class WebhookIdentity extends EventEmitter<{
     this.#restores ||= restore;
     // A roll call may be waiting for this answer.
     this.#changed.abort();
-    await this.loaded();
     await this.#write({ restoring: false });
     // It rejects only on stopping.
     this.#keeping ??= this.#keepRegistered().catch(() => undefined);
@@ -116,7 +116,8 @@ export class WebhookIdentity extends EventEmitter<{
   /** Whether the API server calls the webhooks that were given to `register`, or those of a later registration. */
   get registered(): boolean {
     if (!this.#state || !this.#registration) return false;
-    return this.#isSuperseded() ? this.#trust.enforced().length > 0 : !this.#isMissing();
+    // Until this replica has written its own, any other is an earlier one, and may lack rules.
+    return this.#isSuperseded() ? this.#hasWritten && this.#trust.enforced().length > 0 : !this.#isMissing();
   }
 
   #isSuperseded(): boolean {
@@ -146,8 +147,11 @@ export class WebhookIdentity extends EventEmitter<{
     }
   }
 
-  #write(options: { restoring: boolean }): Promise<void> {
-    return new Registrar(this.#context, this.#registration!, () => this.#state as State, options).run();
+  async #write(options: { restoring: boolean }): Promise<void> {
+    this.#hasWritten = false;
+    await this.loaded();
+    await new Registrar(this.#context, this.#registration!, () => this.#state as State, options).run();
+    this.#hasWritten = true;
   }
 
   async #run(): Promise<void> {

@@ -78,16 +78,24 @@ describe.concurrent("a registration that another has replaced", () => {
     expect(await until(question)).toBe("gone");
   });
 
-  test("is not asked to go by a question from before its replica started", async ({
-    cluster,
-    namespace,
-    onTestFinished,
-    expect,
-  }) => {
+  test("answers a question from before its replica started", async ({ cluster, namespace, onTestFinished, expect }) => {
     const { r, replica, lenient, mark, question } = await steady({ cluster, namespace, onTestFinished });
     await replica.stop();
     await mark(r.secret, { [rollCall]: registrationDigest(lenient) });
     await (await r.replica()).register(lenient);
     await expect.poll(question).toBeUndefined();
   });
+});
+
+test("a replica whose entries are refused does not count the earlier ones as registered", async ({
+  cluster,
+  namespace,
+  onTestFinished,
+  expect,
+}) => {
+  const { r, replica } = await steady({ cluster, namespace, onTestFinished });
+  const next = await r.replica();
+  // It rejects when the replica stops.
+  next.register({ validate: [{ ...r.entry, name: "unqualified" }] }).catch(() => {});
+  await expect.poll(() => [replica.registered, next.registered]).toEqual([true, false]);
 });
