@@ -12,8 +12,12 @@ export function isTerminating({ metadata }: { metadata: Metadata }): boolean {
 }
 
 /** False where the versions have no order. */
+export function isLater(version = "", other = ""): boolean {
+  return (compareResourceVersions(version, other) ?? 0) > 0;
+}
+
 export function isNewer(a: KubernetesObject, b: KubernetesObject): boolean {
-  return (compareResourceVersions(a.metadata?.resourceVersion ?? "", b.metadata?.resourceVersion ?? "") ?? 0) > 0;
+  return isLater(a.metadata?.resourceVersion, b.metadata?.resourceVersion);
 }
 
 /** Without the fields that every write changes, for comparing two states. It shares the rest with `object`. */

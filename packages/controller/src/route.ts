@@ -47,8 +47,6 @@ export class DeclaredRoute {
   readonly limits: Task["limits"];
   /** Whether the object is within the parts of the scope that it can never leave. */
   readonly covers: (object: Candidate) => boolean;
-  /** The writes to its objects that its runs have seen, perhaps before the stream brought the changes that came first. */
-  readonly shownWrites = new WeakSet<OwnWrite<Stored>>();
   /** With a finalizer, the feed that also has the objects that have left the scope. */
   finalizersFeed: PooledFeed<Stored> | undefined;
   #contexts: Contexts<Stored> | undefined;

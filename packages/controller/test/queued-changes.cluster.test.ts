@@ -124,35 +124,47 @@ describe.concurrent("a queued change", () => {
     expect(seen).toEqual(["1", "3", "3", "3", "3"]);
   });
 
-  test("does not keep another route's write from a retry that a child has woken, nor go back behind it", async ({
-    rig,
-    expect,
-  }) => {
-    const controller = rig.controller();
-    const seen = [];
-    const [running, ready] = [gate(), gate()];
-    controller.reconcile({
-      ...{ ...rig.route("retried"), owns: [kind.Secret] },
-      handler: ({ data }) => seen.push(`${data.v} ${data.more}`) > 1 || Promise.reject(new Error("once")),
-    });
-    controller.reconcile({
-      ...{ ...rig.route("writing"), phases: ["ADDED"] },
-      async handler({ metadata }) {
-        running.open();
-        await ready;
-        await rig.client.patch(kind.ConfigMap, metadata, { data: { more: "1" } });
-        await rig.caughtUp(controller);
-      },
-    });
-    await rig.start(controller);
-    const { uid } = (await rig.create("a")).metadata;
-    await running;
-    const ownerReferences = [{ apiVersion: "v1", kind: "ConfigMap", name: "a", uid, controller: true }];
-    await rig.api("POST", `/api/v1/namespaces/${rig.namespace}/secrets`, { metadata: { name: "a", ownerReferences } });
-    await rig.caughtUp(controller);
-    await rig.set("a", 2);
-    ready.open();
-    await rig.quiet(controller);
-    expect(seen).toEqual(["1 undefined", "2 1", "2 1", "2 1"]);
-  });
+  test.for([
+    ["once", ["2 1", "2 1", "2 1"]],
+    ["again during the retry", ["2 1", "2 2", "2 2", "2 2"]],
+  ])(
+    "shows a retry that a child has woken what another route wrote %s, and never goes back",
+    async ([how, later], { rig, expect }) => {
+      const controller = rig.controller();
+      const seen = [];
+      const [blocking, ready, once, retrying, written] = [gate(), gate(), gate(), gate(), gate()];
+      controller.reconcile({
+        ...{ ...rig.route("retried"), owns: [kind.Secret] },
+        handler({ data }) {
+          if (seen.push(`${data.v} ${data.more}`) === 1) throw new Error("once");
+          retrying.open();
+          return written;
+        },
+      });
+      controller.reconcile({ ...rig.route("blocking"), phases: ["ADDED"], handler: () => (blocking.open(), once) });
+      controller.watch({
+        ...{ ...rig.route("writing"), phases: ["ADDED"] },
+        async handler({ metadata }) {
+          const write = more => rig.client.patch(kind.ConfigMap, metadata, { data: { more } });
+          await ready.then(() => write("1")).then(() => rig.caughtUp(controller));
+          once.open();
+          if (how !== "once") await retrying.then(() => write("2")).then(() => rig.caughtUp(controller));
+          written.open();
+        },
+      });
+      await rig.start(controller);
+      const { uid } = (await rig.create("a")).metadata;
+      await blocking;
+      const ownerReferences = [{ apiVersion: "v1", kind: "ConfigMap", name: "a", uid, controller: true }];
+      await rig.api("POST", `/api/v1/namespaces/${rig.namespace}/secrets`, {
+        metadata: { name: "a", ownerReferences },
+      });
+      await rig.caughtUp(controller);
+      await rig.set("a", 2);
+      ready.open();
+      await written;
+      await rig.quiet(controller);
+      expect(seen).toEqual(["1 undefined", ...later]);
+    },
+  );
 });

@@ -13,7 +13,7 @@ import { Echoes } from "./echoes.js";
 import { Failures } from "../context/failures.js";
 import { reduce, type Effect, type Input, type Letter, type Mailbox } from "./mailbox.js";
 import { Requeues } from "../loop/requeues.js";
-import { isOvertaken, stateFor } from "./state.js";
+import { stateFor } from "./state.js";
 import { isTurnedDown } from "./when.js";
 
 type State = Entry<Stored>;
@@ -217,7 +217,6 @@ export class Dispatcher implements Work {
       state,
       version,
       readsLatest,
-      isOvertaken: isOvertaken(route, state, route.feed.pooled.writesTo(state)),
       initial,
     };
     this.#step(key, { type: "changed", letter, full }, wakeOf(change));

@@ -16,8 +16,6 @@ export interface Letter<S> {
   readonly version: string | null;
   /** The handler gets the object's state as the run starts, in place of `state`. */
   readonly readsLatest: boolean;
-  /** When it came, a run had seen another route's later write, which the cache may since have dropped for a newer one. */
-  readonly isOvertaken?: boolean;
   /** Part of what was found at start. */
   readonly initial: boolean;
 }
@@ -179,7 +177,7 @@ function lastIdle<S>({ mailbox }: Step<S>, uid: string): Delivery<S> | undefined
 }
 
 function append<S>(step: Step<S>, letter: Letter<S>): void {
-  const { id, uid, phase, state, version, readsLatest, isOvertaken, initial } = letter;
+  const { id, uid, phase, state, version, readsLatest, initial } = letter;
   const delivery: Delivery<S> = {
     id,
     uid,
@@ -187,7 +185,6 @@ function append<S>(step: Step<S>, letter: Letter<S>): void {
     state,
     version,
     readsLatest,
-    isOvertaken,
     initial,
     status: "waiting",
     runs: 0,

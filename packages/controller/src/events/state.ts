@@ -2,7 +2,7 @@
 // leaves nothing to show, the object's last delivery falls back on the latest state, and is only dropped on the stream's word.
 import { isDeepStrictEqual } from "node:util";
 import type { Entry, OwnWrite } from "@keelson/watch";
-import { content, isNewer, type Stored } from "../objects.js";
+import { content, isLater, isNewer, type Stored } from "../objects.js";
 import type { Candidate, DeclaredRoute } from "../route.js";
 import type { Delivery } from "./mailbox.js";
 
@@ -17,7 +17,7 @@ type Read = () => Stored;
 export function stateFor(route: DeclaredRoute, delivery: Delivery<State>, isLast: boolean): Read | "later" | undefined {
   const { state, phase, readsLatest, uid } = delivery;
   if (phase === "DELETED") return () => state.copy();
-  const { feed, options } = route;
+  const { feed, options, serial } = route;
   const isRetry = delivery.runs > 1;
   const writes = feed.pooled.writesTo(state);
   // A retry has its work to do, whatever its filter says of its writes.
@@ -25,13 +25,15 @@ export function stateFor(route: DeclaredRoute, delivery: Delivery<State>, isLast
     isRetry ? feed.selects(entry.metadata) : route.matches(entry) !== false;
   const show = (base: State, added: typeof writes): Read | undefined => {
     const read = withWrites(base, added, isWanted);
-    if (read) for (const write of added) route.shownWrites.add(write);
+    for (const { author, version, shown } of read ? added : []) {
+      if (version && !route.wrote(author, uid) && !isLater(shown[serial], version)) shown[serial] = version;
+    }
     return read;
   };
 
   if (!readsLatest) {
-    // A change may be for an observer, which is told of other routes' writes one by one.
-    const seesAll = isRetry || delivery.isOvertaken || isOvertaken(route, state, writes);
+    // A change may be for an observer, which is told of other routes' writes one by one, unless that would take it back.
+    const seesAll = isRetry || isLater(writes[0]?.shown[serial], state.metadata.resourceVersion);
     const read = show(state, seesAll ? writes : writes.filter(({ author }) => route.wrote(author, uid)));
     // A change that `when` turns down supersedes no retry, but may be what lets it succeed.
     const isOutdated = isRetry && (!route.current(state) || (isLast && options.when));
@@ -46,14 +48,6 @@ export function stateFor(route: DeclaredRoute, delivery: Delivery<State>, isLast
   const shown = options.coalesce ? latest : streamed;
   const passes = latest && route.passes(latest) && (shown === latest || route.passes(streamed));
   return (passes && show(shown!, writes)) || (latest === streamed ? undefined : "later");
-}
-
-/** Whether a run has been shown a write that came after this change, which must then not take the handler back. */
-export function isOvertaken(route: DeclaredRoute, change: State, writes: readonly OwnWrite<Stored>[]): boolean {
-  const isLater = ({ result }: OwnWrite<Stored>): boolean => Boolean(result!.entry && isNewer(result!.entry, change));
-  return writes.some(
-    write => route.shownWrites.has(write) && isLater(write) && !route.wrote(write.author, change.metadata.uid),
-  );
 }
 
 /**

@@ -26,6 +26,11 @@ export class OwnWrite<T = unknown> {
   failed = false;
   /** The stream has brought its change, or gone past it. */
   hasCome = false;
+  /**
+   * For readers to note, each under its id, the newest of these writes' versions that it has shown. The answered writes to
+   * one object share it, so it lasts for as long as any is kept.
+   */
+  shown: Record<string, string> = {};
 
   constructor(
     readonly author: Author,
@@ -119,6 +124,8 @@ export class OwnWrites<T> {
   }
 
   add(key: string, write: OwnWrite<T>): void {
+    const earlier = write.result && this.to(key).find(({ result }) => result?.uid === write.result!.uid);
+    if (earlier) write.shown = earlier.shown;
     this.#byKey.set(key, [...this.to(key), write]);
   }
 
