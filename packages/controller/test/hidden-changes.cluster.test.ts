@@ -263,3 +263,42 @@ test.concurrent.for(["succeeds", "fails for good"])(
     await expect.poll(() => rig.get("child")).toBeDefined();
   },
 );
+
+describe.concurrent("a status that is set back to what the cache last showed is written", () => {
+  const healthy = (context, currentHealthy) => context.status({ currentHealthy });
+  /** Gives the stored number after a run that starts at 1, with the watch held. */
+  async function after(rig, handler) {
+    await rig.budgets.create("a");
+    await rig.budgets.patch("a", { metadata: { labels: { on: "" } } });
+    await rig.budgets.patch("a/status", { status: { currentHealthy: 1, observedGeneration: 1 } });
+    const controller = rig.controller();
+    const loaded = gate();
+    controller.reconcile({
+      ...rig.budgetRoute("x"),
+      scope: { ...rig.scope, labels: { on: "" } },
+      handler: (_parent, _phase, context) => loaded.then(() => handler(context)),
+    });
+    await rig.start(controller);
+    rig.link.delay(Infinity, { match: ({ watch }) => watch });
+    loaded.open();
+    await until(() => rig.handled.length > 0);
+    return (await rig.budgets.get("a")).status.currentHealthy;
+  }
+
+  test("once the object has left the scope", async ({ rig, expect }) => {
+    const stored = await after(rig, async context => {
+      await rig.budgets.patch("a", { metadata: { labels: null } });
+      await healthy(context, 2);
+      await healthy(context, 1);
+    });
+    expect(stored).toBe(1);
+  });
+
+  test("after a lost reply", async ({ rig, expect }) => {
+    const stored = await after(rig, async context => {
+      rig.link.dropReply({ match: ({ method }) => method === "PATCH" });
+      await healthy(context, 2).catch(() => healthy(context, 1));
+    });
+    expect(stored).toBe(1);
+  });
+});

@@ -39,6 +39,8 @@ interface Part {
 interface Memory {
   /** The last reply, for a parent that no cache holds. */
   latest?: Parent;
+  /** The state on which a write was sent that may have landed unanswered. Only a later one tells. */
+  doubted?: Parent;
   /** Parts that the server stored otherwise than they were sent, because its schema prunes or defaults them. */
   altered: Map<string, { sent: unknown; stored: unknown }>;
 }
@@ -71,21 +73,24 @@ export class StatusWriter {
     const isCached = cached?.metadata.uid === uidOf(parent) && cached.detail === "whole";
     const latest = isCached ? cached.copy() : memory.latest;
     let current: Parent = latest && isNewer(latest, parent) ? latest : parent;
+    // A cache shows no writes to a parent that has left its scope.
+    const isKnown = (isCached || !parents) && (!memory.doubted || isNewer(current, memory.doubted));
 
     for (let attempt = 1; ; attempt++) {
       signal.throwIfAborted();
       const status = current.status ?? {};
       const changes = parts.filter(part => !isSettled(part, status, memory));
-      if (changes.length === 0) return copy(current);
+      if (changes.length === 0 && (isKnown || attempt > 1)) return copy(current);
 
       // The version keeps the write off a namesake, and off conditions that others have set meanwhile.
       const patch: Operation[] = [
         { op: "replace", path: "/metadata/resourceVersion", value: current.metadata?.resourceVersion },
         { op: "add", path: "/status", value: changes.reduce((next, part) => part.write(next, clock.now()), status) },
       ];
+      this.#memories.set(uidOf(parent), { ...memory, doubted: current });
       try {
         const written: Parent = await client.patch(kind, refOf(parent), patch, { subresource: "status", signal });
-        this.#remember(written, parts, { ...memory, latest: isCached ? undefined : written });
+        this.#remember(written, parts, { altered: memory.altered, latest: isCached ? undefined : written });
         run.onWrite(
           written,
           "status",
