@@ -166,7 +166,10 @@ export class Client {
   /** Server-side apply, refusing unknown fields. Repeated after a lost reply, unless it holds a `resourceVersion`. */
   async apply<T = GenericKind>(kind: KindRef<T>, object: PartialDeep<T>, options: ApplyOptions<T> = {}): Promise<T> {
     const at = named(requests.metadataOf(object), options.subresource);
-    const send = <R>(intent: unknown, { force, idempotent }: { force?: boolean; idempotent?: true }): Promise<R> =>
+    const send = <R>(
+      intent: unknown,
+      { force, idempotent = options.idempotent }: { force?: boolean; idempotent?: true },
+    ): Promise<R> =>
       this.#write("apply", kind, at, options, resource => ({
         ...requests.apply(resource, intent, this.#query(options), force),
         ...(idempotent && { idempotent }),

@@ -55,6 +55,8 @@ export interface ApplyOptions<T> extends WriteOptions {
   force?: boolean;
   /** The object as it is stored, or null for none, if the caller knows. It saves the first apply of a Secret a read. */
   stored?: T | null;
+  /** Repeats it after a lost reply although it holds a `resourceVersion`. The caller must expect a conflict with itself. */
+  idempotent?: true;
 }
 
 export interface FindOptions extends CallOptions {

@@ -92,6 +92,43 @@ describe.concurrent("apply", () => {
     expect((await api("GET", `${core}/configmaps/a`)).metadata.ownerReferences).toBeUndefined();
   });
 
+  test("nor before it has heard that the child was orphaned", async ({ bind, parent, api, core, link }) => {
+    const { run, sees } = await bind();
+    await sees(await run(parent).apply(ConfigMap, map("a")));
+    holdWatches(link);
+    const orphan = await api("PATCH", `${core}/configmaps/a`, { metadata: { ownerReferences: null } });
+    await expect(run(parent).apply(ConfigMap, map("a", "2"), { adopt: false })).rejects.toThrow("is nobody's child");
+    await api("DELETE", `${core}/serviceaccounts/site`);
+    await expect(run(parent).apply(ConfigMap, map("a", "2"))).rejects.toThrow("its parent is being deleted");
+    expect(await api("GET", `${core}/configmaps/a`)).toEqual(orphan);
+  });
+
+  test.for(["delete", "orphan"] as const)(
+    "does not take what another process has just made, with onDelete: %s",
+    async (onDelete, { bind, parent, api, core, link }) => {
+      const [one, two] = [await bind(), await bind()];
+      const rival = await api("POST", `${core}/serviceaccounts`, { metadata: { name: "rival" } });
+      holdWatches(link);
+      await one.run(rival).apply(ConfigMap, map("a"), { onDelete });
+      await expect(two.run(parent).apply(ConfigMap, map("a"))).rejects.toThrow("controlled by ServiceAccount rival");
+    },
+  );
+
+  test("gets past a lost reply, and past an edit that it has not heard of", async ({
+    bind,
+    parent,
+    api,
+    core,
+    link,
+  }) => {
+    const { run } = await bind();
+    holdWatches(link);
+    link.dropReply({ match: ({ method }) => method === "PATCH" });
+    await run(parent).apply(ConfigMap, map("a"));
+    await api("PATCH", `${core}/configmaps/a`, { data: { theirs: "1" } });
+    expect((await run(parent).apply(ConfigMap, map("a", "2"))).data).toEqual({ theirs: "1", value: "2" });
+  });
+
   test("makes a child for a terminating parent, unless the deletion waits for its children", async ({
     bind,
     parent,
@@ -269,9 +306,10 @@ describe.concurrent("apply", () => {
     abort.abort(new Error("timed out"));
     await expect(applying).rejects.toThrow("timed out");
     const restoring = run(parent).apply(ConfigMap, map("a", "1"));
-    await until(async () => (await api("GET", `${core}/configmaps/a`)).data.value === "1");
+    await until(() => writes(link).length === 3);
     link.heal();
     await restoring;
+    expect((await api("GET", `${core}/configmaps/a`)).data.value).toBe("1");
   });
 
   test("two bindings that apply the same child come to rest", async ({ bind, parent, link }) => {

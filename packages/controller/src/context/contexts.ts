@@ -48,8 +48,8 @@ export interface ReconcileContext<T = KubernetesObject> {
    * of a stored object can be applied. A field that was applied earlier and is now left out is removed, and so is a key
    * of a Secret's `stringData`. A new process sends one request for each child, which changes nothing if it is right.
    *
-   * One binding never takes a child from another parent. Two bindings that create one name for different parents at the
-   * same moment can both succeed, and the one that lost is refused at its next run.
+   * It never takes a child from another parent, however late the watch is: a write names the version whose owner was
+   * checked, and is checked and sent again after a conflict, in up to 10 attempts.
    *
    * It throws a `PermanentError` for an orphan once the parent is terminating, and for any write during a foreground or
    * orphaning deletion. An optional kind that is not installed is retried.

@@ -11,7 +11,7 @@ import {
   type StrictClient,
 } from "./objects.js";
 
-const ATTEMPTS = 4;
+const ATTEMPTS = 10;
 
 /** What is known to hold a child's name: the whole object, at least its metadata, or nothing. */
 export type Occupant = { object: KubernetesObject; whole: boolean } | undefined;
@@ -33,17 +33,17 @@ export class Placement {
     for (let attempt = 1; ; attempt++) {
       const existing = occupant?.object;
       if (existing) await this.#checkClaim(existing);
-      // The cache may be behind, so where adopting is forbidden the server has to check what the name holds.
-      const guard = existing ? { uid: uidOf(existing) } : { resourceVersion: CREATE_ONLY_VERSION };
-      const intent = options.adopt ? child : { ...child, metadata: { ...child.metadata, ...guard } };
+      // The cache may be behind, and a child can change hands and keep its uid, so the server has to check its version.
+      const { uid, resourceVersion } = existing?.metadata ?? { resourceVersion: CREATE_ONLY_VERSION };
+      const intent = { ...child, metadata: { ...child.metadata, uid, resourceVersion } };
       try {
         const stored = occupant ? (occupant.whole ? existing : undefined) : null;
-        return await client.apply(kind, intent, { force: true, signal, stored });
+        return await client.apply(kind, intent, { force: true, idempotent: true, signal, stored });
       } catch (error) {
         if (!(error instanceof ApiError) || ![409, 422].includes(error.status) || attempt === ATTEMPTS) throw error;
         const found = await client.find(kind, refOf(child), { signal });
         occupant = found && { object: found, whole: true };
-        if (found?.metadata?.uid !== existing?.metadata?.uid) continue;
+        if (error.status === 409 || found?.metadata?.uid !== uid) continue;
 
         const fields = found ? await this.#fieldsInTheWay(error) : [];
         if (!found || fields.length === 0) throw error;
@@ -94,10 +94,10 @@ export class Placement {
   }
 
   /** The fields for which the server refused the change, if it would accept the same child as a new one. */
-  async #fieldsInTheWay({ status, data }: ApiError): Promise<string[]> {
+  async #fieldsInTheWay({ data }: ApiError): Promise<string[]> {
     // A policy's denial names no field, and is nothing to get around.
     const fields = ((data?.details?.causes ?? []) as { field?: string }[]).flatMap(({ field }) => field || []);
-    if (status !== 422 || fields.length === 0) return [];
+    if (fields.length === 0) return [];
     try {
       await this.client.create(this.kind, this.child, { dryRun: true, signal: this.run.signal });
     } catch (error) {
