@@ -323,6 +323,23 @@ describe.concurrent("apply", () => {
 });
 
 describe.concurrent("prune", () => {
+  test("spares a child that was applied through another version of its kind", async ({
+    bind,
+    parent,
+    api,
+    namespace,
+  }) => {
+    const [v2, v1] = ["v2", "v1"].map(version => ({ group: "autoscaling", version, kind: "HorizontalPodAutoscaler" }));
+    const { run, sees } = await bind({ owns: [v2, v1] });
+    const spec = { maxReplicas: 2, scaleTargetRef: { apiVersion: "apps/v1", kind: "Deployment", name: "web" } };
+    const context = run(parent);
+    await sees(await run(parent).apply(v1, { metadata: { name: "old" }, spec }));
+    await sees(await context.apply(v1, { metadata: { name: "new" }, spec }));
+    await context.prune();
+    const { items } = await api("GET", `/apis/autoscaling/v2/namespaces/${namespace}/horizontalpodautoscalers`);
+    expect(items.map(({ metadata }) => metadata.name)).toEqual(["new"]);
+  });
+
   test("fails while the child's version is not served", async ({ bind, parent, cluster }) => {
     const Widget = await defineKind(cluster);
     const { run, sees, reported } = await bind({ owns: [Widget] });

@@ -127,7 +127,8 @@ export class Contexts<T> {
 
   open(typedRun: RunOptions<T>): ReconcileContext<T> {
     const run = typedRun as RunOptions;
-    let kept: Map<Children, Set<string>> | undefined;
+    /** By group and kind, since a child is the same object in every version. */
+    let kept: Map<string, Set<string>> | undefined;
     /** Kinds that the run was told are not installed. If one comes meanwhile, the run has not said what it wants of it. */
     let missed: Set<string> | undefined;
     let pending = 0;
@@ -135,8 +136,9 @@ export class Contexts<T> {
     let lastStatus: Promise<unknown> | undefined;
 
     const keptOf = (children: Children): Set<string> => {
-      const keys = (kept ??= new Map()).get(children) ?? new Set<string>();
-      kept.set(children, keys);
+      const { group = "", kind } = kindOf(children.kind);
+      const keys = (kept ??= new Map()).get(`${kind}.${group}`) ?? new Set<string>();
+      kept.set(`${kind}.${group}`, keys);
       return keys;
     };
 
