@@ -331,3 +331,54 @@ test.concurrent.for(["event first", "reply first"] as const)(
     expect(seen).toEqual([0, 1, 9]);
   },
 );
+
+test.concurrent(
+  "a wake behind a waiting change gets the state that `when` has turned down since",
+  async ({ rig, expect }) => {
+    const controller = rig.controller();
+    const [seen, first] = [[], gate()];
+    controller.reconcile({
+      ...rig.budgetRoute("x"),
+      when: "generation",
+      references: [{ kind: kind.ConfigMap, names: ({ metadata }) => metadata.annotations?.ref }],
+      handler: ({ metadata }) => (seen.push(metadata.annotations?.ref), first),
+    });
+    await rig.start(controller);
+    await rig.budgets.create("a");
+    await until(() => seen.length > 0);
+    await rig.budgets.patch("a", { spec: { minAvailable: 2 } });
+    await rig.budgets.patch("a", { metadata: { annotations: { ref: "b" } } });
+    await rig.caughtUp(controller);
+    await rig.create("b");
+    await rig.caughtUp(controller);
+    first.open();
+    await rig.quiet(controller);
+    expect(seen.at(-1)).toBe("b");
+  },
+);
+
+test.concurrent(
+  "an object that the status has just come to name is not missed with wakeOnStatus",
+  async ({ rig, expect }) => {
+    const controller = rig.controller();
+    const seen = [];
+    controller.reconcile({
+      ...rig.budgetRoute("x"),
+      wakeOnStatus: true,
+      references: [{ kind: kind.ConfigMap, names: ({ status }) => status.conditions?.[0].message }],
+      async handler(_parent, _phase, { get, status }) {
+        seen.push((await get(kind.ConfigMap, "b"))?.data.v);
+        if (seen.length === 1) rig.link.delay(Infinity, { match: ({ path }) => path.includes("budgets") });
+        await status({ conditions: [{ type: "Named", status: "True", reason: "Named", message: "b" }] });
+      },
+    });
+    await rig.start(controller);
+    await rig.budgets.create("a");
+    await until(async () => (await rig.budgets.get("a")).status.conditions);
+    await rig.create("b");
+    await controller.watchers.find(each => each.resource.kind === "ConfigMap").fresh({ timeoutMs: 60_000 });
+    rig.link.heal();
+    await rig.quiet(controller);
+    expect(seen.at(-1)).toBe("1");
+  },
+);

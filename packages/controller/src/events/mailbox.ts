@@ -108,7 +108,9 @@ function changed<S>(step: Step<S>, letter: Letter<S>, full: boolean): void {
 
 function woken<S>(step: Step<S>, letter: Letter<S>): void {
   const last = lastIdle(step, letter.uid);
-  if (!last || last.phase === "DELETED") append(step, letter);
+  // A change's first run shows the state of its time, and later changes may have been given no run.
+  const showsEarlier = last?.runs === 0 && !last.readsLatest && last.state !== letter.state;
+  if (!last || last.phase === "DELETED" || showsEarlier) append(step, letter);
   else wake(step, last, { initial: last.initial && letter.initial });
 }
 
