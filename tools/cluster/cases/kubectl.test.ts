@@ -80,3 +80,36 @@ long.concurrent(
     expect(await s.kubectl("get", "namespace", s.namespace, "--output=jsonpath={.status.phase}")).toBe("Active");
   },
 );
+
+long.concurrent(
+  "a rollout that is undone before its first pod is ready takes its webhook entries along",
+  async context => {
+    const { expect } = context;
+    const s = await stage(context, "undone");
+    const rollout = (verb: string) => s.kubectl("rollout", verb, `deployment/${s.name}`);
+    await s.kubectl("apply", "-f", (await s.build()).manifest);
+    await s.rolledOut();
+    await expect.poll(s.verdict).toBe("refused by 1.0.0");
+    const names = async () => (await s.pods(s.name)).map(({ metadata }) => metadata!.name).sort();
+    const before = await names();
+
+    const source = `
+      import { a, Capability, Module } from "keelson";
+      import manifest from "./package.json" with { type: "json" };
+      const other = new Capability({ name: "other", namespaces: ["${s.apps}"] });
+      other.When(a.Secret).IsCreated().Validate(request => request.Approve());
+      new Module(manifest, [other]);`;
+    const lenient = await s.build({ version: "2.0.0", files: { "keelson.ts": source } });
+    const readinessGates = [{ conditionType: "example.com/never" }];
+    const patch = JSON.stringify({ spec: { template: { spec: { readinessGates } } } });
+    await rollout("pause");
+    await s.kubectl("apply", "-f", lenient.manifest);
+    await s.kubectl("patch", "deployment", s.name, "--patch", patch);
+    await rollout("resume");
+    await expect.poll(s.verdict).toBe("allowed");
+
+    await rollout("undo");
+    await expect.poll(s.verdict).toBe("refused by 1.0.0");
+    expect(await names()).toEqual(before);
+  },
+);
