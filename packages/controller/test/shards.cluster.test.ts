@@ -70,6 +70,7 @@ const test = base.extend<{ fleet }>({
       add,
       calls,
       leasePath,
+      table: async () => JSON.parse((await rig.api("GET", leasePath)).metadata.annotations["keelson.dev/shards"]),
       create: (count, metadata?) => Promise.all(names(count).map(name => rig.create(name, metadata))),
       /** Resolves once these replicas have equal shares of all shards, and nothing moves. */
       balanced: (...members) =>
@@ -261,8 +262,7 @@ describe.concurrent("shards", () => {
       const isLease = ({ path }) => path.includes("/leases");
       one.link.delay(Infinity, { match: isLease });
       two.sharding.start();
-      const table = async () => (await rig.api("GET", fleet.leasePath)).metadata.annotations["keelson.dev/shards"];
-      await expect.poll(async () => JSON.parse(await table())[1]?.ready.length).toBe(128);
+      await expect.poll(async () => (await fleet.table())[1]?.ready.length).toBe(128);
       for (const { link } of [one, two])
         link.delay(Infinity, { match: request => request.watch && isSecrets(request) });
       await Promise.all(names(20).map(name => rig.set(name, 2)));
@@ -380,6 +380,27 @@ describe.concurrent("shards", () => {
     given.open();
     await expect.poll(() => fleet.seen({ by: "one", phase: "DELETED" })).toHaveLength(20);
     await fleet.balanced(one);
+  });
+
+  test("it does so even if a third replica is ready for them by then, which knows nothing of that", async ({
+    rig,
+    fleet,
+    expect,
+  }) => {
+    await fleet.create(20);
+    const given = gate();
+    const one = await fleet.add("one", plain(rig), { hooks: { beforeGiving: () => given } });
+    await fleet.balanced(one);
+    const two = await fleet.add("two", plain(rig));
+    await until(() => one.sharding.stats.working === 128);
+    await Promise.all(names(20).map(rig.remove));
+    await two.stop(AbortSignal.abort());
+    const three = await fleet.add("three", plain(rig));
+    await expect.poll(async () => (await fleet.table())[1]?.ready.length).toBe(128);
+    given.open();
+    await fleet.balanced(one, three);
+    for (const { controller } of [one, three]) await rig.quiet(controller);
+    expect(fleet.seen({ phase: "DELETED" })).toHaveLength(20);
   });
 
   test.for([404, 500])(

@@ -21,6 +21,8 @@ export interface MoveHooks {
 /** Takes shards through their stages in one activation, as the table asks. It tells when one has moved on. */
 export class Moves {
   readonly #stages: Map<number, Stage>;
+  /** By shard, the member for which it last began to leave. */
+  readonly #heirs = new Map<number, string>();
   #loading: AbortController | undefined;
   /** How the lists of the load under way fare. Once they are done, it may still wait for a watch. */
   #lists: "running" | "failing" | "done" = "running";
@@ -42,8 +44,8 @@ export class Moves {
   follow({ wanted, held, asked }: Duties, handover: Handover | undefined): void {
     const at = (stage: Stage, shards: Iterable<number> = this.#stages.keys()): number[] =>
       [...shards].filter(shard => this.#stages.get(shard) === stage);
-    // Only this replica knows what these have missed, so it starts them even if they are to move on.
-    const unclaimed = at("drained", held).filter(shard => !asked.has(shard));
+    // Their heir has gone, and only this replica knows what they have missed. So it starts them even if another is ready.
+    const unclaimed = at("drained", held).filter(shard => asked.get(shard) !== this.#heirs.get(shard));
     this.#move([...at("loaded", held), ...unclaimed], "starting", shards => {
       const isHanded = shards.every(shard => handover?.shards.includes(shard));
       return this.#start(shards, { digests: isHanded ? handover!.digests : undefined });
@@ -57,7 +59,9 @@ export class Moves {
     this.#forget([...unwanted, ...at("drained").filter(shard => !held.has(shard))]);
     const missing = [...wanted].filter(shard => !this.#stages.has(shard));
     this.#move(missing, "loading", shards => this.#load(shards));
-    this.#move(at("working", asked), "leaving", shards => this.#handOver(shards));
+    const leaving = at("working", asked.keys());
+    for (const shard of leaving) this.#heirs.set(shard, asked.get(shard)!);
+    this.#move(leaving, "leaving", shards => this.#handOver(shards));
   }
 
   #move(shards: readonly number[], stage: Stage, work: (shards: readonly number[]) => Promise<void>): void {

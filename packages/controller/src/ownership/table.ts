@@ -27,8 +27,8 @@ export interface Duties {
   /** It should have these loaded. */
   wanted: ReadonlySet<number>;
   held: ReadonlySet<number>;
-  /** It holds these, and another member is ready for them. */
-  asked: ReadonlySet<number>;
+  /** It holds these, and another member is ready for them. Each has that member's id. */
+  asked: ReadonlyMap<number, string>;
 }
 
 /** What one member has to tell the others. */
@@ -58,13 +58,13 @@ export function dutiesOf(table: Table, id: string, overdue: readonly string[] = 
   return {
     held,
     wanted: new Set([...holds.filter(n => !promised.has(n)), ...due, ...ready, ...later.filter(n => !held.has(n))]),
-    asked: new Set(table.flatMap(member => member.ready).filter(n => held.has(n))),
+    asked: new Map(table.flatMap(heir => heir.ready.filter(n => held.has(n)).map(n => [n, heir.id]))),
   };
 }
 
 /** The table with one member's news in it. */
 export function told(table: Table, id: string, news: News): Table {
-  const given = new Set([...dutiesOf(table, id).asked].filter(news.isGone));
+  const given = new Set([...dutiesOf(table, id).asked.keys()].filter(news.isGone));
   const next = table.map((member): Member => {
     const { holds, due, ready } = member;
     if (member.id !== id) {
