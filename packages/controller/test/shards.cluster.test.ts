@@ -472,6 +472,59 @@ describe.concurrent("shards", () => {
     await expect.poll(() => fleet.seen({ route: "x" })).toHaveLength(20);
   });
 
+  test.for([
+    ["a deletion that the run under way has made", { phases: ["MODIFIED", "ADDED", "DELETED"] }, "DELETED 2"],
+    ["an update that came during a write of the run under way", { phases: ["MODIFIED"] }, "MODIFIED 3"],
+    ["an update whose failed run gives way to a child's change", { phases: ["MODIFIED"] }, "MODIFIED 2"],
+  ])("so is %s", async ([what, { phases }, expected], { rig, fleet, expect }) => {
+    const { metadata } = await rig.create("web");
+    const at = { namespace: rig.namespace, name: "web" };
+    const [written, opened, handled] = [gate(), gate(), []];
+    let runs = 0;
+    async function work({ data }, phase) {
+      if (data.v === "1") return;
+      if (++runs === 1) {
+        if (what.includes("deletion")) await one.client.delete(a.ConfigMap, at);
+        if (what.includes("write")) await one.client.patch(a.ConfigMap, at, { data: { v: "2" } });
+        written.open();
+        await opened;
+        if (!what.includes("failed")) return;
+      }
+      // A shard that has closed tries nothing again.
+      if (runs <= 2) throw new Error("refused");
+      handled.push(`${phase} ${data.v}`);
+    }
+    const declare = (controller, tracked) =>
+      controller.reconcile({ ...rig.route("x"), phases, owns: [a.Secret], handler: tracked("x", work) });
+    const one = await fleet.add("one", declare);
+    await fleet.balanced(one);
+    const isWrite = ({ method, path }) => method === "PATCH" && path.endsWith("/web");
+    one.link.delay(Infinity, { match: isWrite });
+    await rig.set("web", 2);
+    if (what.includes("write")) {
+      await until(() => one.link.requests.some(request => isWrite(request) && request.status));
+      await rig.set("web", 3);
+      await rig.caughtUp(one.controller);
+    }
+    one.link.heal();
+    await written;
+
+    const two = await fleet.add("two", declare);
+    await until(() => one.sharding.stats.members === 2);
+    const stopped = one.stop();
+    await until(() => two.sharding.stats.working >= 255);
+    if (what.includes("child")) {
+      const owner = { apiVersion: "v1", kind: "ConfigMap", name: "web", uid: metadata.uid, controller: true };
+      await rig.client.create(a.Secret, { metadata: { ...at, ownerReferences: [owner] } });
+      await rig.caughtUp(one.controller);
+    }
+    opened.open();
+    await stopped;
+    await fleet.balanced(two);
+    await rig.quiet(two.controller);
+    expect(handled).toEqual([expected]);
+  });
+
   test("an object that leaves one route between two holders is no news to the others", async ({
     rig,
     fleet,

@@ -115,10 +115,11 @@ export class Loop<T extends Task> {
     return this.#untilNone(runs, ([task, call]) => this.#running.get(task) === call);
   }
 
-  /** Resolves once the present tasks that `only` picks are owed no run, and have none under way. */
-  finished(only: (task: T) => boolean): Promise<void> {
+  /** Resolves once the present tasks that `only` picks are owed no run, and have none under way. It gives them. */
+  async finished(only: (task: T) => boolean): Promise<T[]> {
     const tasks = this.tasks().flatMap(([task]) => (only(task) ? task : []));
-    return this.#untilNone(tasks, task => this.#tasks.has(task) || this.#running.has(task));
+    await this.#untilNone([...tasks], task => this.#tasks.has(task) || this.#running.has(task));
+    return tasks;
   }
 
   #untilNone<I>(items: I[], isLeft: (item: I) => boolean): Promise<void> {

@@ -123,7 +123,7 @@ export class Moves {
       // The next holder may yet go, and take its notes with it.
       this.activation.takeNotes(shards);
       await Promise.race([this.activation.catchUp(signal), late]);
-      const owing = new Set(loop.tasks().flatMap(([task]) => (task.repeatable ? [] : task.shard)));
+      const owing = new Set(loop.tasks().flatMap(([task]) => (isOwed(task) ? task.shard : [])));
       await Promise.all([
         this.#close(
           shards.filter(shard => !owing.has(shard)),
@@ -138,8 +138,13 @@ export class Moves {
 
   async #finishOwed(shard: number, late: Promise<void>): Promise<void> {
     const { loop, logger } = this.surroundings;
-    const finished = loop.finished(task => task.shard === shard && !task.repeatable);
-    if (await Promise.race([finished, late.then(() => true)]))
+    const finish = async (): Promise<void> => {
+      const round = (): Promise<RouteTask[]> => loop.finished(task => task.shard === shard && isOwed(task));
+      // Older changes can still turn into new tasks: a run holds some back, and one that fails gives way to a wake.
+      await round();
+      while ((await round()).some(task => task.hasFailed));
+    };
+    if (await Promise.race([finish(), late.then(() => true)]))
       logger.warn({ shard }, "Handing a shard over with calls that did not end in time, and that nobody will repeat");
     await this.#close([shard], late);
   }
@@ -166,4 +171,10 @@ export class Moves {
     };
     await Promise.all(shards.map(drain)).finally(cancel);
   }
+}
+
+/** Whether no successor would repeat the task, or the deletion that waits for it to end. */
+function isOwed({ repeatable, action, entry, work: { route } }: RouteTask): boolean {
+  const precedesDeletion = action === "reconcile" && route.handles("DELETED") && !route.current(entry);
+  return !repeatable || (precedesDeletion && !route.options.resume);
 }
