@@ -233,26 +233,31 @@ export class Activation {
 
   #begin(cohort: readonly DeclaredRoute[], shards: ReadonlySet<Shard>): void {
     const notes = new Map(cohort.map(route => [route, new Map([...shards].map(shard => [shard, shard.begin(route)]))]));
-    // The old holder may have handled a noted deletion, and then a namesake. That must be handled again, after the repeat.
+    // The old holder may have handled a deletion, and then a namesake. That must be handled again, after the repeat.
     const repeated = new Map<string, { route: DeclaredRoute; uid: string }[]>();
     for (const route of cohort) {
       const { feed } = route;
       this.#begun.add(route);
       const vanished = this.#books.get(route)!.ledger?.vanished((name, at) => feed.streamed(name, at)) ?? [];
       const noted = [...notes.get(route)!.values()].flatMap(each => each?.deletions() ?? []);
-      for (const { key, metadata } of noted)
-        repeated.set(key, [...(repeated.get(key) ?? []), { route, uid: metadata.uid }]);
       for (const object of [...vanished.map(entry => feed.pooled.identityOf(entry)), ...noted]) {
-        this.#among(shards, route, object.metadata)?.dispatcherOf(route)!.replayDeletion(object);
+        const { key, metadata } = object;
+        if (route.handles("DELETED")) repeated.set(key, [...(repeated.get(key) ?? []), { route, uid: metadata.uid }]);
+        this.#among(shards, route, metadata)?.dispatcherOf(route)!.replayDeletion(object);
       }
     }
     for (const route of cohort) {
       route.feed.replay(({ object }) => {
+        const { uid } = object.metadata;
         const shard = this.#among(shards, route, object.metadata);
-        const wasUpdated = shard && notes.get(route)!.get(shard)?.wasUpdated(object.metadata.uid);
+        if (!shard) return;
+        const wasUpdated = notes.get(route)!.get(shard)?.wasUpdated(uid);
+        const phase = wasUpdated ? "MODIFIED" : "ADDED";
         // That this very object has left another route's scope is nothing to this one.
-        const again = repeated.get(object.key)?.some(gone => gone.route === route || gone.uid !== object.metadata.uid);
-        shard?.dispatcherOf(route)!.replay(object, wasUpdated ? "MODIFIED" : "ADDED", again ?? false);
+        const again = repeated.get(object.key)?.some(gone => gone.route === route || gone.uid !== uid);
+        // The work may move again before that run. No object has the version "0".
+        if (again && route.handles(phase)) this.#books.get(route)!.ledger?.advance(uid, wasUpdated ? "0" : undefined);
+        shard.dispatcherOf(route)!.replay(object, phase, again ?? false);
       });
     }
   }

@@ -193,6 +193,36 @@ test.concurrent(
   },
 );
 
+test.concurrent(
+  "a deletion that a crash repeats is followed by its namesake in every route",
+  async ({ rig, expect }) => {
+    const saved = { made: new Map(), ends: new Map() };
+    const calls: string[] = [];
+    async function start() {
+      const controller = rig.controller({ checkpoints: id => memoryCheckpoints(saved[id]) });
+      const handler = (map, phase) => void calls.push(line(map, phase));
+      controller.reconcile({ ...rig.route("made"), phases: ["ADDED"], resume: true, handler });
+      controller.reconcile({ ...rig.route("ends"), phases: ["DELETED"], resume: true, handler });
+      await rig.start(controller);
+      await until(() => controller.hasBegun);
+      await rig.quiet(controller);
+      return controller;
+    }
+    await rig.create("web");
+    const first = await start();
+    // Each route saves its progress at its own time.
+    const behind = new Map(saved.ends);
+    await rig.remove("web").then(() => rig.create("web"));
+    await rig.quiet(first);
+    await first.stop();
+    saved.ends = behind;
+
+    calls.length = 0;
+    await start();
+    expect(calls).toEqual(["DELETED web", "ADDED web 1"]);
+  },
+);
+
 test.concurrent("an update that made an object match comes back as an update", async ({ rig, expect }) => {
   const route = { phases: ["MODIFIED"] as const, filter: (map: ConfigMap) => map.data?.v === "2" };
   const first = await live(rig, "reconcile", memoryCheckpoints(), { ...route, handler: gate });

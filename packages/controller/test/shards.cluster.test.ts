@@ -363,6 +363,40 @@ describe.concurrent("shards", () => {
     ]);
   });
 
+  test("that namesake is still owed its run after a further move", async ({ rig, fleet, expect }) => {
+    await rig.create("web");
+    const saved = new Map();
+    const checkpoints = () => memoryCheckpoints(saved);
+    const declare = work => (controller, tracked) => {
+      controller.reconcile({ ...rig.route("made"), phases: ["ADDED"], resume: true, handler: tracked("made", work) });
+      controller.reconcile({ ...rig.route("ends"), phases: ["DELETED"], handler: tracked("ends") });
+    };
+    const one = await fleet.add("one", declare(), { checkpoints });
+    await fleet.balanced(one);
+    const two = await fleet.add(
+      "two",
+      declare(() => Promise.reject(new Error("refused"))),
+      { checkpoints, joins: false },
+    );
+    await two.controller.synced();
+    two.link.respondWith(503, { match: isList });
+    two.sharding.start();
+    await until(() => one.sharding.stats.members === 2);
+    const stopped = one.stop();
+    await until(() => two.sharding.stats.moving === 256);
+    await rig.remove("web").then(() => rig.create("web"));
+    await until(() => fleet.calls.length === 3);
+    two.link.heal();
+    await stopped;
+    await until(() => fleet.seen({ by: "two", route: "made" }).length === 1);
+    expect(fleet.seen({ by: "two", route: "ends" })).toEqual(["web"]);
+    await two.stop();
+    const three = await fleet.add("three", declare(), { checkpoints });
+    await fleet.balanced(three);
+    await rig.quiet(three.controller);
+    expect(fleet.seen({ by: "three", route: "made" })).toEqual(["web"]);
+  });
+
   test("a holder takes its shards back, with what they missed, if the next one goes in the middle", async ({
     rig,
     fleet,
