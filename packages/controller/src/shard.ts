@@ -1,5 +1,5 @@
 import { setMaxListeners } from "node:events";
-import type { EntryChange, Ledger } from "@keelson/watch";
+import type { EntryChange, Ledger, Metadata } from "@keelson/watch";
 import type { Backlog } from "./events/backlog.js";
 import { Dispatcher } from "./events/dispatcher.js";
 import { Finalizers, type Sharers } from "./finalizers/finalizers.js";
@@ -19,6 +19,8 @@ export class Shard {
   readonly #dispatchers = new Map<DeclaredRoute, Dispatcher>();
   readonly #finalizers = new Map<Sharers, Finalizers>();
   readonly #begun = new Set<DeclaredRoute | Sharers>();
+  /** As they were known when each route began. */
+  readonly #bygones = new Map<DeclaredRoute, (state: Metadata) => boolean>();
   /** While the shard is on its way here, or away. */
   #notes = new Map<DeclaredRoute, Notes>();
 
@@ -57,7 +59,9 @@ export class Shard {
 
   changed(route: DeclaredRoute, change: EntryChange<Stored>): void {
     this.#notes.get(route)?.add(change);
-    this.dispatcherOf(route)?.changed(change);
+    // Another replica may have handled such a state, and written to it. As in the notes, only its deletion counts.
+    if (change.type === "DELETED" || !this.#bygones.get(route)?.(change.object.metadata))
+      this.dispatcherOf(route)?.changed(change);
   }
 
   /** Gives the route's notes, and takes no more. */
@@ -65,6 +69,7 @@ export class Shard {
     const notes = this.#notes.get(route);
     this.#notes.delete(route);
     this.#begun.add(route);
+    this.#bygones.set(route, route.feed.pooled.bygones());
     return notes;
   }
 

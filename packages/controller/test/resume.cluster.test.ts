@@ -265,6 +265,26 @@ test.concurrent.for([
   expect(await callsAtStart(rig, "reconcile", checkpoints, route)).toEqual(["MODIFIED a 1"]);
 });
 
+test.concurrent(
+  "a new leader's late watch brings only the deletion of what came and went before",
+  async ({ rig, expect }) => {
+    const controller = rig.controller();
+    const calls: string[] = [];
+    controller.reconcile({ ...rig.route("x"), handler: (map, phase) => void calls.push(line(map, phase)) });
+    await rig.start(controller, { standby: true });
+    rig.link.delay(Infinity, { match: ({ watch }) => watch });
+    // The last leader may have made this write, which no later run should miss.
+    await rig.create("brief").then(() => rig.set("brief", 2));
+    await rig.remove("brief");
+    controller.activate({ takingOver: true });
+    await until(() => controller.hasBegun);
+    await rig.create("last");
+    rig.link.heal();
+    await rig.quiet(controller);
+    expect(calls.sort()).toEqual(["ADDED last 1", "DELETED brief 2"]);
+  },
+);
+
 test.concurrent("a standby reads the leader's progress as it takes over, not before", async ({ rig, expect }) => {
   const checkpoints = memoryCheckpoints();
   const stale = memoryCheckpoints();

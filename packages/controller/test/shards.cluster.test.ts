@@ -280,41 +280,40 @@ describe.concurrent("shards", () => {
     },
   );
 
-  test("an object that came and went under one holder gets no run from the next but one", async ({
-    rig,
-    fleet,
-    expect,
-  }) => {
-    const declare = (controller, tracked) =>
-      controller.reconcile({ ...rig.route("made"), phases: ["ADDED"], coalesce: true, handler: tracked("made") });
-    const one = await fleet.add("one", declare);
-    await fleet.balanced(one);
-    const late = await Promise.all(["two", "three"].map(name => fleet.add(name, declare, { joins: false })));
-    for (const { controller, link } of late) {
-      await controller.synced();
-      link.delay(Infinity, { match: ({ watch, path }) => watch && path.endsWith("/configmaps") });
-    }
-    await rig.create("brief");
-    await until(() => fleet.seen({}).length === 1);
-    await rig.remove("brief");
-    await rig.caughtUp(one.controller);
-    const [two, three] = late;
-    for (const [giver, heir] of [
-      [one, two],
-      [two, three],
-    ]) {
-      heir.sharding.start();
-      await fleet.balanced(giver, heir);
-      await giver.stop();
-      await fleet.balanced(heir);
-    }
-    await rig.create("last");
-    // In small pieces, so that a run could start between the two events.
-    three.link.fragment(16);
-    three.link.delay(0);
-    await expect.poll(() => fleet.seen({ by: "three" })).toContain("last");
-    expect(fleet.seen({ by: "three" })).toEqual(["last"]);
-  });
+  test.for([true, false])(
+    "an object that came and went under one holder gets no run from the next but one (coalesce: %s)",
+    async (coalesce, { rig, fleet, expect }) => {
+      const declare = (controller, tracked) =>
+        controller.reconcile({ ...rig.route("made"), phases: ["ADDED"], coalesce, handler: tracked("made") });
+      const one = await fleet.add("one", declare);
+      await fleet.balanced(one);
+      const late = await Promise.all(["two", "three"].map(name => fleet.add(name, declare, { joins: false })));
+      for (const { controller, link } of late) {
+        await controller.synced();
+        link.delay(Infinity, { match: ({ watch, path }) => watch && path.endsWith("/configmaps") });
+      }
+      await rig.create("brief");
+      await until(() => fleet.seen({}).length === 1);
+      await rig.remove("brief");
+      await rig.caughtUp(one.controller);
+      const [two, three] = late;
+      for (const [giver, heir] of [
+        [one, two],
+        [two, three],
+      ]) {
+        heir.sharding.start();
+        await fleet.balanced(giver, heir);
+        await giver.stop();
+        await fleet.balanced(heir);
+      }
+      await rig.create("last");
+      // In small pieces, so that a run could start between the two events.
+      three.link.fragment(16);
+      three.link.delay(0);
+      await expect.poll(() => fleet.seen({ by: "three" })).toContain("last");
+      expect(fleet.seen({ by: "three" })).toEqual(["last"]);
+    },
+  );
 
   test("with resume too, what is born between two holders is heard of, and a repeated deletion is followed by its namesake", async ({
     rig,

@@ -3,7 +3,7 @@ import { copiesOf, NotSyncedError } from "../cache/copies.js";
 import { Entry, type Detail } from "../cache/entry.js";
 import { UnorderedError } from "../cache/freshness.js";
 import { Reader } from "../cache/reader.js";
-import type { Metadata } from "../objects.js";
+import { isBefore, type Metadata } from "../objects.js";
 import { patienceMs } from "../stream/hedge.js";
 import type { Cache, FreshOptions, Indexes, Listener } from "../types.js";
 import { fillerOf, type Watcher } from "../watcher.js";
@@ -163,6 +163,20 @@ export class PooledFeed<T> extends Reader<T> implements Feed<T> {
       });
     };
     await retry(attempt, { firstMs: 250, maxMs: 5000, when: () => !this.kind.stopped, signal, clock: this.clock });
+  }
+
+  /** Gives a test for the states that a late watch has yet to bring, and that are known by now to have come and gone. */
+  bygones(): (state: Metadata) => boolean {
+    const tests = this.watchers.map(({ [fillerOf]: { partition } }) => {
+      const { position, epoch } = partition;
+      const upTo = this.reached(partition, []);
+      return (state: Metadata): boolean =>
+        epoch === partition.epoch &&
+        partition.covers(state) &&
+        isBefore(position, state.resourceVersion) &&
+        !isBefore(upTo, state.resourceVersion);
+    });
+    return state => tests.some(test => test(state));
   }
 
   /** Waits for the feeds of the kind's other versions, which have watches of their own, to have this change too. */
