@@ -315,6 +315,37 @@ describe.concurrent("shards", () => {
     },
   );
 
+  test("with resume, a requeue outlasts two moves, also for a route that takes no updates", async ({
+    rig,
+    fleet,
+    expect,
+  }) => {
+    await rig.create("web");
+    const saved = new Map();
+    const options = { checkpoints: () => memoryCheckpoints(saved) };
+    const declare = work => (controller, tracked) =>
+      controller.reconcile({ ...rig.route("made"), phases: ["ADDED"], resume: true, handler: tracked("made", work) });
+    const one = await fleet.add(
+      "one",
+      declare(() => ({ requeueAfterMs: 3_600_000 })),
+      options,
+    );
+    await until(() => fleet.calls.length === 1);
+    await one.stop();
+    await rig.set("web", 2);
+    const two = await fleet.add(
+      "two",
+      declare(() => Promise.reject(new Error("refused"))),
+      options,
+    );
+    await until(() => fleet.seen({ by: "two" }).length === 1);
+    await two.stop();
+    const three = await fleet.add("three", declare(), options);
+    await fleet.balanced(three);
+    await rig.quiet(three.controller);
+    expect(fleet.seen({ by: "three" })).toEqual(["web"]);
+  });
+
   test("with resume too, what is born between two holders is heard of, and a repeated deletion is followed by its namesake", async ({
     rig,
     fleet,

@@ -65,10 +65,12 @@ export class Dispatcher implements Work {
     const missed = ledger?.get(object.metadata.uid) && !(again && route.handles(phase)) ? ledger.missed(object) : phase;
     const passes = route.passes(object);
     // The ledger knows nothing of what became of children, or of timers.
-    const due = ledger && passes && (route.hasRelations || ledger.get(object.metadata.uid)?.again);
-    if (missed) this.#accept({ type: missed, object, initial: true }, passes);
+    const due =
+      ledger && passes && missed !== "ADDED" && (route.hasRelations || ledger.get(object.metadata.uid)?.again);
+    // A change that gets no run would count as progress at once, and so end the record of a requeue that is still owed.
+    if (missed && (route.handles(missed) || !due)) this.#accept({ type: missed, object, initial: true }, passes);
     else if (passes === false) ledger?.remove(object.metadata.uid);
-    if (due && missed !== "ADDED") this.wake(object, wakes.start, true);
+    if (due) this.wake(object, wakes.start, true);
   }
 
   changed(change: EntryChange<Stored>): void {
