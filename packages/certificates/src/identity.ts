@@ -115,9 +115,8 @@ export class WebhookIdentity extends EventEmitter<{
 
   /** Whether the API server calls the webhooks that were given to `register`, or those of a later registration. */
   get registered(): boolean {
-    if (!this.#state || !this.#registration) return false;
-    // Until this replica has written its own, any other is an earlier one, and may lack rules.
-    return this.#isSuperseded() ? this.#hasWritten && this.#trust.enforced().length > 0 : !this.#isMissing();
+    // Until this replica has written all of its own, any others are earlier ones, and may lack rules.
+    return this.#hasWritten && (this.#isSuperseded() ? this.#trust.enforced().length > 0 : !this.#isMissing());
   }
 
   #isSuperseded(): boolean {

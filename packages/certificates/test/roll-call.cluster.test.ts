@@ -99,3 +99,17 @@ test("a replica whose entries are refused does not count the earlier ones as reg
   next.register({ validate: [{ ...r.entry, name: "unqualified" }] }).catch(() => {});
   await expect.poll(() => [replica.registered, next.registered]).toEqual([true, false]);
 });
+
+test("nor does one that could write only one of its two configurations", async ({
+  cluster,
+  namespace,
+  onTestFinished,
+  expect,
+}) => {
+  const { r, replica, lenient } = await steady({ cluster, namespace, onTestFinished });
+  const next = await r.replica();
+  next.register({ mutate: lenient.mutate, validate: [{ ...r.entry, name: "unqualified" }] }).catch(() => {});
+  // By the time that it says so, its watch has brought its own write.
+  await until(() => next.warnings.some(warning => warning.includes("Not enforcing yet")));
+  expect([replica.registered, next.registered]).toEqual([true, false]);
+});
