@@ -138,6 +138,8 @@ export class WebhookIdentity extends EventEmitter<{
       const other = this.#trust.inForce.find(digest => digest && digest !== this.#digest);
       if (await rollCall.isUnanswered(other)) {
         logger.warn({ name }, "Registering again, since the replicas that registered last have gone");
+        // It may only have to delete a configuration, and then no event brings its digest.
+        this.#trust.latestDigest = this.#digest;
         await this.#write({ restoring: false });
       } else if (this.#restores && this.#isMissing() && !this.#isSuperseded()) {
         logger.warn({ name }, "Restoring the webhook configurations");

@@ -66,6 +66,31 @@ describe.concurrent("a registration that another has replaced", () => {
     expect(await marks()).toMatchObject({ [registrationAnnotation]: digest, [rollCall]: digest });
   });
 
+  test("is restored again, although coming back only took a deletion", async ({
+    cluster,
+    namespace,
+    onTestFinished,
+  }) => {
+    const r = await rig({ cluster, namespace, onTestFinished });
+    const replica = await r.replica();
+    await replica.register(r.registration, { restore: true });
+    const mutating = r.configuration.replace("validating", "mutating");
+    const exists = (path: string) => r.api("GET", path).then(Boolean, () => false);
+    const canary = await r.replica({}, { routed: false });
+    const [idle, refused] = [
+      { ...r.entry, rules: [] },
+      { ...r.entry, name: "unqualified" },
+    ];
+    canary.register({ mutate: [idle], validate: [refused] }).catch(() => {});
+    await until(async () => (await exists(mutating)) && (await r.api("GET", mutating)).webhooks);
+    await canary.stop();
+    await until(async () => !(await exists(mutating)) || void r.clock.skip());
+
+    await r.api("DELETE", r.configuration);
+    await until(() => replica.warnings.some(warning => warning.includes("Restoring")));
+    await r.enforced();
+  });
+
   test("does not ask for replicas of Keelson 0.1, which would not answer", async ({
     cluster,
     namespace,
