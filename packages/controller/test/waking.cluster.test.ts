@@ -357,6 +357,30 @@ test.concurrent(
   },
 );
 
+test.concurrent("wakes between waiting changes do not lift the backlog's limit", async ({ rig, expect }) => {
+  const controller = rig.controller({ backlog: 2 });
+  const [seen, first] = [[], gate()];
+  controller.reconcile({
+    ...rig.budgetRoute("x"),
+    when: "generation",
+    references: [{ kind: kind.ConfigMap, names: ({ metadata }) => metadata.annotations?.ref }],
+    handler: ({ spec, metadata }) => (seen.push(`${spec.minAvailable} ${metadata.annotations?.ref}`), first),
+  });
+  await rig.start(controller);
+  await rig.budgets.create("a");
+  await until(() => seen.length > 0);
+  for (let round = 2; round < 8; round++) {
+    await rig.budgets.patch("a", { spec: { minAvailable: round } });
+    await rig.budgets.patch("a", { metadata: { annotations: { ref: `b${round}` } } });
+    await rig.caughtUp(controller);
+    await rig.create(`b${round}`);
+    await rig.caughtUp(controller);
+  }
+  first.open();
+  await rig.quiet(controller);
+  expect(seen.slice(1)).toEqual(["2 undefined", "7 b6", "7 b7"]);
+});
+
 test.concurrent(
   "an object that the status has just come to name is not missed with wakeOnStatus",
   async ({ rig, expect }) => {

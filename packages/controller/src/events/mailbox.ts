@@ -99,7 +99,13 @@ export function reduce<S>(mailbox: Mailbox<S>, input: Input<S>, overlapping: boo
 }
 
 function changed<S>(step: Step<S>, letter: Letter<S>, full: boolean): void {
-  const last = lastIdle(step, letter.uid);
+  let last = lastIdle(step, letter.uid);
+  const before = step.mailbox.at(-2);
+  // A change that took the place of a wake behind another change would escape the backlog's limit.
+  if (last?.readsLatest && !letter.readsLatest && before?.uid === letter.uid && before.status === "waiting") {
+    close(step, last, "superseded");
+    last = lastIdle(step, letter.uid);
+  }
   const alike = last && (last.phase === "DELETED") === (letter.phase === "DELETED");
   if (!last || !alike || !(last.readsLatest || full)) return append(step, letter);
   const phase = letter.phase === "ADDED" ? "ADDED" : last.phase;
