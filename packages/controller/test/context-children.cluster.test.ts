@@ -129,6 +129,23 @@ describe.concurrent("apply", () => {
     expect((await run(parent).apply(ConfigMap, map("a", "2"))).data).toEqual({ theirs: "1", value: "2" });
   });
 
+  test("gets through to a child that changes during every round trip", async ({ bind, parent, api, core, link }) => {
+    const { run } = await bind();
+    await run(parent).apply(ConfigMap, map("a"));
+    link.delay(100);
+    let [edits, isDone] = [0, false];
+    const edit = () => api("PATCH", `${core}/configmaps/a`, { data: { theirs: String(++edits) } });
+    await edit();
+    const applying = run(parent)
+      .apply(ConfigMap, map("a", "2"))
+      .finally(() => (isDone = true));
+    const editing = async () => {
+      while (!isDone) await edit();
+    };
+    const [applied] = await Promise.all([applying, editing()]);
+    expect(applied.data.value).toBe("2");
+  });
+
   test("makes a child for a terminating parent, unless the deletion waits for its children", async ({
     bind,
     parent,

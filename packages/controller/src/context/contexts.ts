@@ -49,7 +49,7 @@ export interface ReconcileContext<T = KubernetesObject> {
    * of a Secret's `stringData`. A new process sends one request for each child, which changes nothing if it is right.
    *
    * It never takes a child from another parent, however late the watch is: a write names the version whose owner was
-   * checked, and is checked and sent again after a conflict, in up to 10 attempts.
+   * checked. Only after four conflicts in a row does it rely on a read just before the write.
    *
    * It throws a `PermanentError` for an orphan once the parent is terminating, and for any write during a foreground or
    * orphaning deletion. An optional kind that is not installed is retried.

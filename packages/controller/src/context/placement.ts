@@ -11,7 +11,9 @@ import {
   type StrictClient,
 } from "./objects.js";
 
-const ATTEMPTS = 10;
+const ATTEMPTS = 8;
+/** A child that changes in every round trip would never be written, so later attempts rely on the read just before them. */
+const GUARDED_ATTEMPTS = 4;
 
 /** What is known to hold a child's name: the whole object, at least its metadata, or nothing. */
 export type Occupant = { object: KubernetesObject; whole: boolean } | undefined;
@@ -35,7 +37,8 @@ export class Placement {
       if (existing) await this.#checkClaim(existing);
       // The cache may be behind, and a child can change hands and keep its uid, so the server has to check its version.
       const { uid, resourceVersion } = existing?.metadata ?? { resourceVersion: CREATE_ONLY_VERSION };
-      const intent = { ...child, metadata: { ...child.metadata, uid, resourceVersion } };
+      const guard = existing && attempt > GUARDED_ATTEMPTS ? { uid } : { uid, resourceVersion };
+      const intent = { ...child, metadata: { ...child.metadata, ...guard } };
       try {
         const stored = occupant ? (occupant.whole ? existing : undefined) : null;
         return await client.apply(kind, intent, { force: true, idempotent: true, signal, stored });
