@@ -1,7 +1,7 @@
 // What wakes a clean-up that has failed or declined, and what must not.
 import { kind } from "@keelson/client";
 import { PermanentError } from "@keelson/controller";
-import { test, until } from "./rig.js";
+import { gate, test, until } from "./rig.js";
 
 /** A route that answers the value 2 with this write, and then throws, once. */
 function writesAndFails(rig, path, value) {
@@ -42,6 +42,80 @@ test.concurrent(
     await rig.quiet(controller, { depth: 1 });
     await rig.set("a", 2);
     await expect.poll(() => calls.at(-1)).toBe("reconcile");
+  },
+);
+
+test.concurrent.for(["has succeeded", "is failing"])(
+  "an object that a Watch brings back under a binding, whose clean-up %s, is reconciled while that Watch runs on",
+  async (how, { rig, expect }) => {
+    const calls = [];
+    const [cleaned, held] = [gate(), gate()];
+    const controller = rig.controller();
+    const name = "example.com/shared";
+    controller.reconcile({
+      ...{ ...rig.route("x"), scope: { ...rig.scope, labels: { on: "" } }, phases: ["ADDED"] },
+      handler: () => void calls.push("reconcile"),
+      finalizer: {
+        name,
+        run() {
+          calls.push("clean up");
+          if (how === "is failing") throw new Error("half done");
+        },
+      },
+    });
+    controller.watch({
+      ...rig.route("y"),
+      async handler({ metadata }) {
+        if (metadata.labels) return;
+        await cleaned;
+        await rig.client.patch(kind.ConfigMap, metadata, { metadata: { labels: { on: "1" } } });
+        calls.push("labelled");
+        await held;
+      },
+      finalizer: { name, run() {} },
+    });
+    await rig.start(controller);
+    await rig.create("a", { labels: { on: "1" } });
+    await rig.quiet(controller);
+    await rig.label("a", { on: null });
+    await until(() => rig.handled.some(({ action }) => action === "finalize"));
+    cleaned.open();
+    await until(() => calls.includes("labelled"));
+    await rig.caughtUp(controller);
+    await rig.clock.advance(1000);
+    const waiting = () => controller.pending({ group: "", kind: "ConfigMap", namespace: rig.namespace, name: "a" });
+    await until(() => waiting().every(({ name, state }) => name === "y" || state === "backing off"));
+    held.open();
+    await rig.quiet(controller);
+    expect(calls.filter(call => call !== "labelled")).toEqual(["reconcile", "clean up", "reconcile"]);
+  },
+);
+
+test.concurrent(
+  "a run that takes its object out of scope, and then its namespace, is still followed by its clean-up",
+  async ({ rig, expect }) => {
+    const calls = [];
+    const controller = rig.controller();
+    const finalizer = id => ({ name: "example.com/shared", run: () => void calls.push(id) });
+    const labelled = on => ({ metadata: { labels: { on } } });
+    const { namespace } = rig;
+    controller.reconcile({
+      ...{ ...rig.route("x"), scope: { ...rig.scope, labels: { on: "" }, namespaceLabels: { on: namespace } } },
+      async handler({ metadata }, phase) {
+        if (phase === "DELETED") return;
+        await rig.client.patch(kind.ConfigMap, metadata, labelled(null));
+        await rig.caughtUp(controller);
+        await rig.client.patch(kind.Namespace, { name: namespace }, labelled(null));
+        await rig.caughtUp(controller);
+      },
+      finalizer: finalizer("x"),
+    });
+    controller.reconcile({ ...rig.route("y"), handler() {}, finalizer: finalizer("y") });
+    await rig.api("PATCH", `/api/v1/namespaces/${namespace}`, labelled(namespace));
+    await rig.start(controller);
+    await rig.create("a", labelled("1").metadata);
+    await rig.quiet(controller);
+    expect(calls).toEqual(["x"]);
   },
 );
 

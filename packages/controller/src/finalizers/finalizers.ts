@@ -25,6 +25,8 @@ interface Debt {
   paid: boolean;
 }
 
+const gone: Facts = { terminating: true, held: false, ours: false, routes: [] };
+
 /** Groups the routes by kind and finalizer, and declares each group's feed. */
 export function declareSharers(all: readonly DeclaredRoute[]): Sharers[] {
   const groups = new Map<string, DeclaredRoute[]>();
@@ -68,22 +70,26 @@ export class Finalizers {
     const { uid } = change.object.metadata;
     const failsWith = (route: DeclaredRoute, author: RunAuthor): boolean =>
       this.failsWith(route, author, change.object);
-    // A deletion waits for no run, or its clean-up could come after a namesake's reconcile.
+    // Found now, since the namespace may have left a route's scope by the time that a run ends.
+    const facts = change.type === "DELETED" ? gone : this.#facts(change.object, change.previous);
+    // A deletion waits for no run, or its clean-up could come after a namesake's reconcile. Nor does a return to a route
+    // that has a debt, which would keep the route from reconciling, or be paid afterwards.
+    const mayWait = facts !== gone && !decide(facts, new Map()).wanting.some(at => this.#debts.get(uid)?.has(at));
     const waitsFor = (author: RunAuthor): boolean =>
-      change.type !== "DELETED" && routes.some(route => route.wrote(author, uid) || failsWith(route, author));
+      mayWait && routes.some(route => route.wrote(author, uid) || failsWith(route, author));
     this.#echoes.after(uid, change, waitsFor, () => {
       if (this.ended.aborted) return;
       const isSpared = (route: DeclaredRoute): boolean =>
         route.isSpared(change, uid, author => failsWith(route, author));
-      this.#review(change, route => !change.initial && !isSpared(route));
+      this.#review(change, facts, route => !change.initial && !isSpared(route));
     });
   }
 
   /** The object has entered or left the route's scope with its namespace, and is itself as it was. */
   moved(route: DeclaredRoute, { type, object }: EntryChange<Stored>): void {
     const change = { type: "MODIFIED", object, initial: false } as const;
-    const review = (): unknown =>
-      this.ended.aborted || this.#review(change, () => true, type === "DELETED" ? route : undefined);
+    const facts = this.#facts(object, undefined, type === "DELETED" ? route : undefined);
+    const review = (): unknown => this.ended.aborted || this.#review(change, facts, () => true);
     this.#echoes.after(object.metadata.uid, change, () => false, review);
   }
 
@@ -133,6 +139,7 @@ export class Finalizers {
     return this.#debts.get(metadata.uid)?.get(this.sharers.routes.indexOf(route));
   }
 
+  /** `left` has just lost the namespace. */
   #facts(object: Candidate, previous?: Candidate, left?: DeclaredRoute): Facts {
     const routes = this.sharers.routes.map(route => {
       const matches = route.matches(object);
@@ -151,17 +158,15 @@ export class Finalizers {
     };
   }
 
-  /** News is a reason for a route to try again at once what has failed or declined. `left` has just lost the namespace. */
-  #review(change: EntryChange<Stored>, isNewsTo: (route: DeclaredRoute) => boolean, left?: DeclaredRoute): void {
-    const { type, object, previous, initial, inferred } = change;
+  /** News is a reason for a route to try again at once what has failed or declined. */
+  #review(change: EntryChange<Stored>, facts: Facts, isNewsTo: (route: DeclaredRoute) => boolean): void {
+    const { type, object, initial, inferred } = change;
     const { routes } = this.sharers;
     const { loop } = routes[0]!.surroundings;
     const { uid } = object.metadata;
     const wake = (task: RouteTask): void =>
       loop.wake(Object.assign(task.woken(wakeOf(change)), { background: initial }));
     const debts = this.#debts.get(uid) ?? new Map<number, Debt>();
-    const gone: Facts = { terminating: true, held: false, ours: false, routes: [] };
-    const facts = type === "DELETED" ? gone : this.#facts(object, previous, left);
     const { wanting, claim, kept, added } = decide(facts, debts);
 
     // An inferred deletion shows nothing, since someone may have taken the finalizer off first.
