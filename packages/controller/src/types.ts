@@ -130,7 +130,7 @@ export interface ReconcileRoute<T> extends Route<T> {
   /**
    * Gives the status to write once the handler or finalizer keeps failing. The write ends no backoff.
    *
-   * It has 10 s, and a throw is logged. Its status leaves `status.observedGeneration` alone.
+   * It has 10 s, or until a pause, and a throw is logged. Its status leaves `status.observedGeneration` alone.
    */
   onError?(error: Error, object: T, failure: Failure): OrPromise<StatusUpdate<T> | undefined | void>;
   /** The default of `context.apply`. Default: true. */

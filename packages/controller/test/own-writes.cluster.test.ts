@@ -612,15 +612,16 @@ describe.concurrent("own writes", () => {
 
 describe.concurrent("what a run leaves running", () => {
   /** The handler fails at once, and writes its status when the test lets it. */
-  async function failing(rig) {
+  async function failing(rig, through = "K8s()") {
     const controller = rig.controller();
     const late = { held: gate(), runs: 0, outcome: undefined };
     controller.reconcile({
       ...rig.budgetRoute("x"),
-      handler({ metadata }) {
+      handler({ metadata }, _phase, context) {
         const status = { currentHealthy: ++late.runs };
+        const budgets = rig.client.K8s(kind.PodDisruptionBudget);
         void late.held
-          .then(() => rig.client.K8s(kind.PodDisruptionBudget).PatchStatus({ metadata, status }))
+          .then(() => (through === "K8s()" ? budgets.PatchStatus({ metadata, status }) : context.status(status)))
           .then(
             () => (late.outcome = "written"),
             ({ name }) => (late.outcome = name),
@@ -646,11 +647,32 @@ describe.concurrent("what a run leaves running", () => {
     },
   );
 
-  test("after a failure is refused once the controller has paused", async ({ rig, expect }) => {
-    const { controller, late } = await failing(rig);
+  test.for(["K8s()", "the context"])(
+    "after a failure is refused once the controller has paused, through %s",
+    async (through, { rig, expect }) => {
+      const { controller, late } = await failing(rig, through);
+      await controller.pause();
+      late.held.open();
+      expect(await until(() => late.outcome)).toBe("AbortError");
+    },
+  );
+
+  test("in onError writes no status once the controller has paused", async ({ rig, expect }) => {
+    const controller = rig.controller();
+    const [called, held] = [gate(), gate()];
+    controller.reconcile({
+      ...rig.budgetRoute("x"),
+      handler: () => Promise.reject(new PermanentError("never")),
+      onError: () => (called.open(), held.then(() => ({ currentHealthy: 7 }))),
+    });
+    await rig.start(controller);
+    await rig.budgets.create("a");
+    await called;
     await controller.pause();
-    late.held.open();
-    expect(await until(() => late.outcome)).toBe("AbortError");
+    held.open();
+    const healthy = async () => (await rig.budgets.get("a")).status.currentHealthy;
+    await until(async () => rig.logs.some(line => line.startsWith("onError failed")) || (await healthy()));
+    expect(await healthy()).toBe(0);
   });
 
   test("is no part of the run if it is a watch", async ({ rig, expect }) => {

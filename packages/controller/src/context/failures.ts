@@ -65,12 +65,13 @@ export class Failures {
   /** As a run of its own that fails, so that its writes end no backoff. It never rejects. */
   async #writeStatus({ entry }: RouteTask, read: () => Stored, error: Error, failure: Failure): Promise<void> {
     const { route, ended } = this.dispatcher;
-    const { clock, logger } = route.surroundings;
+    const { clock, logger, ownership } = route.surroundings;
     const deadline = new AbortController();
     const { signal } = deadline;
     const abort = (): void => deadline.abort();
     const cancel = clock.setTimeout(abort, statusTimeoutMs);
     ended.addEventListener("abort", abort);
+    ownership.onLoss.add(abort);
     const facts = new Facts([], { uid: entry.metadata.uid, fieldManager: route.surroundings.client.fieldManager });
     const run = this.dispatcher.newRun(
       entry,
@@ -91,6 +92,7 @@ export class Failures {
     } finally {
       cancel();
       ended.removeEventListener("abort", abort);
+      ownership.onLoss.delete(abort);
       run.end("failed");
     }
   }

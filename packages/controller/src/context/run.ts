@@ -171,11 +171,14 @@ export class Run implements AuthoredScope {
   #context(read: () => Stored): ReconcileContext<Stored> {
     const { route, parent, facts } = this;
     const signal = (): AbortSignal => this.handlersSignal;
+    const forWrites = (): AbortSignal => this.signal ?? this.takeSignal();
     let opened: ReconcileContext<Stored> | undefined;
     const open = (): ReconcileContext<Stored> =>
       (opened ??= route.contexts.open({
         parent: read(),
-        signal: this.takeSignal(),
+        get signal() {
+          return forWrites();
+        },
         failing: this.#state.reporting,
         onWrite({ kind, metadata }, what, paths = []) {
           if (what !== "status") facts.noteObject(what === "child" ? "applied" : what, kind, metadata);

@@ -15,6 +15,8 @@ const atWork: readonly (Stage | undefined)[] = ["starting", "working", "leaving"
 export class Ownership {
   /** By shard. Undefined without shards. */
   stages: Map<number, Stage> | undefined;
+  /** Each is called when the lead is lost. They are for work outside the loop. */
+  readonly onLoss = new Set<() => void>();
   #leading = false;
   #listener: (() => void) | undefined;
 
@@ -51,5 +53,6 @@ export class Ownership {
   set leading(leading: boolean) {
     this.#leading = leading;
     this.#listener?.();
+    if (!leading) for (const listener of this.onLoss) listener();
   }
 }
