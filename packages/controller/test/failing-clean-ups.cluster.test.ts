@@ -229,3 +229,30 @@ test.concurrent(
     expect(calls).toEqual(["ADDED", "DELETED", "ADDED"]);
   },
 );
+
+test.concurrent(
+  "a clean-up that waits for a child hears that a later reconcile has pruned it",
+  async ({ rig, expect }) => {
+    const controller = rig.controller();
+    const held = gate();
+    controller.reconcile({
+      ...{ ...rig.route("x"), owns: [kind.Secret] },
+      async handler({ data, metadata }, phase, { apply, prune }) {
+        if (phase === "DELETED") return;
+        if (data.v === "1") await apply(kind.Secret, { metadata: { name: "child" } });
+        if (data.v === "1" && metadata.deletionTimestamp) await held;
+        await prune();
+      },
+      finalizer: { name: "example.com/x", run: async (_, { get }) => !(await get(kind.Secret, "child")) },
+    });
+    await rig.start(controller);
+    await rig.create("a");
+    await rig.quiet(controller);
+    await rig.remove("a");
+    await rig.set("a", 2);
+    await rig.quiet(controller, { running: 1, depth: 2 });
+    held.open();
+    await rig.quiet(controller);
+    expect(await rig.get("a")).toBeUndefined();
+  },
+);

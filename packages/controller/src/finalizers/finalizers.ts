@@ -108,7 +108,11 @@ export class Finalizers {
     read: () => Stored,
     call: Call,
   ): Promise<(() => Stored) | undefined> {
-    if (this.#debtOf(route, state)?.paid) return undefined;
+    const debt = this.#debtOf(route, state);
+    if (debt?.paid) return undefined;
+    // A clean-up that has overtaken this run and declined may be waiting for its writes, which wake nothing of the route's.
+    if (debt?.task.wakes.length === 0 && !debt.task.work.failures.hasCleanUp(debt.task))
+      this.wake(route, state, { type: "object" });
     const current = await this.#claim(state, [route], call);
     if (!current || !this.#entry.isOn(current)) return undefined;
     return () => {
