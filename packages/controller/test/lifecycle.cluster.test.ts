@@ -297,3 +297,26 @@ test.concurrent("a controller has not begun until its objects are listed", async
   await controller.synced();
   expect(controller.hasBegun).toBe(true);
 });
+
+test.concurrent.for(["watch", "reconcile"] as const)(
+  "a change whose %s handler had yet to be called at a pause gets its call, though the object has gone",
+  async (action, { rig, expect }) => {
+    const checkpoints = memoryCheckpoints();
+    const saving = gate();
+    const setItemAndWait = (key, value) => saving.then(() => checkpoints.setItemAndWait(key, value));
+    const controller = rig.controller({ checkpoints: () => ({ ...checkpoints, setItemAndWait }) });
+    const calls: string[] = [];
+    controller[action]({ ...rig.route("x"), resume: true, handler: (map, phase) => void calls.push(line(map, phase)) });
+    await rig.start(controller);
+    await until(() => controller.hasBegun);
+    await rig.create("a");
+    await until(() => controller.stats.running === 1);
+    await controller.pause();
+    await rig.remove("a");
+    await until(() => controller.stats.depth === 2);
+    saving.open();
+    controller.activate({ continued: true });
+    await rig.quiet(controller);
+    expect(calls).toEqual(["ADDED a 1", "DELETED a 1"]);
+  },
+);

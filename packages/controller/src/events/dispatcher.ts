@@ -151,7 +151,13 @@ export class Dispatcher implements Work {
     task.phase = phase;
     this.#backlog.forget(uid);
     this.#backlog.remove(id);
-    if (this.#gates.has(key)) await call.startAfter(unlessAborted(this.#gates.get(key)!, call.signal));
+    try {
+      if (this.#gates.has(key)) await call.startAfter(unlessAborted(this.#gates.get(key)!, call.signal));
+    } catch (error) {
+      // The handler has not been called, so the next run is no retry.
+      this.#step(key, { type: "put off", id });
+      throw error;
+    }
 
     let read = stateFor(route, delivery, this.#mailboxes.get(key)?.at(-1)?.id === id);
     if (read === "later") {
