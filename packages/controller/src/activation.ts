@@ -282,7 +282,7 @@ export class Activation {
     };
     this.#keep(feed.follow(changed));
     if (role === "child") this.#keep(feed.followPassedOver(passedOver));
-    this.#keep(feed.followInstallation(() => route.feed.replay(wake)));
+    this.#keep(feed.followInstallation(() => (route.finalizersFeed ?? route.feed).replay(wake)));
   }
 
   #keep(unfollow: () => void): void {

@@ -1,6 +1,7 @@
 // What wakes a clean-up that has failed or declined, and what must not.
 import { kind } from "@keelson/client";
 import { PermanentError } from "@keelson/controller";
+import { defineKind, uniqueName } from "../../../tools/test-support/src/index.js";
 import { gate, test, until } from "./rig.js";
 
 /** A route that answers the value 2 with this write, and then throws, once. */
@@ -254,5 +255,32 @@ test.concurrent(
     held.open();
     await rig.quiet(controller);
     expect(await rig.get("a")).toBeUndefined();
+  },
+);
+
+test.concurrent(
+  "an optional kind's coming wakes the clean-up of a parent that has left the scope",
+  async ({ rig, cluster, expect }) => {
+    const group = `${uniqueName("late")}.example.com`;
+    const widget = { group, version: "v1", kind: "Widget", plural: "widgets" };
+    const controller = rig.controller();
+    const answers: boolean[] = [];
+    controller.reconcile({
+      ...{ ...rig.route("x"), scope: { ...rig.scope, labels: { on: "" } }, owns: [{ kind: widget, optional: true }] },
+      handler() {},
+      finalizer: {
+        name: "example.com/x",
+        run: (_, { isInstalled }) => (answers.push(isInstalled(widget)), answers.at(-1)),
+      },
+    });
+    await rig.start(controller);
+    await rig.create("a", { labels: { on: "1" } });
+    await until(() => rig.handled.some(({ action }) => action === "reconcile"));
+    await rig.label("a", { on: null });
+    await until(() => answers.length);
+    await defineKind(cluster, { group });
+    await until(() => controller.watchers.every(({ state }) => state.synced));
+    await rig.quiet(controller);
+    expect(answers).toEqual([false, true]);
   },
 );
