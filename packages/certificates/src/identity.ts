@@ -99,7 +99,7 @@ export class WebhookIdentity extends EventEmitter<{
   /**
    * Creates or updates the webhook configurations. Call it once this replica answers reviews. New ones match nothing
    * until the API server has reached the Service, whose server must answer an unknown path with 404.
-   * Should another registration replace this one, it comes back within a minute of that one's last replica going.
+   * Should another registration replace this one, it comes back about a minute after that one's last replica has gone.
    * With `restore`, configurations that are deleted or emptied later are put back.
    */
   async register(registration: Registration, { restore = false }: { restore?: boolean } = {}): Promise<void> {

@@ -427,11 +427,8 @@ describe.concurrent("shards", () => {
     expect(fleet.seen({ by: "three", route: "made" })).toEqual(["web"]);
   });
 
-  test("a holder takes its shards back, with what they missed, if the next one goes in the middle", async ({
-    rig,
-    fleet,
-    expect,
-  }) => {
+  /** Deletes 20 objects while "one" gives shards to "two", and then stops "two". The giving ends once `given` opens. */
+  async function heirGoesMidway(rig, fleet) {
     await fleet.create(20);
     const given = gate();
     const one = await fleet.add("one", plain(rig), { hooks: { beforeGiving: () => given } });
@@ -440,6 +437,15 @@ describe.concurrent("shards", () => {
     await until(() => one.sharding.stats.working === 128);
     await Promise.all(names(20).map(rig.remove));
     await two.stop(AbortSignal.abort());
+    return { one, given };
+  }
+
+  test("a holder takes its shards back, with what they missed, if the next one goes in the middle", async ({
+    rig,
+    fleet,
+    expect,
+  }) => {
+    const { one, given } = await heirGoesMidway(rig, fleet);
     await until(() => one.sharding.stats.members === 1);
     given.open();
     await expect.poll(() => fleet.seen({ by: "one", phase: "DELETED" })).toHaveLength(20);
@@ -451,14 +457,7 @@ describe.concurrent("shards", () => {
     fleet,
     expect,
   }) => {
-    await fleet.create(20);
-    const given = gate();
-    const one = await fleet.add("one", plain(rig), { hooks: { beforeGiving: () => given } });
-    await fleet.balanced(one);
-    const two = await fleet.add("two", plain(rig));
-    await until(() => one.sharding.stats.working === 128);
-    await Promise.all(names(20).map(rig.remove));
-    await two.stop(AbortSignal.abort());
+    const { one, given } = await heirGoesMidway(rig, fleet);
     const three = await fleet.add("three", plain(rig));
     await expect.poll(async () => (await fleet.table())[1]?.ready.length).toBe(128);
     given.open();
