@@ -42,6 +42,8 @@ export interface Pod {
 export interface Service {
   /** The ports on 127.0.0.1 to which new connections go, in turn. With none, they are reset. */
   endpoints: Set<number>;
+  /** Resolves once callers have closed their connections to an endpoint that has ended. Until then, they may use one. */
+  drained(port: number): Promise<unknown>;
 }
 
 /** Repeats `attempt` until it stops throwing. `vi.waitFor` would tie this file to vitest, and tools/parity uses it too. */
@@ -139,6 +141,7 @@ export async function startService(context: Context, { namespace, name }: Ref): 
   const { spec } = await apiFor(context.cluster)("GET", `/api/v1/namespaces/${namespace}/services/${name}`);
   const endpoints = new Set<number>();
   const sockets = new Set<Socket>();
+  const closings: { port: number; closed: Promise<unknown> }[] = [];
   let turn = 0;
   const server = createServer({ noDelay: true }, incoming => {
     const port = [...endpoints][turn++ % endpoints.size];
@@ -146,12 +149,15 @@ export async function startService(context: Context, { namespace, name }: Ref): 
     const outgoing = connect({ port, host: "127.0.0.1", noDelay: true });
     incoming.on("error", () => outgoing.destroy()).pipe(outgoing);
     outgoing.on("error", () => incoming.destroy()).pipe(incoming);
+    // With no pipe left to read it, the caller's end of the connection would go unnoticed.
+    outgoing.on("close", () => setImmediate(() => incoming.resume()));
     sockets.add(incoming).add(outgoing);
+    closings.push({ port, closed: new Promise(resolve => incoming.once("close", resolve)) });
   });
   await once(server.listen(spec.ports[0].port, spec.clusterIP), "listening");
   context.onTestFinished(async () => {
     for (const socket of sockets) socket.destroy();
     await once(server.close(), "close");
   });
-  return { endpoints };
+  return { endpoints, drained: port => Promise.all(closings.map(each => each.port === port && each.closed)) };
 }

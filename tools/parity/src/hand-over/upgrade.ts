@@ -27,7 +27,7 @@ async function play(stage: Stage, builds: Builds, install: Installer, say: (text
   await stage.namespaces("shop", "ledger");
 
   await install(stage, builds.pepr);
-  const { endpoints } = await startService(context, { namespace, name: admission });
+  const { endpoints, drained } = await startService(context, { namespace, name: admission });
   const oldAdmission = await startPeprPod(stage, admission);
   endpoints.add(await oldAdmission.port());
   await shop.admits();
@@ -55,8 +55,10 @@ async function play(stage: Stage, builds: Builds, install: Installer, say: (text
     await until("Keelson to register its webhooks", registered, 100);
     await newWatcher.ready();
   });
-  endpoints.delete(await oldAdmission.port());
+  const oldPort = await oldAdmission.port();
+  endpoints.delete(oldPort);
   await oldAdmission.stop("SIGKILL");
+  await drained(oldPort);
   const alone = await shop.admitsThroughout(async () => {
     assert.equal((await shop.ticket("kept", kept.pid)).ticket, kept.ticket, "A reconcile reads Pepr's data");
     assert.equal(await shop.ask("kept"), kept.ticket, "Admission reads Pepr's data");
