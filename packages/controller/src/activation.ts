@@ -252,12 +252,9 @@ export class Activation {
         const shard = this.#among(shards, route, object.metadata);
         if (!shard) return;
         const wasUpdated = notes.get(route)!.get(shard)?.wasUpdated(uid);
-        const phase = wasUpdated ? "MODIFIED" : "ADDED";
         // That this very object has left another route's scope is nothing to this one.
         const again = repeated.get(object.key)?.some(gone => gone.route === route || gone.uid !== uid);
-        // The work may move again before that run. No object has the version "0".
-        if (again && route.handles(phase)) this.#books.get(route)!.ledger?.advance(uid, wasUpdated ? "0" : undefined);
-        shard.dispatcherOf(route)!.replay(object, phase, again ?? false);
+        shard.dispatcherOf(route)!.replay(object, wasUpdated ? "MODIFIED" : "ADDED", again ?? false);
       });
     }
   }

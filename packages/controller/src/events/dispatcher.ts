@@ -62,14 +62,17 @@ export class Dispatcher implements Work {
   /** Delivers an object that was there at start. A ledger that knows it says what was missed, unless it is due `again`. */
   replay(object: State, phase: "ADDED" | "MODIFIED", again: boolean): void {
     const { route, ledger } = this;
-    const missed = ledger?.get(object.metadata.uid) && !(again && route.handles(phase)) ? ledger.missed(object) : phase;
+    const { uid } = object.metadata;
+    const isRepeated = again && route.handles(phase);
+    // The work may move again before that run. No object has the version "0".
+    if (isRepeated) ledger?.advance(uid, phase === "MODIFIED" ? "0" : undefined);
+    const missed = ledger?.get(uid) && !isRepeated ? ledger.missed(object) : phase;
     const passes = route.passes(object);
     // The ledger knows nothing of what became of children, or of timers.
-    const due =
-      ledger && passes && missed !== "ADDED" && (route.hasRelations || ledger.get(object.metadata.uid)?.again);
+    const due = ledger && passes && missed !== "ADDED" && (route.hasRelations || ledger.get(uid)?.again);
     // A change that gets no run would count as progress at once, and so end the record of a requeue that is still owed.
     if (missed && (route.handles(missed) || !due)) this.#accept({ type: missed, object, initial: true }, passes);
-    else if (passes === false) ledger?.remove(object.metadata.uid);
+    else if (passes === false) ledger?.remove(uid);
     if (due) this.wake(object, wakes.start, true);
   }
 
