@@ -74,7 +74,8 @@ export class Finalizers {
     const facts = change.type === "DELETED" ? gone : this.#facts(change.object, change.previous);
     // A deletion waits for no run, or its clean-up could come after a namesake's reconcile. Nor does a return to a route
     // that has a debt, which would keep the route from reconciling, or be paid afterwards.
-    const mayWait = facts !== gone && !decide(facts, new Map()).wanting.some(at => this.#debts.get(uid)?.has(at));
+    const debts = this.#debts.get(uid);
+    const mayWait = facts !== gone && !(debts && decide(facts, new Map()).wanting.some(at => debts.has(at)));
     const waitsFor = (author: RunAuthor): boolean =>
       mayWait && routes.some(route => route.wrote(author, uid) || failsWith(route, author));
     this.#echoes.after(uid, change, waitsFor, () => {
