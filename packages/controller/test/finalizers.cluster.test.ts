@@ -1,7 +1,7 @@
 import { Client, kind } from "@keelson/client";
 import type { Controller, ReconcileRoute } from "@keelson/controller";
 import { serviceAccount } from "../../../tools/test-support/src/index.js";
-import { gate, line, test, until, type ConfigMap, type Rig } from "./rig.js";
+import { gate, line, memoryCheckpoints, test, until, type ConfigMap, type Rig } from "./rig.js";
 
 const name = "example.com/clean";
 const foreign = "example.com/foreign";
@@ -371,3 +371,26 @@ test.concurrent(
     expect(setup.calls).toEqual(["x ADDED a 1", "x finalize a"]);
   },
 );
+
+test.concurrent("a pause before a clean-up's one call does not use it up", async ({ rig, expect }) => {
+  const checkpoints = memoryCheckpoints();
+  const saving = gate();
+  const setItemAndWait = (key, value) => saving.then(() => checkpoints.setItemAndWait(key, value));
+  const controller = rig.controller({ checkpoints: () => ({ ...checkpoints, setItemAndWait }) });
+  const cleaned: string[] = [];
+  const finalizer = { name, run: map => void cleaned.push(map.metadata.name) };
+  controller.watch({ ...rig.route("x"), resume: true, phases: ["ADDED"], handler() {}, finalizer });
+  await rig.start(controller);
+  await until(() => controller.hasBegun);
+  await rig.create("a");
+  await rig.quiet(controller, { running: 1 });
+  await rig.remove("a");
+  await rig.quiet(controller, { running: 2 });
+  await controller.pause();
+  await rig.patch("a", { metadata: { finalizers: null } });
+  await rig.caughtUp(controller);
+  saving.open();
+  controller.activate({ continued: true });
+  await rig.quiet(controller);
+  expect(cleaned).toEqual(["a"]);
+});

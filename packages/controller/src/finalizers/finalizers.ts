@@ -227,9 +227,9 @@ export class Finalizers {
         const latest = this.#latest(state);
         if (latest && route.matches(latest) && !isTerminating(latest)) return;
       }
-      debt.tried = true;
       if (!debt.paid) {
         await dispatcher.beforeCleanUp(this.#latest(state) ?? state, call);
+        debt.tried = true;
         const current = this.#isHeld(state) ? this.#latest(state)! : state;
         task.current = dispatcher.newRun(state, call, true, task.facts!);
         const result = await task.current.call(
