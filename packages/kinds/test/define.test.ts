@@ -28,7 +28,12 @@ describe("defineKind", () => {
     [z.string().regex(/^(?!kube-)/), "the pattern ^(?!kube-)"],
     [z.string().regex(/(a)\1/), "the pattern (a)\\1"],
     [z.httpUrl(), "a URL's protocol"],
+    [z.url({ normalize: true }), "a transform"],
+    [z.email({ pattern: /^(?!root@)/ }), "the pattern ^(?!root@)"],
+    [z.string().regex(/^(?!root@)/).email(), "the pattern ^(?!root@)"], // prettier-ignore
     [z.jwt(), "the format jwt"],
+    [z.jwt().startsWith("e"), "the format jwt"],
+    [z.stringFormat("even", text => text.length % 2 === 0).lowercase(), "a check in JavaScript"],
     [z.tuple([z.string()]), "a tuple"],
     [z.union([z.string(), z.boolean()]), "this union"],
     [z.union([z.object({ a: z.string() }), z.object({ b: z.string() })]), "this union"],

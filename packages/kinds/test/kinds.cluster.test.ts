@@ -101,6 +101,32 @@ describe.concurrent("a defined kind", () => {
     expect(rows[0].cells).toEqual(["blog", 3, "True", expect.any(String)]);
   });
 
+  test("keeps each check when more are added to a schema", async ({ cluster, namespace, expect, onTestFinished }) => {
+    const client = clientFor({ cluster, onTestFinished });
+    const not = text => ({ rules: [{ rule: `string(self) != '${text}'`, message: `not ${text}` }] });
+    const name = z.string().max(9).meta(not("1"));
+    const layered = {
+      again: name.meta(not("2")),
+      optional: name.optional().meta(not("2")),
+      nullable: name.nullable().meta(not("2")),
+      named: name.meta({ id: uniqueName("name") }).default("0").meta(not("2")), // prettier-ignore
+      either: z.union([z.int().meta(not("2")), name]),
+    };
+    const formatted = { url: z.url().regex(/^https:/), host: z.hostname().endsWith(".com") };
+    const spec = z.object({ ...layered, ...formatted }).partial();
+    const Site = defineKind({ ...names(newGroup()), version: "v1", spec });
+    await ensureCrds({ client, crds: [Site.crd] });
+    const create = spec => client.create(Site, { metadata: { name: "blog", namespace }, spec }, { dryRun: true });
+
+    await create({ again: "3", either: 3, url: "https://example.com", host: "example.com" });
+    for (const field of Object.keys(layered)) {
+      for (const text of ["1", "2"]) await expect(create({ [field]: text })).rejects.toThrow(`not ${text}`);
+    }
+    await expect(create({ url: "https://no host" })).rejects.toThrow("spec.url");
+    await expect(create({ url: "http://example.com" })).rejects.toThrow("spec.url");
+    await expect(create({ host: "no host.com" })).rejects.toThrow("spec.host");
+  });
+
   test("loses nothing to clients of either version", async ({ cluster, namespace, expect, onTestFinished }) => {
     const client = clientFor({ cluster, onTestFinished });
     const Site = secondSite(newGroup());

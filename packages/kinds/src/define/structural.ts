@@ -1,5 +1,5 @@
 import { intOrString, isFields, keepsUnknown, own, type Fields, type Rule, type Schema } from "../crd.js";
-import { checkedInCode, inexpressible } from "./standard.js";
+import { checkedInCode, inexpressible, overlaid } from "./standard.js";
 import { valueChecks } from "./values.js";
 
 /** Where in a schema the translation is. */
@@ -53,7 +53,7 @@ function translate(json: unknown, place: Place): Schema {
     const { $ref, ...rest } = given;
     if (place.following.includes($ref)) refuse("a type that contains itself; allow any value where it recurs");
     const target = resolve($ref, place.root) ?? refuse(`the reference ${$ref}`);
-    return translate({ ...target, ...rest }, { ...place, following: [...place.following, $ref] });
+    return translate(overlaid(target, rest), { ...place, following: [...place.following, $ref] });
   }
   if (given[inexpressible]) refuse(String(given[inexpressible]));
   if (given.anyOf || given.oneOf || Array.isArray(given.type)) return translate(oneType(given, refuse), place);
@@ -144,7 +144,7 @@ function oneType({ anyOf, oneOf, ...rest }: Fields, refuse: (what: string) => ne
   if (!listed) delete rest.type;
   const members = all.filter(({ type, const: value }) => type !== "null" && value !== null);
   if (members.length < all.length) rest.nullable = true;
-  if (members.length === 1) return { ...members[0], ...rest };
+  if (members.length === 1) return overlaid(members[0], rest);
 
   const constants = (member: Fields): unknown[] | undefined =>
     Object.keys(member).every(key => ["type", "const", "enum"].includes(key))
@@ -161,7 +161,7 @@ function oneType({ anyOf, oneOf, ...rest }: Fields, refuse: (what: string) => ne
   ) {
     refuse("this union; use an integer or a string, or an object with optional fields and `rules`");
   }
-  const merged: Fields = { ...integer, ...string, ...rest, [intOrString]: true };
+  const merged: Fields = { ...overlaid(overlaid(integer, string), rest), [intOrString]: true };
   delete merged.type;
   return merged;
 }

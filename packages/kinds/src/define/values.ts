@@ -1,8 +1,11 @@
-import { intOrString, type Fields, type Schema } from "../crd.js";
+import { intOrString, own, type Fields, type Schema } from "../crd.js";
 
 /** The formats that the API server checks. It ignores any other. */
 const knownFormat =
   /^(bsonobjectid|uri|email|hostname|ipv[46]|cidr|mac|uuid[345]?|isbn(10|13)?|creditcard|ssn|hexcolor|rgbcolor|byte|password|date|date-time|int32|int64|float|double|k8s-(short|long)-name)$/;
+
+/** How zod's own patterns for these formats begin. They need lookahead, and the server's check stands in for them. */
+const coveredPatterns = { email: "^(?!\\.)(?!.*\\.\\.)", hostname: "^(?=.{1,253}" };
 
 /** Takes the keywords that constrain a scalar out of `rest`, and gives them as a CRD spells them. */
 export function valueChecks(rest: Fields, refuse: (what: string) => never): Schema {
@@ -42,12 +45,13 @@ export function valueChecks(rest: Fields, refuse: (what: string) => never): Sche
   if (format && knownFormat.test(format)) schema.format = format;
   else if (format && patterns.length === 0) refuse(`the format ${format}, which the API server does not know`);
 
-  // A library's own pattern for these two needs lookahead, and the server has a check of its own for each.
-  const isCovered = (pattern: string): boolean => /^(email|hostname)$/.test(format ?? "") && pattern === patterns[0];
+  const covered = own(coveredPatterns, format ?? "");
   const [pattern, ...more] = patterns.flatMap(
     each =>
       forGo(each) ??
-      (isCovered(each) ? [] : refuse(`the pattern ${each}, since Go has no lookaround or backreferences`)),
+      (covered && each.startsWith(covered)
+        ? []
+        : refuse(`the pattern ${each}, since Go has no lookaround or backreferences`)),
   );
   return {
     ...schema,
