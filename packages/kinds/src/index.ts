@@ -4,7 +4,7 @@ export { publishConverter, type PublishOptions } from "./cluster/publish.js";
 export { laterRelease, type Release } from "./cluster/releases.js";
 export { pruneCrd, retireVersions } from "./cluster/retire.js";
 export { readKept, type Kept } from "./convert/kept.js";
-export { withDefaults } from "./convert/shape.js";
+export { withDefaults, withoutUnknownFields } from "./convert/shape.js";
 export { conversionPath, definedAnnotation, needsConverter, withConverter } from "./crd.js";
 export type { ConverterAddress, Crd, Rule, Schema } from "./crd.js";
 export { defineKind } from "./define/kind.js";

@@ -1,22 +1,24 @@
 import { copy, type KubernetesObject } from "@keelson/client";
-import { isNamespaced, type DeclaredView, type Definition, type ViewSource } from "@keelson/module";
+import type { DeclaredView, Definition, ViewSource } from "@keelson/module";
 import { matcherFor } from "@keelson/watch";
 import { groupVersionOf } from "./request.js";
+import { inVersionOf, type Seeded } from "./stored.js";
 
 /** A view over objects that never change. It takes those of its own kind, namespace and labels. */
 export function fixedView(
   view: DeclaredView,
-  all: readonly KubernetesObject[],
-  { crds }: Definition,
+  seeded: Seeded,
+  definition: Definition,
 ): ViewSource & { namespaced: boolean } {
-  const objects = copy(all.filter(belongingTo(view))).map(object =>
+  const own = seeded.objects.filter(belongingTo(view)).map(object => inVersionOf(definition, view.kind, object));
+  const objects = copy(own).map(object =>
     view.metadataOnly ? { apiVersion: object.apiVersion, kind: object.kind, metadata: object.metadata } : object,
   );
   const key = (name?: string, namespace?: string): string => `${namespace ?? ""}/${name}`;
   const byName = new Map(objects.map(object => [key(object.metadata?.name, object.metadata?.namespace), object]));
   const list = (): KubernetesObject[] => [...byName.values()];
   const indexes = new Map<string, Index>();
-  const namespaced = isNamespaced(view.kind, crds) ?? objects.some(({ metadata }) => metadata?.namespace);
+  const namespaced = seeded.isNamespaced(view.kind) ?? false;
   return {
     namespaced,
     async fresh({ name, namespace }) {

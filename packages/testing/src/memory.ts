@@ -1,34 +1,32 @@
 import { randomUUID } from "node:crypto";
+import { isDeepStrictEqual } from "node:util";
 import { ApiError, copy, kindOf, type Client, type KindRef, type KubernetesObject } from "@keelson/client";
 import type { ObjectRef, Operation, Resource } from "@keelson/client";
-import { defaultPlural, isNamespaced, type Definition } from "@keelson/module";
+import { defaultPlural, type Definition } from "@keelson/module";
 import { matcherFor, type Entry, type PooledFeed, type Scope } from "@keelson/watch";
 import { groupVersionOf } from "./request.js";
-import { foldStringData } from "./string-data.js";
+import { asStored, inVersionOf, type Seeded } from "./stored.js";
 
-type Stored = KubernetesObject & { status?: unknown };
+type Stored = KubernetesObject & { spec?: unknown; status?: unknown };
 
 /**
  * Stands in for the cluster behind a reconcile context, so that the context itself is the real one. An apply replaces
- * the object but for its status: there are no field managers, no defaults and no validation.
+ * the object but for its status and generation: there are no field managers, no validation, and defaults only for defined kinds.
  */
 export class Memory {
   readonly #objects = new Map<string, Stored>();
 
   constructor(
     private readonly definition: Definition,
-    seeds: readonly KubernetesObject[],
+    private readonly seeded: Seeded,
   ) {
-    for (const object of seeds) this.put(object);
+    for (const object of seeded.objects) this.put(object);
   }
 
   /** An object without a uid keeps that of its namesake, and one without a namespace is in `default`. */
   put(given: KubernetesObject): Stored {
-    const object = copy(foldStringData(given));
+    const object = this.seeded.placed(asStored(this.definition, given));
     const kind = { ...groupVersionOf(object), kind: object.kind! };
-    if (this.#resourceOf(kind).namespaced && !object.metadata?.namespace) {
-      object.metadata = { ...object.metadata, namespace: "default" };
-    }
     const key = keyOf(kind, object.metadata);
     const uid = object.metadata?.uid ?? this.#objects.get(key)?.metadata?.uid ?? randomUUID();
     this.#objects.set(key, { ...object, metadata: { ...object.metadata, uid } });
@@ -37,7 +35,7 @@ export class Memory {
 
   find(kind: KindRef<unknown>, { name, namespace }: ObjectRef): Stored | undefined {
     const found = this.#objects.get(keyOf(kind, { name, namespace })) ?? this.#objects.get(keyOf(kind, { name }));
-    return copy(found);
+    return found && copy(inVersionOf(this.definition, kind, found));
   }
 
   client(record: { applied: KubernetesObject[]; pruned: KubernetesObject[] }): Client {
@@ -50,8 +48,12 @@ export class Memory {
         delete sent.metadata!.resourceVersion;
         delete sent.metadata!.uid;
         record.applied.push(sent);
-        const { status } = this.find(kind, sent.metadata as ObjectRef) ?? {};
-        return this.put(status === undefined ? sent : { ...sent, ...{ status } });
+        const { spec, status = sent.status, metadata } = this.find(kind, sent.metadata as ObjectRef) ?? {};
+        const next = asStored(this.definition, sent);
+        // Without a generation, a new child would pass for one whose `status.observedGeneration` has caught up.
+        const isChanged = spec !== undefined && !isDeepStrictEqual(spec, next.spec);
+        const generation = next.spec === undefined ? undefined : (metadata?.generation ?? 1) + Number(isChanged);
+        return this.put({ ...next, metadata: { ...next.metadata, generation }, ...{ status } });
       },
       delete: async (kind: KindRef<unknown>, at: ObjectRef) => {
         record.pruned.push(this.find(kind, at)!);
@@ -65,7 +67,7 @@ export class Memory {
         return this.put({
           ...parent,
           metadata: { ...parent.metadata, resourceVersion },
-          ...{ status: JSON.parse(JSON.stringify(value)) as unknown },
+          ...{ status: value },
         });
       },
     };
@@ -112,10 +114,10 @@ export class Memory {
     return feed as unknown as PooledFeed<Stored>;
   }
 
-  /** A custom kind that the module does not define counts as namespaced. */
+  /** A custom kind whose scope nothing tells counts as namespaced. */
   #resourceOf(ref: KindRef<unknown>): Resource {
     const { group = "", version = "v1", kind, plural = defaultPlural(kindOf(ref)) } = kindOf(ref);
-    const namespaced = isNamespaced({ group, kind }, this.definition.crds) ?? true;
+    const namespaced = this.seeded.isNamespaced({ group, kind }) ?? true;
     return { group, version, kind, plural, namespaced, apiVersion: group ? `${group}/${version}` : version };
   }
 }

@@ -1,7 +1,6 @@
 import { applyPatch, inEffect, type Admission, type AdmissionRequest } from "@keelson/admission";
 import type { AdmissionResponse, HandlerReport, Phase } from "@keelson/admission";
-import { copy, type KubernetesObject } from "@keelson/client";
-import { withDefaults } from "@keelson/kinds";
+import type { KubernetesObject } from "@keelson/client";
 import {
   admissionOf,
   attachView,
@@ -12,7 +11,6 @@ import {
   type Definition,
   type Unjudged,
 } from "@keelson/module";
-import { attachMemory } from "@keelson/store";
 import { useNoCluster } from "./default-client.js";
 import { definitionOf, type ModuleParts } from "./definition.js";
 import { fixedView } from "./fixed-view.js";
@@ -22,7 +20,8 @@ import { reconcileOffline, type Reconciled, type ReconcileOptions } from "./reco
 import { checkTyped, requestFor, type AdmitOptions } from "./request.js";
 import { seedRollout } from "./rollout.js";
 import { afterStatusWrite } from "./status.js";
-import { foldStringData } from "./string-data.js";
+import { asPatched, asStored, Seeded } from "./stored.js";
+import { Tenancy } from "./tenancy.js";
 
 export interface Seeds {
   /**
@@ -62,7 +61,7 @@ export interface OfflineModule {
   reconcile<T extends KubernetesObject>(object: T, options?: ReconcileOptions): Promise<Reconciled<T>>;
 }
 
-/** A module's policies with no cluster. It takes over the capabilities' stores and views, until they are next used. */
+/** A module's policies with no cluster. It takes over the capabilities' stores and views, and each call takes them back from another offline module. */
 export function offline(parts: ModuleParts & Seeds): OfflineModule {
   useNoCluster();
   const definition = definitionOf(parts);
@@ -80,19 +79,18 @@ export function offlineFrom(definition: Definition, seeds: Seeds = {}): OfflineM
     throw new RangeError(`Each key of store must be a capability's name (${names}); received "${stranger}"`);
   }
   objects.forEach((object, index) => checkTyped(`objects[${index}]`, object));
-  seedRollout(definition, objects);
-  // A defined kind's types promise its defaults to every reader.
-  const defined = capabilities.flatMap(({ kinds = [] }) => kinds.map(({ crd }) => crd));
-  const defaulted = <T extends KubernetesObject>(object: T): T => defined.reduce(withDefaults<T>, object);
+  const seeded = new Seeded(definition, objects);
+  seedRollout(definition, seeded.objects);
   const log = Log.child({}, { level: logLevel });
-  for (const { name, Store, ScheduleStore, views } of capabilities) {
-    for (const view of views) {
-      const source = fixedView(view, objects.map(defaulted).map(foldStringData), definition);
-      attachView(view, source, { isNamespaced: () => source.namespaced, strict: definition.config.strict, log });
-    }
-    attachMemory(Store, Object.hasOwn(store, name) ? store[name] : {});
-    attachMemory(ScheduleStore);
-  }
+  const tenancies = capabilities.map(
+    capability =>
+      new Tenancy(capability, Object.hasOwn(store, capability.name) ? store[capability.name] : {}, () => {
+        for (const view of capability.views) {
+          const source = fixedView(view, seeded, definition);
+          attachView(view, source, { isNamespaced: () => source.namespaced, strict: definition.config.strict, log });
+        }
+      }),
+  );
 
   const isSent = sentTo(definition);
   const unjudgedIn = (phase: Phase, request: AdmissionRequest, objected?: string[]): Unjudged[] =>
@@ -100,10 +98,12 @@ export function offlineFrom(definition: Definition, seeds: Seeds = {}): OfflineM
   let reconciling: Parameters<typeof reconcileOffline>[0] | undefined;
   return {
     reconcile(object, options = {}) {
-      reconciling ??= { definition, log, memory: new Memory(definition, objects.map(defaulted)), seen: new Set() };
-      return reconcileOffline(reconciling, defaulted(object), options);
+      for (const tenancy of tenancies) tenancy.resume();
+      reconciling ??= { definition, log, memory: new Memory(definition, seeded), seen: new Map() };
+      return reconcileOffline(reconciling, object, options);
     },
     async admit<T extends KubernetesObject>(object: T, options: AdmitOptions<T> = {}): Promise<Admitted<T>> {
+      for (const tenancy of tenancies) tenancy.resume();
       const handled: Admitted<T>["handled"] = [];
       const admission = admissionOf(definition, {
         log,
@@ -120,12 +120,13 @@ export function offlineFrom(definition: Definition, seeds: Seeds = {}): OfflineM
       });
       checkTyped("The object", object);
       const namespace = homeOf(definition, object, options);
-      const request = requestFor(definition, placedIn(namespace, defaulted(object)), {
+      const received = (given: T): T => placedIn(namespace, asStored(definition, given));
+      const request = requestFor(definition, received(object), {
         ...options,
         namespace,
-        oldObject: options.oldObject && placedIn(namespace, defaulted(options.oldObject)),
+        oldObject: options.oldObject && received(options.oldObject),
       });
-      const { responses, mutated: sent } = await review(isSent, admission, request, options);
+      const { responses, mutated: sent } = await review(definition, isSent, admission, request, options);
       const mutated = sent && inEffect({ ...request, object: sent }).object;
       const denial = responses.find(({ allowed }) => !allowed);
       const objected = handled
@@ -145,7 +146,7 @@ export function offlineFrom(definition: Definition, seeds: Seeds = {}): OfflineM
         allowed: denial === undefined,
         message: denial?.status?.message,
         warnings: responses.flatMap(({ warnings = [] }) => warnings),
-        object: mutated ? asGiven(object, namespace, mutated as T) : copy(foldStringData(object)),
+        object: asStored(definition, mutated ? asGiven(object, namespace, mutated as T) : object),
         handled,
         ...(unjudged.length > 0 && { unjudged }),
       };
@@ -154,6 +155,7 @@ export function offlineFrom(definition: Definition, seeds: Seeds = {}): OfflineM
 }
 
 async function review(
+  definition: Definition,
   isSent: ReturnType<typeof sentTo>,
   admission: Admission,
   request: AdmissionRequest,
@@ -163,6 +165,7 @@ async function review(
     isSent(phase, sent) ? admission[phase](sent) : { uid: sent.uid, allowed: true };
   const mutation: AdmissionResponse = asIs ? { uid: request.uid, allowed: true } : await send("mutate", request);
   if (!mutation.allowed) return { responses: [mutation], mutated: request.object };
-  const mutated = afterStatusWrite(request, mutation.patch ? applyPatch(request.object, mutation) : request.object);
+  const patched = mutation.patch ? asPatched(definition, applyPatch(request.object, mutation)) : request.object;
+  const mutated = afterStatusWrite(request, patched);
   return { responses: [mutation, await send("validate", { ...request, object: mutated })], mutated };
 }

@@ -1,9 +1,18 @@
+import { inspect } from "node:util";
 import { a, copy, kindOf, type KindRef, type KubernetesObject, type ObjectRef } from "@keelson/client";
-import { Contexts, type Cause, type EventReport, type ReconcileRoute, type Relation } from "@keelson/controller";
+import {
+  Contexts,
+  PermanentError,
+  type Cause,
+  type EventReport,
+  type ReconcileRoute,
+  type Relation,
+} from "@keelson/controller";
 import { routeFor, type Definition, type Log } from "@keelson/module";
 import { matcherFor, type Metadata, type Scope } from "@keelson/watch";
 import type { Memory } from "./memory.js";
 import { checkTyped, groupVersionOf } from "./request.js";
+import { Writes } from "./writes.js";
 
 type Route = ReconcileRoute<KubernetesObject>;
 type Relative = { kind: KindRef<unknown>; home: string | undefined; feed: ReturnType<Memory["feed"]> };
@@ -31,13 +40,22 @@ export interface Reconciled<T> {
   status: T extends { status?: infer Status } ? Status | undefined : unknown;
   /** The soonest that a handler asked for. */
   requeueAfterMs: number | undefined;
-  /** For a terminating object with a `Finalize`: whether its finalizers would go. */
+  /** After a `Finalize`: whether its finalizers would go. */
   released: boolean | undefined;
 }
 
-/** Runs each `Reconcile` that matches the object once, or for a terminating object each `Finalize` in its place. */
+/** What lasts from one call to the next. */
+interface Reconciling {
+  definition: Definition;
+  memory: Memory;
+  log: typeof Log;
+  /** By uid, the objects that have been reconciled, and the ids of the routes whose finalizer holds each. */
+  seen: Map<string, Set<string>>;
+}
+
+/** Runs each `Reconcile` that matches the object once, or its `Finalize` if the object is terminating or has left it. */
 export async function reconcileOffline<T extends KubernetesObject>(
-  { definition, memory, log, seen }: { definition: Definition; memory: Memory; log: typeof Log; seen: Set<string> },
+  { definition, memory, log, seen }: Reconciling,
   given: T,
   options: ReconcileOptions,
 ): Promise<Reconciled<T>> {
@@ -50,15 +68,20 @@ export async function reconcileOffline<T extends KubernetesObject>(
   const current = (): T => memory.find(kind, metadata as ObjectRef) as T;
   const { phase = seen.has(uid) ? "MODIFIED" : "ADDED", missing = [] } = options;
   const { causes = [{ type: "object", phase }], attempt } = options;
-  seen.add(uid);
+  const holders = seen.get(uid) ?? new Set<string>();
+  seen.set(uid, holders);
 
   const result = { handled: [], applied: [], pruned: [], events: [] } as unknown as Reconciled<T>;
   for (const entry of definition.entries) {
     if ((entry.action !== "reconcile" && entry.action !== "watch") || !isSame(entry.kind, kind)) continue;
     const route = routeFor(entry, definition.config, log);
-    const finalizer = metadata.deletionTimestamp && phase !== "DELETED" ? route.finalizer : undefined;
-    const runs = finalizer ?? (entry.action === "reconcile" && route.phases?.includes(phase));
-    if (!runs || !matches(route, current(), memory)) continue;
+    const reconciles = entry.action === "reconcile" && route.phases?.includes(phase);
+    const finalizes = route.finalizer && phase !== "DELETED";
+    const isMatch = (reconciles || finalizes) && matches(route, current(), memory);
+    if (finalizes && isMatch) holders.add(route.id);
+    const isLeaving = finalizes && holders.has(route.id) && (metadata.deletionTimestamp || !isMatch);
+    const finalizer = isLeaving ? route.finalizer : undefined;
+    if (!finalizer && !(reconciles && isMatch)) continue;
     if (entry.kind.version && entry.kind.version !== kind.version) {
       throw new Error(`${route.name} takes ${kind.kind} in ${entry.kind.version}; received ${given.apiVersion}`);
     }
@@ -79,30 +102,33 @@ export async function reconcileOffline<T extends KubernetesObject>(
       events: { record: (_about, event) => void result.events.push(copy(event)) },
     }).open({ parent: current(), signal: new AbortController().signal, causes, attempt, onWrite() {} });
 
-    // As in a cluster, a write that the handler does not await is part of its run.
-    const unanswered = new Set<Promise<unknown>>();
-    const track = <R>(write: Promise<R>): Promise<R> => {
-      const done = (): unknown => unanswered.delete(write);
-      unanswered.add(write);
-      write.then(done, done);
-      return write;
-    };
+    const writes = new Writes();
     const tracked: typeof context = {
       ...context,
-      apply: (...args) => track(context.apply(...args)),
-      prune: () => track(context.prune()),
-      status: status => track(context.status(status)),
+      apply: (...args) => writes.track(context.apply(...args)),
+      prune: () => writes.track(context.prune()),
+      status: status => writes.track(context.status(status)),
     };
     const answer = await (finalizer ? finalizer.run(current(), tracked) : route.handler(current(), phase, tracked));
-    await Promise.all(unanswered);
+    await writes.settled();
 
     result.handled.push({ name: route.name, action: finalizer ? "finalize" : "reconcile" });
-    const afterMs = (answer as { requeueAfterMs?: number } | undefined)?.requeueAfterMs;
-    if (finalizer) result.released = result.released !== false && answer !== false;
-    else if (afterMs !== undefined) result.requeueAfterMs = Math.min(afterMs, result.requeueAfterMs ?? Infinity);
+    if (finalizer) {
+      if (answer !== false) holders.delete(route.id);
+    } else {
+      const afterMs = requeueIn(answer);
+      if (afterMs !== undefined) result.requeueAfterMs = Math.min(afterMs, result.requeueAfterMs ?? Infinity);
+    }
   }
+  if (result.handled.some(({ action }) => action === "finalize")) result.released = holders.size === 0;
   const object = current();
   return { ...result, object, status: (object as { status?: unknown }).status as Reconciled<T>["status"] };
+}
+
+function requeueIn(answer: unknown): number | undefined {
+  const afterMs = (answer as { requeueAfterMs?: unknown } | undefined)?.requeueAfterMs;
+  if (afterMs === undefined || (typeof afterMs === "number" && afterMs >= 0 && afterMs < Infinity)) return afterMs;
+  throw new PermanentError(`requeueAfterMs must be a finite number of at least 0; received ${inspect(afterMs)}`);
 }
 
 function isSame(one: KindRef<unknown>, other: KindRef<unknown>): boolean {

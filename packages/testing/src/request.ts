@@ -2,7 +2,6 @@ import { randomUUID } from "node:crypto";
 import type { AdmissionRequest } from "@keelson/admission";
 import { copy, type KubernetesObject } from "@keelson/client";
 import { defaultPlural, knownPlural, operationOfSubResource, type Definition } from "@keelson/module";
-import { foldStringData } from "./string-data.js";
 
 export interface AdmitOptions<T = KubernetesObject> {
   /** Default: what the subresource takes, or `UPDATE` with an `oldObject`, or `CREATE`. For `DELETE`, the object is the one being deleted. */
@@ -61,14 +60,16 @@ export function requestFor(definition: Definition, object: KubernetesObject, opt
   const group = options.group ?? (subResource ? groupOf(definition, plural, kind.group) : kind.group);
   const resource = { group, version: kind.version, resource: plural };
   const stored = { CREATE: null, CONNECT: null, UPDATE: oldObject ?? object, DELETE: object }[operation];
+  const name = options.name ?? object.metadata?.name ?? "";
+  const isNamespace = group === "" && plural === "namespaces";
   return {
     ...{ uid: randomUUID(), kind, resource, subResource, operation, dryRun },
     ...{ requestKind: kind, requestResource: resource, requestSubResource: subResource },
-    name: options.name ?? object.metadata?.name ?? "",
-    namespace: options.namespace ?? object.metadata?.namespace,
+    name,
+    namespace: isNamespace ? name : options.namespace,
     userInfo: options.userInfo ?? { username: "test-user", groups: ["system:authenticated"] },
     // The server sends nulls, which Pepr's types do not admit.
-    object: copy(operation === "DELETE" ? null : foldStringData(object)) as KubernetesObject,
-    oldObject: copy(stored && foldStringData(stored)) as KubernetesObject,
+    object: copy(operation === "DELETE" ? null : object) as KubernetesObject,
+    oldObject: copy(stored) as KubernetesObject,
   };
 }

@@ -35,9 +35,20 @@ export function filled(value: unknown, schema: Schema | undefined, filler: Fille
 export const defaults: Filler = field => copy(field.default);
 
 /** The object with the defaults of its version. One of another kind is returned as it is. */
-export function withDefaults<T extends KubernetesObject>(object: T, { spec }: Crd): T {
+export function withDefaults<T extends KubernetesObject>(object: T, crd: Crd): T {
+  return filled(object, schemaFor(object, crd), defaults) as T;
+}
+
+/** The object without what its version has no place for. One of another kind is returned as it is. */
+export function withoutUnknownFields<T extends KubernetesObject>(object: T, crd: Crd): T {
+  const schema = schemaFor(object, crd);
+  const properties = { ...schema?.properties, apiVersion: {}, kind: {}, metadata: { [keepsUnknown]: true } };
+  return pruned(object, schema && { ...schema, properties }) as T;
+}
+
+function schemaFor(object: KubernetesObject, { spec }: Crd): Schema | undefined {
   const version = spec.versions.find(({ name }) => object?.apiVersion === `${spec.group}/${name}`);
-  return version && object.kind === spec.names.kind ? (filled(object, schemaOf(version), defaults) as T) : object;
+  return version && object.kind === spec.names.kind ? schemaOf(version) : undefined;
 }
 
 /** Empty objects and lists, in place of those that a whole object would have. */
