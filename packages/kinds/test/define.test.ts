@@ -43,6 +43,7 @@ describe("defineKind", () => {
     [z.enum(["a"]).nullable(), "constants that may be null"],
     [z.string().default(() => crypto.randomUUID()), "a default that changes"],
     [z.string().prefault(() => crypto.randomUUID()), "a default that changes"],
+    [z.string().nullable().default(null), "a default of null"],
     [z.never(), "the keyword not"],
     [z.string().meta({ imutable: true }), "the keyword imutable"],
     [z.array(z.object({ id: z.string().optional() })).meta({ listKeys: ["id"] }), "the list key id"],

@@ -21,7 +21,7 @@ const label = /^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$/;
  * whatever a CRD cannot express.
  *
  * Descriptions, defaults, bounds, patterns, formats, enums, maps and nullable fields go into the CRD, and a union of an
- * integer and a string becomes int-or-string. A default that changes, a pattern with lookahead and an unknown keyword
+ * integer and a string becomes int-or-string. A default that changes or is null, a pattern with lookahead and an unknown keyword
  * are refused.
  */
 export function defineKind<

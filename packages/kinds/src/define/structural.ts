@@ -56,6 +56,7 @@ function translate(json: unknown, place: Place): Schema {
     return translate(overlaid(target, rest), { ...place, following: [...place.following, $ref] });
   }
   if (given[inexpressible]) refuse(String(given[inexpressible]));
+  if (given.default === null) refuse("a default of null, which the API server ignores; make the field optional");
   if (given.anyOf || given.oneOf || Array.isArray(given.type)) return translate(oneType(given, refuse), place);
 
   const { rules = [], immutable, embedded, listKeys, examples, deprecated, [checkedInCode]: inCode, ...rest } = given;
