@@ -66,6 +66,30 @@ describe.concurrent("check in a team's CI", slow, () => {
     ]);
   });
 
+  test("takes no default of a defined kind, nor a field that it drops, for a mutation", async ({
+    directory,
+    expect,
+  }) => {
+    const source = `
+      import { Capability, Module, defineKind } from "keelson";
+      import { z } from "zod";
+      import manifest from "./package.json";
+      const spec = z.object({ size: z.int().default(2) });
+      const Pool = defineKind({ group: "example.com", kind: "Pool", plural: "pools", version: "v1", spec });
+      const pools = new Capability({ name: "pools", crds: [Pool] });
+      pools.When(Pool).IsCreated().WithName("marked").Mutate(pool => pool.SetLabel("seen", "yes"));
+      new Module(manifest, [pools]);`;
+    const pool = name => ({ apiVersion: "example.com/v1", kind: "Pool", metadata: { name }, spec: { typo: 1 } });
+    const files = { "keelson.ts": source, "in/a.json": pool("plain"), "in/b.json": pool("marked") };
+    await writeModule(directory, files, ["zod"]);
+    const { stdout, stderr } = await runCli(["check", "--format", "json", "in"], { cwd: directory });
+    expect(stderr).toBe("");
+    expect(JSON.parse(stdout).results).toMatchObject([
+      { verdict: "allowed", changes: [] },
+      { verdict: "mutated", changes: [{ path: "metadata.labels.seen", after: "yes" }] },
+    ]);
+  });
+
   test("leaves out what is excluded, and fails on a warning if asked", async ({ directory, expect }) => {
     await writeModule(directory, {
       ...mixed,

@@ -1,5 +1,6 @@
 import { redactor, type AdmissionRequest } from "@keelson/admission";
 import type { KubernetesObject } from "@keelson/client";
+import { definedAnnotation, withDefaults, withoutUnknownFields } from "@keelson/kinds";
 import type { Plan, Unjudged } from "@keelson/module";
 import type { Admitted, AdmitOptions } from "@keelson/testing";
 import { explainNoCluster, type Sandbox } from "../project/sandbox.js";
@@ -39,10 +40,14 @@ export interface JudgeOptions {
 /** Has the module review an object's creation, and for a workload then that of a pod from its mutated template. */
 export function judge(
   sandbox: Sandbox,
-  { exempt }: Plan,
+  { exempt, crds }: Plan,
   { inCluster = false, asIs = false, namespacesFrom }: JudgeOptions = {},
 ): (subject: Subject) => Promise<Result[]> {
   const userInfo = { username: "keelson", groups: ["system:authenticated"] };
+  // What the API server adds to a defined kind's object, or drops from it, is no mutation.
+  const defined = crds.filter(({ metadata }) => metadata.annotations?.[definedAnnotation]);
+  const unmutated = (object: KubernetesObject): KubernetesObject =>
+    defined.reduce((each, crd) => withDefaults(withoutUnknownFields(each, crd), crd), object);
   const admit = async (object: KubernetesObject, how: AdmitOptions = {}): Promise<Admitted<KubernetesObject>> => {
     const options = { userInfo, dryRun: inCluster, stored: inCluster, partial: true, explain: true, ...how };
     const admitted = await sandbox.call<Admitted<KubernetesObject>>("admit", object, options);
@@ -63,7 +68,7 @@ export function judge(
     if (exempt.includes(home ?? "")) return [{ ...about, verdict: "exempt", warnings: [], changes: [], bindings: [] }];
 
     const admitted = await admit(object, { namespace: home, asIs });
-    const results = [{ ...about, ...outcomeOf(object, admitted) }];
+    const results = [{ ...about, ...outcomeOf(unmutated(object), admitted) }];
     const pod = asIs ? undefined : podOf(admitted.object);
     if (!pod) return results;
     const outcome = outcomeOf(pod, await admit(pod, { madeBy: admitted.object }));
