@@ -5,6 +5,8 @@ export { EventRecorder, type EventReport, type Reporter } from "./context/events
 export type { ChildOptions } from "./context/child.js";
 export type { Condition } from "./context/conditions.js";
 export type { Deeds } from "./context/facts.js";
+export { Reply } from "./context/reply.js";
+export { requeueIn } from "./loop/requeues.js";
 export type { Cause } from "./events/causes.js";
 export type { StatusUpdate } from "./context/status.js";
 export { ensureCrds, type EnsureCrdsOptions } from "@keelson/kinds";

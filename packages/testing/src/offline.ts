@@ -61,7 +61,7 @@ export interface OfflineModule {
   reconcile<T extends KubernetesObject>(object: T, options?: ReconcileOptions): Promise<Reconciled<T>>;
 }
 
-/** A module's policies with no cluster. It takes over the capabilities' stores and views, and each call takes them back from another offline module. */
+/** A module's policies with no cluster. It takes over the capabilities' stores and views, and takes them back at each call. */
 export function offline(parts: ModuleParts & Seeds): OfflineModule {
   useNoCluster();
   const definition = definitionOf(parts);

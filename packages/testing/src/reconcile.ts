@@ -1,8 +1,7 @@
-import { inspect } from "node:util";
 import { a, copy, kindOf, type KindRef, type KubernetesObject, type ObjectRef } from "@keelson/client";
 import {
   Contexts,
-  PermanentError,
+  requeueIn,
   type Cause,
   type EventReport,
   type ReconcileRoute,
@@ -123,12 +122,6 @@ export async function reconcileOffline<T extends KubernetesObject>(
   if (result.handled.some(({ action }) => action === "finalize")) result.released = holders.size === 0;
   const object = current();
   return { ...result, object, status: (object as { status?: unknown }).status as Reconciled<T>["status"] };
-}
-
-function requeueIn(answer: unknown): number | undefined {
-  const afterMs = (answer as { requeueAfterMs?: unknown } | undefined)?.requeueAfterMs;
-  if (afterMs === undefined || (typeof afterMs === "number" && afterMs >= 0 && afterMs < Infinity)) return afterMs;
-  throw new PermanentError(`requeueAfterMs must be a finite number of at least 0; received ${inspect(afterMs)}`);
 }
 
 function isSame(one: KindRef<unknown>, other: KindRef<unknown>): boolean {
