@@ -11,7 +11,7 @@ import { isEquipped } from "../../../tools/test-support/src/index.js";
 import { run, writeBase } from "../../image/test/support.js";
 import { stockImage } from "../src/manifests/plan.js";
 import { description, helmIn, writeShop } from "./deploy-support.js";
-import { runCli, slow, writeFiles } from "./support.js";
+import { runCli, slow, writeFiles, writeModule } from "./support.js";
 
 const test = base.runIf(await isEquipped());
 
@@ -459,6 +459,47 @@ describe.concurrent("keelson build", slow, () => {
     expect(stderr.trimEnd().split("\n").at(-1)).toContain(message);
     expect(code).toBe(1);
     expect(await readdir(cwd)).not.toContain("dist");
+  });
+});
+
+describe.concurrent("the module is loaded with the variables of its pods", slow, () => {
+  const write = (name: string, env: object, code: string) =>
+    writeModule(join(home, name), {
+      "package.json": { keelson: { uuid: "env", onError: "reject", env } },
+      "keelson.ts": `
+        import { a, Capability, Module } from "keelson";
+        import manifest from "./package.json";
+        const rules = new Capability({ name: "rules" });
+        rules.When(a.Secret).IsCreated().Alias("no").Validate(it => it.Deny("no"));
+        ${code}
+        new Module(manifest, [rules]);`,
+    });
+
+  test("the block's count, and the shell's overrides do not", async ({ expect }) => {
+    const code = 'if (process.env.OPERATE) rules.When(a.Service).IsCreated().InNamespace("a").Reconcile(() => {});';
+    const cwd = await write("switched", { OPERATE: "yes", NODE_OPTIONS: "--require /app/absent.js" }, code);
+    const env = {
+      ...{ KEELSON_VALIDATION_MODES: "no=warn", KEELSON_LEADER_ELECTION: "false" },
+      PEPR_ADDITIONAL_IGNORED_NAMESPACES: "a",
+    };
+    const { stdout, stderr } = await runCli(["describe", "--json"], { cwd, env });
+    const { bindings, webhooks, permissions } = JSON.parse(stdout);
+    expect.soft(bindings).toMatchObject([{ mode: "enforce" }, { action: "reconcile" }]);
+    expect.soft(webhooks[0].namespaceSelector.matchExpressions[0].values).not.toContain("a");
+    expect
+      .soft(permissions.flatMap(({ resources }) => resources))
+      .toEqual(expect.arrayContaining(["services", "pods"]));
+    expect(stderr).toContain("KEELSON_VALIDATION_MODES is set here, but does not reach the pods");
+  });
+
+  test("or without them, with a warning, if they make sense only in a pod", async ({ expect }) => {
+    const code = 'require("node:fs").readFileSync(process.env.SETTINGS ?? "package.json");';
+    const cwd = await write("podbound", { SETTINGS: "/app/absent.json" }, code);
+    const described = await runCli(["describe"], { cwd });
+    expect(described).toMatchObject({
+      code: 0,
+      stderr: expect.stringMatching(/loads only without keelson.env.*ENOENT/),
+    });
   });
 });
 

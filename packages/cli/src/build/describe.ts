@@ -8,7 +8,7 @@ import {
 } from "@keelson/module";
 import { reportFindings } from "../findings.js";
 import { oneLine, print, printJson, progress, table, warn } from "../output.js";
-import { describeProject, readProject } from "../project/index.js";
+import { describeProject, readProject, warnOfOverrides } from "../project/index.js";
 import { checkName } from "./plan.js";
 import { filtersOf, modeRows, ruleRow, standsForItsRule, unseenBy } from "./rules.js";
 
@@ -21,6 +21,7 @@ export interface DescribeOptions {
 export async function describe(options: DescribeOptions): Promise<void> {
   const project = readProject({ directory: process.cwd(), entry: options.entryPoint });
   const namespace = checkName("--namespace", options.namespace) ?? project.names.defaultNamespace;
+  warnOfOverrides(project);
   progress("Loading the module");
   const plan = planOf(await describeProject(project), { namespace });
   show(plan, options);

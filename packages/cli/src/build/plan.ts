@@ -4,7 +4,7 @@ import { reportFindings } from "../findings.js";
 import { forImage, pack, stockImage, type Installation } from "../manifests/index.js";
 import { kibibytes } from "../manifests/limits.js";
 import { progress, UserError, warn } from "../output.js";
-import { bundle, describeProject, typeCheck, type Bundle, type Project } from "../project/index.js";
+import { bundle, describeProject, typeCheck, warnOfOverrides, type Bundle, type Project } from "../project/index.js";
 import { checkSizes, roomFor } from "./budget.js";
 
 export interface PlanOptions {
@@ -57,6 +57,7 @@ export async function planProject(project: Project, options: PlanOptions): Promi
   await checkTypes(project, options);
   progress("Bundling");
   const built = await bundle(project);
+  warnOfOverrides(project);
   const description = await describeProject(project, built);
   const { config } = description;
   config.logLevel = logLevelFromShell(config) ?? config.logLevel;

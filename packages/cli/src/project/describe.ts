@@ -1,11 +1,39 @@
 import type { Description } from "@keelson/module";
+import { messageOf, warn } from "../output.js";
 import { bundle, type Bundle } from "./bundle.js";
 import type { Project } from "./project.js";
 import { openSandbox } from "./sandbox.js";
 
-/** Runs the module in the build role, with no credentials, to learn its bindings. */
+/** These change what a module says of itself, so a shell's would make the manifests disagree with the pods. */
+const overrides = /^(KEELSON_(VALIDATION_MODES|LEADER_ELECTION)|(KEELSON|PEPR)_ADDITIONAL_IGNORED_NAMESPACES)$/;
+/** Of the block's variables, those that the plan reads itself, or that are for a pod's process. */
+const notForCode = /^((KEELSON|PEPR)_.*|LOG_LEVEL|NODE_OPTIONS)$/;
+
+function overridesInShell(): string[] {
+  return Object.keys(process.env).filter(name => process.env[name] && overrides.test(name));
+}
+
+export function warnOfOverrides({ config }: Project): void {
+  for (const name of overridesInShell())
+    warn(`${name} is set here, but does not reach the pods; to give it to them, use ${config.flavor}.env`);
+}
+
+/** Runs the module in the build role, with no credentials, to learn the bindings that its pods will have. */
 export async function describeProject(project: Project, built?: Bundle): Promise<Description> {
-  const sandbox = await openSandbox(project, built ?? (await bundle(project)));
-  await sandbox.close();
-  return sandbox.description;
+  const code = built ?? (await bundle(project));
+  const key = `${project.config.flavor}.env`;
+  const load = async (env?: NodeJS.ProcessEnv): Promise<Description> => {
+    const sandbox = await openSandbox(project, code, { env, unset: overridesInShell() });
+    await sandbox.close();
+    return sandbox.description;
+  };
+
+  const variables = Object.entries(project.config.env).filter(([name]) => !notForCode.test(name));
+  if (variables.length === 0) return load();
+  return load(Object.fromEntries(variables)).catch(async (error: unknown) => {
+    // A variable may name a file or a service that only a pod has.
+    const description = await load();
+    warn(`The module loads only without ${key}, so bindings that depend on that are missed. ${messageOf(error)}`);
+    return description;
+  });
 }

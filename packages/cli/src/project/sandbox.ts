@@ -18,6 +18,8 @@ export interface Sandbox {
 
 export interface SandboxOptions {
   env?: NodeJS.ProcessEnv;
+  /** Variables of this process that the module does not get. */
+  unset?: readonly string[];
   kubeconfig?: string;
   /** The URL of what exports `offlineFrom`, for a bundle that does not. */
   tools?: string;
@@ -58,7 +60,7 @@ tools = require(process.argv[1]);
 export async function openSandbox(
   project: Pick<Project, "directory" | "entry">,
   bundle: Bundle,
-  { env, kubeconfig, tools = "" }: SandboxOptions = {},
+  { env, unset = [], kubeconfig, tools = "" }: SandboxOptions = {},
 ): Promise<Sandbox> {
   const { folder, file, remove } = await stage(project, bundle);
   const child = spawn(process.execPath, ["--enable-source-maps", "--eval", host, file, tools], {
@@ -66,6 +68,7 @@ export async function openSandbox(
     stdio: ["ignore", "pipe", "pipe", "ipc"],
     env: {
       ...{ LOG_LEVEL: "warn", ...env, ...inheritedVariables() },
+      ...Object.fromEntries(unset.map(name => [name, undefined])),
       // Every client prefers this variable to the home folder and to a pod's token, and fails when its file is missing.
       ...{ PEPR_MODE: "build", KUBECONFIG: kubeconfig ?? join(folder, noCluster) },
     },
