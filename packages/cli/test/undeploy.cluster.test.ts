@@ -1,10 +1,12 @@
+import { readFile } from "node:fs/promises";
+import { join } from "node:path";
 import { a, Client } from "@keelson/client";
 import { storeCrd } from "@keelson/store";
 import { test } from "../../../tools/test-support/src/index.js";
 import { refOf } from "../src/deploy/objects.js";
 import { writeShop } from "./deploy-support.js";
 import { peprObjects } from "./pepr-objects.js";
-import { runCli, slow } from "./support.js";
+import { runCli, slow, writeFiles } from "./support.js";
 
 test(
   "undeploy removes a module that Pepr still runs",
@@ -50,5 +52,33 @@ test.concurrent.for(["undeploy --purge --yes", "store export"])(
     const { code, stderr } = await runCli(args, { cwd });
     expect([code, link.requests.filter(deletesCrd).map(({ path }) => path)]).toEqual([1, []]);
     expect(stderr).toContain("404");
+  },
+);
+
+test.concurrent.for([
+  ["Role", "sites"],
+  ["ClusterRole", "*"],
+] as const)(
+  "--purge spares a CRD that another module's %s grants as %s",
+  slow,
+  async ([kind, resource], { api, link, namespace, directory, expect }) => {
+    const cwd = await writeShop(directory, "keelson", { uuid: namespace });
+    const group = `${namespace}.example.com`;
+    const source = await readFile(join(cwd, "keelson.ts"), "utf8");
+    await writeFiles(cwd, { "keelson.ts": source.replace("keelson.example.com", group) });
+    const name = `${namespace}-other`;
+    const roles = kind === "Role" ? `namespaces/${namespace}/roles` : "clusterroles";
+    await api("POST", `/apis/rbac.authorization.k8s.io/v1/${roles}`, {
+      metadata: { name, labels: { "keelson.dev/module": name } },
+      rules: [{ apiGroups: [group], resources: [resource], verbs: ["list", "watch"] }],
+    });
+    // Other tests share the store's CRD.
+    link.respondWith(200, {
+      match: ({ method, path }) => method === "DELETE" && path.includes("/customresourcedefinitions/"),
+    });
+
+    const args = ["undeploy", "--purge", "--yes", "--namespace", namespace, "--kubeconfig", link.kubeconfig];
+    const { stdout, stderr } = await runCli(args, { cwd });
+    expect(stdout, stderr).toMatch(RegExp(`Kept \\w+ sites.${group}: another module's ${kind}, \\S*${name}, names it`));
   },
 );

@@ -6,6 +6,8 @@ import { moduleLabel } from "../manifests/index.js";
 import { createdAnnotation, listNames, refOf, type Ref } from "./objects.js";
 import { deployedModules } from "./uuid.js";
 
+const placeOf = ({ namespace, name }: Ref): string => [namespace, name].filter(Boolean).join("/");
+
 export interface Purged {
   deleted: Ref[];
   kept: (Ref & { reason: string })[];
@@ -37,17 +39,21 @@ export async function purge(
     if (predecessor) await remove({ kind: predecessor.storeKind, name, namespace });
   }
 
-  const { items: roles } = await client.list(a.ClusterRole);
-  const userOf = ({ metadata, spec }: Pick<a.CustomResourceDefinition, "metadata" | "spec">): string | undefined =>
-    roles.find(
+  // With namespacedRbac, only Roles name the kinds that a module watches.
+  const lists = await Promise.all([client.list(a.ClusterRole), client.list(a.Role)]);
+  const roles = lists.flatMap(({ items }): (a.ClusterRole | a.Role)[] => items);
+  const userOf = ({ metadata, spec }: a.CustomResourceDefinition): Ref | undefined => {
+    const user = roles.find(
       role =>
         (role.metadata?.labels?.[moduleLabel] ?? role.metadata?.name?.startsWith("pepr-")) &&
         role.rules?.some(
           ({ apiGroups, resources, resourceNames }) =>
             resourceNames?.includes(metadata?.name ?? "") ||
-            (apiGroups?.includes(spec.group) && resources?.includes(spec.names.plural)),
+            (apiGroups?.includes(spec.group) && resources?.some(each => each === spec.names.plural || each === "*")),
         ),
-    )?.metadata?.name;
+    );
+    return user && refOf(user);
+  };
   const buckets = await listNames(client, storeKind);
   for (const crd of [...crds, storeCrd] as a.CustomResourceDefinition[]) {
     const user = userOf(crd);
@@ -55,7 +61,7 @@ export async function purge(
     await remove(
       { kind: kindOf(a.CustomResourceDefinition), name: crd.metadata?.name ?? "" },
       (config.crds === "external" && "the module leaves CRDs to someone else") ||
-        (user && `another module's ClusterRole, ${user}, names it`) ||
+        (user && `another module's ${user.kind.kind}, ${placeOf(user)}, names it`) ||
         (isHeld && "its objects hold the module's finalizer, so its deletion would never finish") ||
         (crd === storeCrd && buckets.length > 0 && "it holds another module's data"),
     );
