@@ -132,6 +132,33 @@ describe.concurrent("for GitOps and managed platforms", slow, () => {
     expect(JSON.stringify(unelected)).not.toMatch(/elected/i);
   });
 
+  test("antiAffinity adds to the user's own terms", async ({ expect }) => {
+    const required = "requiredDuringSchedulingIgnoredDuringExecution";
+    const own = { topologyKey: "topology.kubernetes.io/zone", labelSelector: { matchLabels: { app: "database" } } };
+    const admission = { antiAffinity: true, affinity: { podAntiAffinity: { [required]: [own] } } };
+    const { affinity } = workloads(await render("plain", { admission }))[0]!.pod;
+    expect(affinity.podAntiAffinity[required]).toMatchObject([own, { topologyKey: "kubernetes.io/hostname" }]);
+  });
+
+  test("the chart's ignored namespaces add to a variable's, and no twin undoes a value", async ({ expect }) => {
+    const [ignored, twin] = ["PEPR", "KEELSON"].map(prefix => `${prefix}_ADDITIONAL_IGNORED_NAMESPACES`);
+    const values = {
+      additionalIgnoredNamespaces: ["new"],
+      secrets: { apiPath: btoa("chosen") },
+      admission: { env: [twin, ignored, "KEELSON_API_PATH"].map((name, index) => ({ name, value: `old${index}` })) },
+      watcher: { env: [{ name: ignored, value: "a, b" }] },
+    };
+    const read = workloads(await render("plain", values)).map(({ container }) =>
+      container.env.filter(({ name }) => /IGNORED|API_PATH/.test(name)),
+    );
+    expect(read).toMatchObject([
+      [{ name: ignored, value: "old0,new" }, { name: "PEPR_API_PATH" }],
+      [{ name: ignored, value: "a, b,new" }],
+    ]);
+    const env = [{ name: ignored, valueFrom: { configMapKeyRef: { name: "a", key: "b" } } }];
+    await expect(render("plain", { ...values, watcher: { env } })).rejects.toThrow("give them in one place");
+  });
+
   test("the Job that waits for enforcement is no endpoint, and needs no port or user id", async ({ expect }) => {
     expect(await render("managed")).not.toHaveProperty(["Job keelson-shop-wait"]);
     const admission = { waitForEnforcement: { enabled: true }, podLabels: { app: "keelson-shop" } };

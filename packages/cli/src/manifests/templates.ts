@@ -192,7 +192,9 @@ const workloads = `{{- $built := include "keelson.objects" . | fromJson }}
 {{- end }}
 {{- if $values.antiAffinity }}
 {{- $apart := dict "topologyKey" "kubernetes.io/hostname" "labelSelector" .spec.selector }}
-{{- $required := dict "requiredDuringSchedulingIgnoredDuringExecution" (list $apart) }}
+{{- $key := "requiredDuringSchedulingIgnoredDuringExecution" }}
+{{- $own := get (default dict (get (default dict $values.affinity) "podAntiAffinity")) $key }}
+{{- $required := dict $key (append (default list $own) $apart) }}
 {{- $_ = set $pod "affinity" (merge (dict "podAntiAffinity" $required) (default dict $values.affinity)) }}
 {{- end }}
 {{- if $isAdmission }}
@@ -229,7 +231,16 @@ const workloads = `{{- $built := include "keelson.objects" . | fromJson }}
 {{- $fixed = append $fixed (dict "name" "KEELSON_LISTEN_PORT" "value" (toString $port)) }}
 {{- end }}
 {{- with $.Values.additionalIgnoredNamespaces }}
-{{- $fixed = append $fixed (dict "name" "PEPR_ADDITIONAL_IGNORED_NAMESPACES" "value" (join "," .)) }}
+{{- $earlier := list }}
+{{- range $name := list "PEPR_ADDITIONAL_IGNORED_NAMESPACES" "KEELSON_ADDITIONAL_IGNORED_NAMESPACES" }}
+{{- range $values.env }}
+{{- if and (eq .name $name) .valueFrom }}
+{{- fail (printf "The value additionalIgnoredNamespaces cannot add to the valueFrom of %s; give them in one place" $name) }}
+{{- end }}
+{{- if and (eq .name $name) .value }}{{ $earlier = list .value }}{{ end }}
+{{- end }}
+{{- end }}
+{{- $fixed = append $fixed (dict "name" "PEPR_ADDITIONAL_IGNORED_NAMESPACES" "value" (concat $earlier . | join ",")) }}
 {{- end }}
 {{- if and $isAdmission $.Values.secrets.apiPath }}
 {{- $from := dict "secretKeyRef" (dict "name" (print $.Values.uuid "-api-path") "key" "value") }}
@@ -239,7 +250,8 @@ const workloads = `{{- $built := include "keelson.objects" . | fromJson }}
 {{- $fixed = append $fixed (dict "name" "KEELSON_CERTIFICATE_SECRET" "value" $supplied) }}
 {{- end }}
 {{- $names := list }}
-{{- range $fixed }}{{ $names = append $names .name }}{{ end }}
+{{- /* A twin would win over the variable that is set here. */}}
+{{- range $fixed }}{{ $names = concat $names (list .name (replace "PEPR_" "KEELSON_" .name)) }}{{ end }}
 {{- $env := list }}
 {{- range $values.env }}{{ if not (has .name $names) }}{{ $env = append $env . }}{{ end }}{{ end }}
 {{- $_ = set $container "env" (concat $env $fixed) }}
