@@ -14,6 +14,9 @@ export interface Connection {
   server: string;
 }
 
+/** For the commands that look in the cluster for where the module runs. */
+export const homeHelp = "the module's namespace (default: where it is deployed, else keelson-system or pepr-system)";
+
 export function addClusterOptions(
   command: Command,
   namespaceHelp: string | false = "the module's namespace (default: keelson-system, or pepr-system)",

@@ -3,7 +3,7 @@ import type { Plan } from "@keelson/module";
 import { exceptionKind, makerKinds } from "@keelson/policy";
 import { labelSelector } from "@keelson/watch";
 import { connect, type ClusterOptions } from "../cluster.js";
-import { isUninstalled } from "../deploy/objects.js";
+import { isUninstalled, knownHome } from "../deploy/objects.js";
 import { messageOf, progress, UserError, warn } from "../output.js";
 import type { Sandbox } from "../project/sandbox.js";
 import { readStores } from "../store/database.js";
@@ -30,7 +30,9 @@ export async function audit(options: AuditOptions): Promise<number> {
   let sandbox: Sandbox | undefined;
   try {
     await needNamespace(client, options.namespace);
-    const opened = await openPolicies(module, { ...options, kubeconfig: proxy.kubeconfig });
+    const opened = await openPolicies(module, { ...options, kubeconfig: proxy.kubeconfig }, name =>
+      knownHome(client, name),
+    );
     sandbox = opened.sandbox;
     return await auditWith(client, sandbox, opened.plan, options);
   } finally {

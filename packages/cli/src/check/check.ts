@@ -69,6 +69,7 @@ const changesVerdicts = /^(KEELSON_VALIDATION_MODES|(KEELSON|PEPR)_ADDITIONAL_IG
 export async function openPolicies(
   module: ModuleToJudgeWith,
   { moduleNamespace, kubeconfig }: { moduleNamespace?: string; kubeconfig?: string },
+  homeOf?: (module: string) => Promise<string | undefined>,
 ): Promise<{ sandbox: Sandbox; plan: Plan }> {
   for (const [name, value] of Object.entries(process.env)) {
     if (value && changesVerdicts.test(name))
@@ -76,7 +77,8 @@ export async function openPolicies(
   }
   const sandbox = await module.open(kubeconfig);
   try {
-    const plan = planOf(sandbox.description, { namespace: moduleNamespace });
+    const { description } = sandbox;
+    const plan = planOf(description, { namespace: moduleNamespace ?? (await homeOf?.(description.names.module)) });
     reportFindings(plan.findings);
     if (policiesOf(plan).length === 0) warn("No Mutate or Validate of this module runs on a creation");
     return { sandbox, plan };

@@ -8,7 +8,10 @@ export function addPolicyOptions(command: Command, excludable: string): Command 
       "-e, --entry-point <file>",
       "the module's entry point, or its built bundle (default: keelson.ts, or pepr.ts)",
     )
-    .option("--module-namespace <name>", "where the module runs (default: keelson-system, or pepr-system)")
+    .option(
+      "--module-namespace <name>",
+      "where the module runs (default: keelson-system or pepr-system, unless audit finds it elsewhere)",
+    )
     .addOption(new Option("--format <format>", "how to print the results").choices(["text", "json", "junit", "sarif"]))
     .addOption(new Option("--json", "the same as --format json").conflicts("format"))
     .addOption(new Option("--fail-on <level>", "what gives exit code 1 (default: deny)").choices(["deny", "warn"]))

@@ -1,5 +1,5 @@
 import { Option, type Command } from "commander";
-import { addClusterOptions } from "../cluster.js";
+import { addClusterOptions, homeHelp } from "../cluster.js";
 import type { DevOptions } from "../dev/dev.js";
 import { examples } from "../help.js";
 
@@ -17,7 +17,7 @@ export function register(program: Command): void {
       ).choices(["generated", "own"]),
     )
     .option("-y, --yes", "do not ask before using your cluster");
-  addClusterOptions(command)
+  addClusterOptions(command, homeHelp)
     .addHelpText("after", examples("keelson dev", "keelson dev --context kind-kind --host host.docker.internal"))
     .action(async (options: DevOptions) => (await import("../dev/dev.js")).dev(options));
 }

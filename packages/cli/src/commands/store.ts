@@ -1,5 +1,5 @@
 import { Option, type Command } from "commander";
-import { addClusterOptions } from "../cluster.js";
+import { addClusterOptions, homeHelp } from "../cluster.js";
 import { examples } from "../help.js";
 import type { StoreOptions } from "../store/actions.js";
 
@@ -14,7 +14,7 @@ export function register(program: Command): void {
     .choices(["store", "schedule", "progress"])
     .default("store");
   const command = (usage: string, description: string, example: string): Command =>
-    addClusterOptions(store.command(usage))
+    addClusterOptions(store.command(usage), homeHelp)
       .description(description)
       .option("--module <name>", "keelson-<uuid> or pepr-<uuid> (default: the module in this folder)")
       .addOption(database)

@@ -86,6 +86,14 @@ export async function installedIn(client: Client, module: string): Promise<strin
   return (await client.find(a.ClusterRoleBinding, { name: module }))?.subjects?.[0]?.namespace;
 }
 
+/** The same for a command that takes no permission on ClusterRoleBindings, and so does without the answer. */
+export function knownHome(client: Client, module: string): Promise<string | undefined> {
+  return installedIn(client, module).catch((error: unknown) => {
+    if (error instanceof ApiError && error.status === 403) return undefined;
+    throw error;
+  });
+}
+
 /** Deletes the module's webhook configurations, and gives those that there were. */
 export async function removeWebhooks(client: Client, name: string): Promise<Ref[]> {
   const removed: Ref[] = [];

@@ -28,10 +28,9 @@ export async function dev(options: DevOptions): Promise<void> {
     warn("--yes has nothing to confirm on the embedded control plane; --cluster uses your own");
   const project = readProject({ directory: process.cwd(), entry: options.entryPoint });
   frameworkOf(project);
-  const { namespace = project.names.defaultNamespace } = options;
 
   // Until the user has agreed there is nothing to clean up, and a signal may end the process as usual.
-  let target: Target | undefined = isOwn ? await ownTarget(project, { ...options, namespace }) : undefined;
+  let target: Target | undefined = isOwn ? await ownTarget(project, options) : undefined;
   const stopping = new AbortController();
   const stopped = once(stopping.signal, "abort");
   const stop = (): void => stopping.abort();
@@ -40,12 +39,14 @@ export async function dev(options: DevOptions): Promise<void> {
   process.stderr.on("error", stop);
   process.stdout.removeAllListeners("error").on("error", stop);
   try {
-    target ??= await embeddedTarget(stopping.signal).catch((error: unknown) => {
-      if (!stopping.signal.aborted) throw error;
-      return undefined;
-    });
+    target ??= await embeddedTarget(options.namespace ?? project.names.defaultNamespace, stopping.signal).catch(
+      (error: unknown) => {
+        if (!stopping.signal.aborted) throw error;
+        return undefined;
+      },
+    );
     if (!target) return;
-    const { client } = target;
+    const { client, namespace } = target;
     if (!(await client.find(a.Namespace, { name: namespace })))
       await client.create(a.Namespace, { metadata: { name: namespace } });
     print(plain(target.hint));

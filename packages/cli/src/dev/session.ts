@@ -9,7 +9,7 @@ import { count, messageOf, paint, print, progress, reportError, UserError } from
 import { bundle, readProject, type Bundle, type Project } from "../project/index.js";
 import { grantGenerated, type Permissions } from "./permissions.js";
 import { Sources } from "./sources.js";
-import type { Target } from "./target.js";
+import { devNameOf, type Target } from "./target.js";
 import { startVersion, type Version } from "./version.js";
 
 /**
@@ -21,7 +21,6 @@ export class Session {
   readonly #target: Target;
   readonly #namespace: string;
   readonly #permissions: Permissions | undefined;
-  /** Not the module's own, so that a deployment's webhooks are left alone. */
   readonly #name: string;
   readonly #path = randomBytes(24).toString("hex");
   readonly #sources: Sources;
@@ -35,7 +34,7 @@ export class Session {
     this.#permissions = permissions;
     this.#target = target;
     this.#namespace = namespace;
-    this.#name = `${project.names.module}-dev`;
+    this.#name = devNameOf(project.names);
     this.#sources = new Sources(project.directory, () => this.reload());
   }
 

@@ -3,6 +3,7 @@ import { chmod, writeFile } from "node:fs/promises";
 import { profiles } from "@keelson/compat";
 import { namesOf, type Names } from "@keelson/module";
 import { connect, type ClusterOptions, type Connection } from "../cluster.js";
+import { knownHome } from "../deploy/objects.js";
 import { confirm, count, plain, print, printJson, progress, table, UserError } from "../output.js";
 import { readProject } from "../project/project.js";
 import { readStores, writeStores, type Place } from "./database.js";
@@ -91,7 +92,8 @@ async function using<T>(options: StoreOptions, use: (connection: Connection, pla
   const name = { store: names.store, schedule: names.scheduleStore, progress: names.progressStore }[options.database];
   const connection = await connect(options);
   try {
-    return await use(connection, { name, namespace: options.namespace ?? names.defaultNamespace });
+    const home = options.namespace ?? (await knownHome(connection.client, names.module));
+    return await use(connection, { name, namespace: home ?? names.defaultNamespace });
   } finally {
     await connection.client.close();
   }
