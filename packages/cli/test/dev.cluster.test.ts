@@ -27,10 +27,17 @@ async function startDev(context, args: string[], namespace: string, env = {}, bl
   await writeModule(context.directory, {
     "package.json": {
       type: "module",
-      keelson: { uuid, onError: "reject", logLevel: "error", env: { MARK: "marked" }, ...block },
+      keelson: {
+        uuid,
+        onError: "reject",
+        logLevel: "error",
+        env: { MARK: "marked", KEELSON_API_PATH: "deployed" },
+        ...block,
+      },
     },
     "keelson.ts": entry(namespace),
     "rules/reason.ts": 'export const reason = "one";',
+    "data/list.txt": "one",
   });
   const dev = startCli(["dev", ...args], { cwd: context.directory, env });
   context.onTestFinished(async () => {
@@ -123,7 +130,13 @@ describe.concurrent("dev", slow, () => {
       uniqueName("dev"),
       "-y",
     ];
-    const dev = await startDev({ directory, expect, onTestFinished }, args, namespace, {}, { strict: true });
+    const dev = await startDev(
+      { directory, expect, onTestFinished },
+      args,
+      namespace,
+      {},
+      { strict: true, includedFiles: ["data"] },
+    );
     await dev.printed("stdout", "Secrets: 403");
     const roles = async () =>
       (await client.list(a.ClusterRole)).items.filter(({ metadata }) => metadata.name.startsWith(dev.name));
@@ -142,6 +155,8 @@ describe.concurrent("dev", slow, () => {
     await api("DELETE", `/api/v1/namespaces/${namespace}/configmaps/fatal`);
     await writeFiles(directory, { "rules/reason.ts": 'export const reason = "two";' });
     await dev.printed("stdout", /Running[^]*Running/);
+    await writeFiles(directory, { "data/list.txt": "three" });
+    await dev.printed("stdout", "Reloaded");
     expect(await webhooks()).toBe(2);
     dev.child.kill("SIGTERM");
     expect((await dev.finished).code).toBe(0);

@@ -1,11 +1,13 @@
-import { randomBytes } from "node:crypto";
+import { hash, randomBytes } from "node:crypto";
 import { isIPv6 } from "node:net";
+import { join } from "node:path";
 import { planOf } from "@keelson/module";
 import { registerKinds, registerWebhooks, unregisterWebhooks } from "@keelson/testing";
+import { readIncluded } from "../build/image.js";
 import { reportFindings } from "../findings.js";
 import { retireStranded } from "../crd/alter.js";
 import { warnOfBreaks } from "../crd/changes.js";
-import { count, messageOf, paint, print, progress, reportError, UserError } from "../output.js";
+import { count, messageOf, paint, print, progress, reportError, UserError, warn } from "../output.js";
 import { bundle, readProject, type Bundle, type Project } from "../project/index.js";
 import { grantGenerated, type Permissions } from "./permissions.js";
 import { Sources } from "./sources.js";
@@ -81,8 +83,9 @@ export class Session {
     this.#sources.follow();
     const project = readProject(this.#project);
     const built = await bundle(project, { minify: false });
-    this.#sources.follow(built.inputs);
-    const source = JSON.stringify(project.config) + built.code;
+    const included = includedIn(project);
+    this.#sources.follow([...(built.inputs ?? []), ...Object.keys(included)]);
+    const source = JSON.stringify([project.config, included]) + built.code;
     if (source === this.#current?.source) return progress("The running version is up to date");
 
     const started = await this.#start(project, built, signal).catch(error => this.#fallBack(error));
@@ -164,5 +167,16 @@ export class Session {
     const config = { ...version.description.config, webhookTimeoutSeconds: 30 };
     const registration = { name: this.#name, namespace: this.#namespace, url, path: this.#path, ca: tls.ca };
     return registerWebhooks(client, { ...version.description, config }, registration);
+  }
+}
+
+/** The digest of each included file, by its path. Only a build needs them all to be there. */
+function includedIn(project: Project): Record<string, string> {
+  try {
+    const files = Object.entries(readIncluded(project));
+    return Object.fromEntries(files.map(([path, content]) => [join(project.directory, path), hash("sha256", content)]));
+  } catch (error) {
+    warn(messageOf(error));
+    return {};
   }
 }

@@ -71,7 +71,9 @@ export async function startVersion(
     // Ctrl-C must reach only `dev`, which removes the webhooks before their server goes.
     detached: true,
     env: {
-      ...{ ...given, ...pem, KUBECONFIG: target.kubeconfig, PEPR_MODE: "dev", PEPR_API_PATH: path },
+      ...{ ...given, ...pem, KUBECONFIG: target.kubeconfig, PEPR_MODE: "dev" },
+      // The twin wins, and the block may set it for the pods.
+      ...{ PEPR_API_PATH: path, KEELSON_API_PATH: path },
       ...{ KEELSON_NAMESPACE: namespace, KEELSON_LISTEN_PORT: "0", KEELSON_PRETTY_LOGS: "false" },
       KEELSON_LISTEN_HOST: /^(127\.[\d.]+|localhost)$/.test(target.host) ? target.host : undefined,
       // Decisions are read from the log, so it can be made louder but not quieter.
