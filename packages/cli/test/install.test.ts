@@ -329,6 +329,7 @@ describe.concurrent("in a cluster", () => {
           expect(await s.exists(`${s.paths.core}/configmaps/pepr-shop-webhooks`)).toBe(false);
           const stuck = await s.run("deploy", "--yes", "--force", "--timeout", "1");
           expect(stuck).toMatchObject({ code: 1, stderr: expect.stringContaining("error: Not running after 1 s") });
+          expect(stuck.stderr).toContain("Deployment pepr-system/pepr-shop keeps DROPPED, which another tool set");
         }
         await s.rollOut();
         if (tool === "helm") await helm("upgrade", "old", s.chart);

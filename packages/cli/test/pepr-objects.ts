@@ -35,7 +35,10 @@ export async function peprObjects({ name = "pepr-shop", namespace = "pepr-system
       name: side === "admission" ? "server" : "watcher",
       image: "pepr/controller",
       args: ["/app/node_modules/pepr/dist/controller.js", "0"],
-      env: [{ name: "PEPR_WATCH_MODE", value: String(side === "watcher") }],
+      env: [
+        { name: "PEPR_WATCH_MODE", value: String(side === "watcher") },
+        { name: "DROPPED", value: "since" },
+      ],
       readinessProbe: { httpGet: { path: "/healthz", port: 3000, scheme: "HTTPS" }, initialDelaySeconds: 10 },
       volumeMounts: mounts.map(({ name, mountPath }) => ({ name, mountPath, readOnly: true })),
     };

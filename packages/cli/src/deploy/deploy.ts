@@ -106,11 +106,26 @@ async function apply(
 ): Promise<void> {
   const ref = refOf(object);
   try {
-    await client.apply<object>(ref.kind, object, { ...options, fieldManager: plan.description.names.fieldManager });
+    const { fieldManager } = plan.description.names;
+    const live = await client.apply<object>(ref.kind, object, { ...options, fieldManager });
+    if (object.kind === "Deployment" && !options.dryRun) warnOfKeptVariables(object, live);
   } catch (error) {
     if (!(error instanceof ApiError && error.status === 409)) throw error;
     throw new UserError(`Another tool manages ${titleOf(ref)}: ${error.data?.message}. Pass --force to take it over`);
   }
+}
+
+/** An apply removes only what it once set, even with force. A variable that stays may turn a rule off. */
+function warnOfKeptVariables(object: ClusterObject, live: object): void {
+  const [wanted, containers] = [object, live].map(each => (each as a.Deployment).spec?.template.spec?.containers ?? []);
+  const { name: container, env = [] } = wanted![0]!;
+  const kept = (containers!.find(({ name }) => name === container)?.env ?? [])
+    .map(({ name }) => name)
+    .filter(name => !env.some(each => each.name === name));
+  if (kept.length === 0) return;
+  const { name, namespace } = object.metadata;
+  const command = `kubectl --namespace ${namespace} set env deployment/${name} ${kept.map(each => `${each}-`).join(" ")}`;
+  warn(`${titleOf(refOf(object))} keeps ${kept.join(", ")}, which another tool set; to remove that, run ${command}`);
 }
 
 /** Removes what an earlier version of the module needed and this one does not. */
