@@ -12,7 +12,7 @@ test.concurrent(
   "monitor follows pods as they come, and repeats nothing after a break",
   async ({ cluster, api, namespace, onTestFinished, expect }) => {
     // The API server fetches logs from the kubelet of the pod's node, so this test has a node of its own.
-    const streams: Record<string, ServerResponse[]> = { one: [], two: [], other: [], runs: [] };
+    const streams: Record<string, ServerResponse[]> = { one: [], two: [], other: [], runs: [], quiet: [], pretty: [] };
     const kubelet = createServer(cluster.tls, (request, response) => {
       if (request.url!.includes("/runs/server")) return void response.writeHead(400).end();
       response.writeHead(200).write("\n");
@@ -23,11 +23,11 @@ test.concurrent(
     const status = { addresses: [{ type: "InternalIP", address: "127.0.0.1" }], daemonEndpoints };
     await api("POST", "/api/v1/nodes", { metadata: { name: namespace }, status });
     const pods = `/api/v1/namespaces/${namespace}/pods`;
-    const run = async (name: string, flavor: string, id: string, side = "admission") => {
+    const run = async (name: string, flavor: string, id: string, side = "admission", env: object[] = []) => {
       const labels = { app: `${flavor}-${id}`, [`${flavor}.dev/controller`]: side };
       await api("POST", pods, {
         metadata: { name, labels },
-        spec: { nodeName: namespace, containers: [{ name: side === "watcher" ? side : "server", image: "node" }] },
+        spec: { nodeName: namespace, containers: [{ name: side === "watcher" ? side : "server", image: "node", env }] },
       });
       await api("PATCH", `${pods}/${name}/status`, { status: { phase: "Running" } });
     };
@@ -79,6 +79,14 @@ test.concurrent(
       ...["    because it changed at /spec/x, by kubectl", "    pruned Pod a/old", ""],
     ]);
     expect(streams.other).toEqual([]);
+
+    expect(output.stderr).not.toContain("will not show");
+    await run("quiet", "keelson", "shop", "admission", [{ name: "LOG_LEVEL", value: "warn" }]);
+    await run("pretty", "keelson", "shop", "admission", [{ name: "KEELSON_PRETTY_LOGS", value: "true" }]);
+    await expect.poll(() => output.stderr).toContain("quiet has LOG_LEVEL=warn, so its reviews will not show");
+    await expect
+      .poll(() => output.stderr)
+      .toContain("pretty has KEELSON_PRETTY_LOGS=true, so its reviews will not show");
 
     child.stdout.destroy();
     streams.two![0]!.write(line(4, { res: { allowed: true } }));

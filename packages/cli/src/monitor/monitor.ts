@@ -1,7 +1,7 @@
 import { createInterface } from "node:readline";
 import { Readable } from "node:stream";
 import { a, retry, type Client } from "@keelson/client";
-import { profiles } from "@keelson/compat";
+import { profiles, readVariable } from "@keelson/compat";
 import { labelSelector, Watcher } from "@keelson/watch";
 import { connect, type ClusterOptions } from "../cluster.js";
 import { messageOf, print, progress, warn } from "../output.js";
@@ -55,7 +55,7 @@ export async function monitor(id: string | undefined, options: MonitorOptions): 
 /** Hands on each line once, however often the stream breaks or the container restarts. */
 async function follow(
   client: Client,
-  { metadata: { name, namespace, labels = {} } = {} }: a.Pod,
+  { metadata: { name, namespace, labels = {} } = {}, spec }: a.Pod,
   { skipPast, signal }: { skipPast: boolean; signal: AbortSignal },
   onLine: (text: string) => void,
 ): Promise<void> {
@@ -66,11 +66,14 @@ async function follow(
   let complaint: string | undefined;
   const isWatcher = profiles.some(({ domain }) => labels[`${domain}/controller`] === "watcher");
   progress(`Following ${namespace}/${name}${isWatcher ? ", whose runs show if it logs at debug" : ""}`);
+  const container = isWatcher ? "watcher" : "server";
+  const muffler = mufflerOf(spec?.containers.find(each => each.name === container)?.env);
+  if (muffler && !isWatcher) warn(`${name} has ${muffler}, so its reviews will not show`);
   /** Resolves when a stream that brought new lines ends. One that brought none counts as a failure. */
   const read = async (): Promise<void> => {
     const seen = last ?? "";
     const start = last ? { sinceTime: last } : skipPast ? { tailLines: "10" } : {};
-    const query = { container: isWatcher ? "watcher" : "server", follow: "true", timestamps: "true", ...start };
+    const query = { container, follow: "true", timestamps: "true", ...start };
     try {
       const body = await connection.stream({ path, query, signal, headersTimeoutMs: 30_000, bodyTimeoutMs: 0 });
       for await (const line of createInterface({ input: Readable.from(body, { objectMode: false }) })) {
@@ -88,4 +91,14 @@ async function follow(
   // It rejects only on abort.
   while (!signal.aborted) await retry(read, { firstMs: 250, maxMs: 5000, signal }).catch(() => undefined);
   await connection.close();
+}
+
+/** The variable that keeps reviews out of a pod's log, which must have them at info and as JSON. */
+function mufflerOf(variables: { name: string; value?: string }[] = []): string | undefined {
+  const env = Object.fromEntries(variables.map(({ name, value }) => [name, value]));
+  const setTo = (variable: string, values: RegExp): string | undefined => {
+    const found = readVariable(env, variable);
+    return found && values.test(found.value) ? `${found.name}=${found.value}` : undefined;
+  };
+  return setTo("LOG_LEVEL", /^(warn|error|fatal|silent)$/i) ?? setTo("PEPR_PRETTY_LOGS", /^true$/);
 }
