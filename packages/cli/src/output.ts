@@ -45,8 +45,16 @@ export function print(text = ""): void {
   process.stdout.write(`${text}\n`);
 }
 
+/** JSON escapes only the first 32 controls, and a terminal obeys others too. */
+export function toJson(value: unknown, indent?: number): string {
+  return JSON.stringify(value, null, indent).replace(
+    /[\u007f-\u009f\u202a-\u202e\u2066-\u2069]/g,
+    character => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`,
+  );
+}
+
 export function printJson(value: unknown): void {
-  print(JSON.stringify(value, null, 2));
+  print(toJson(value, 2));
 }
 
 /** Prints aligned columns. Each cell is made one plain line. */

@@ -61,6 +61,29 @@ describe.concurrent("check", slow, () => {
     expect(code).toBe(1);
   });
 
+  test("makes pods for a workload unless its owner made it, and escapes controls in JSON", async ({
+    directory,
+    expect,
+  }) => {
+    const ownerReferences = [{ apiVersion: "apps/v1", kind: "Deployment", name: "owner", uid: "1" }];
+    const owned = ["DaemonSet", "ReplicaSet"].map(kind => ({
+      ...{ apiVersion: "apps/v1", kind, metadata: { name: kind.toLowerCase(), ownerReferences } },
+      spec: { template: pod("x", { privileged: true }) },
+    }));
+    const text = "a\u009b2J\u202e";
+    const said = {
+      apiVersion: "v1",
+      kind: "ConfigMap",
+      metadata: { name: "said", labels: { say: "" } },
+      data: { text },
+    };
+    const list = { apiVersion: "v1", kind: "List", items: [...owned, said] };
+    const { stdout } = await check(directory, { "all.json": list }, ["--json", "all.json"]);
+    const denied = JSON.parse(stdout).results.filter(({ verdict }) => verdict === "denied");
+    expect.soft(denied).toMatchObject([{ name: "daemonset", podTemplate: true }, { message: text }]);
+    expect(stdout).toContain(String.raw`a\u009b2J\u202e`);
+  });
+
   test("reads folders, Lists, JSON streams and standard input, however they were saved", async ({
     directory,
     expect,

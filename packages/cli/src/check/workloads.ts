@@ -1,5 +1,5 @@
 import type { a, KubernetesObject } from "@keelson/client";
-import { workloadKinds } from "@keelson/policy";
+import { makerKinds, workloadKinds } from "@keelson/policy";
 import { isMapping } from "./documents.js";
 
 type Template = NonNullable<a.PodTemplate["template"]>;
@@ -24,11 +24,12 @@ export function podTemplateOf(object: KubernetesObject): Template | undefined {
   return isMapping(template) ? template : undefined;
 }
 
-/** A pod such as the workload's controller would create. One that another workload owns, as an old revision, has none. */
+/** A pod such as the workload's controller would create. One that another workload made, as an old revision, has none. */
 export function podOf(workload: KubernetesObject): a.Pod | undefined {
   const template = podTemplateOf(workload);
   const { name = workload.metadata?.generateName, namespace, ownerReferences = [] } = workload.metadata ?? {};
-  if (!template || ownerReferences.some(owner => workloads.some(kind => isOfKind(owner, kind)))) return undefined;
+  const makers = makerKinds.filter(({ makes }) => makes === workload.kind);
+  if (!template || ownerReferences.some(owner => makers.some(kind => isOfKind(owner, kind)))) return undefined;
   const suffix = workload.kind === "StatefulSet" ? "0" : "xxxxx";
   const metadata = { ...template.metadata, generateName: `${name}-`, name: `${name}-${suffix}`, namespace };
   return { apiVersion: "v1", kind: "Pod", metadata, spec: template.spec };

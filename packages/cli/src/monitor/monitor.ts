@@ -4,7 +4,7 @@ import { a, retry, type Client } from "@keelson/client";
 import { profiles, readVariable } from "@keelson/compat";
 import { labelSelector, Watcher } from "@keelson/watch";
 import { connect, type ClusterOptions } from "../cluster.js";
-import { messageOf, print, progress, warn } from "../output.js";
+import { messageOf, print, progress, toJson, warn } from "../output.js";
 import { decisionIn, formatDecision } from "./decision.js";
 import { runIn } from "./run.js";
 
@@ -45,7 +45,7 @@ export async function monitor(id: string | undefined, options: MonitorOptions): 
           const run = runIn(text, name, options.json);
           if (run && sides.includes("watcher")) print(run);
           const decision = decisionIn(text, name);
-          if (decision) print(options.json ? JSON.stringify(decision) : formatDecision(decision));
+          if (decision) print(options.json ? toJson(decision) : formatDecision(decision));
         });
       }
     });

@@ -1,5 +1,5 @@
 import type { RunRecord } from "@keelson/module";
-import { oneLine } from "../output.js";
+import { oneLine, toJson } from "../output.js";
 import { placeOf, runDetails, runOutcome, runSummary } from "../runs.js";
 
 /** Reads a run's debug line, and gives what to print. Undefined for any other line, since modules log what they like. */
@@ -12,7 +12,7 @@ export function runIn(text: string, pod: string, json: boolean | undefined): str
     const subject = `${line.phase} ${placeOf(line)} ${runOutcome(line)} (${runSummary(line)})`;
     const words = [`${mark}  ${oneLine(subject)}`, ...runDetails(line)].join("\n");
     const logs = { level: undefined, time: undefined, pid: undefined, hostname: undefined, msg: undefined };
-    return json ? JSON.stringify({ pod, ...line, ...logs }) : words;
+    return json ? toJson({ pod, ...line, ...logs }) : words;
   } catch {
     return undefined;
   }
