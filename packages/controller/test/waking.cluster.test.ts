@@ -3,7 +3,7 @@ import { kind } from "@keelson/client";
 import type { ReconcileContext } from "@keelson/controller";
 import type { LinkRequest } from "@keelson/control-plane";
 import { describe } from "vitest";
-import { gate, test, until, type Rig } from "./rig.js";
+import { gate, test, unlessGone, until, type Rig } from "./rig.js";
 
 type Context = ReconcileContext<kind.PodDisruptionBudget>;
 const owns = [kind.ConfigMap];
@@ -35,9 +35,17 @@ test.concurrent(
     expect(await after(rig.set("a-child", 9))).toEqual(["MODIFIED a"]);
     expect((await rig.get("a-child")).data).toEqual({ v: "1" });
     expect(await after(rig.create("merely-owned", ownedBy(a, false)))).toEqual([]);
-    expect(await after(rig.create("of-a-namesake", ownedBy({ ...a, metadata: { name: "a", uid: "old" } })))).toEqual(
-      [],
-    );
+    const namesake = { ...a, metadata: { name: "a", uid: "old" } };
+    // The finalizer keeps the garbage collector from removing it.
+    const held = { ...ownedBy(namesake), finalizers: ["example.com/hold"] };
+    expect(await after(rig.create("of-a-namesake", held))).toEqual([]);
+    expect(await after(rig.remove("of-a-namesake"))).toEqual([]);
+    // Its name is free only now, which the parent may have been waiting for.
+    expect(await after(rig.patch("of-a-namesake", { metadata: { finalizers: null } }))).toEqual(["MODIFIED a"]);
+    expect(await after(rig.create("let-go", held))).toEqual([]);
+    expect(await after(rig.patch("let-go", { metadata: { ownerReferences: null } }))).toEqual(["MODIFIED a"]);
+    await rig.create("of-another-kind", ownedBy({ ...namesake, apiVersion: "v1", kind: "Secret" }));
+    expect(await after(unlessGone(rig.remove("of-another-kind")))).toEqual([]);
     expect(await after(rig.create("adopted", ownedBy(a)))).toEqual(["MODIFIED a"]);
     expect(await after(rig.patch("adopted", { metadata: { ownerReferences: null } }))).toEqual(["MODIFIED a"]);
   },

@@ -58,14 +58,17 @@ function isKept(route: DeclaredRoute, metadata: Metadata): boolean {
   return parent?.kind === route.kind && route.keeps({ name: parent.name, namespace });
 }
 
-/** The parents that control the child now, or did until this change. */
+/** The parents that control the child now, or did until this change. A namesake of one that has lost it may want its name. */
 function controllersOf(route: DeclaredRoute, { type, object, previous, writes }: EntryChange): Set<Entry<Stored>> {
   // An apply that drops the last finalizer is never stored, so the deletion lacks the owner that it gave.
   const last = type === "DELETED" ? writes?.filter(({ author }) => (author as RunAuthor).viaContext) : undefined;
   const parents = new Set(last?.flatMap(write => route.parentBehind(write) ?? []));
-  for (const owner of [parentOf(object), parentOf(previous)]) {
+  const owners = [parentOf(object), parentOf(previous)];
+  const holder = type === "DELETED" ? undefined : owners[0]?.uid;
+  for (const owner of owners) {
     const parent = owner && route.parent(owner.name, object.metadata.namespace);
-    if (parent && parent.metadata.uid === owner.uid) parents.add(parent);
+    const isFreed = owner?.kind === route.kind && owner.uid !== holder;
+    if (parent && (parent.metadata.uid === owner.uid || isFreed)) parents.add(parent);
   }
   return parents;
 }
