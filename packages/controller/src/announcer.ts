@@ -1,6 +1,6 @@
 import type { EventEmitter } from "node:events";
 import type { Logger } from "@keelson/client";
-import type { CallReport } from "@keelson/queue";
+import { isPermanent, type CallReport } from "@keelson/queue";
 import type { DeclaredRoute } from "./route.js";
 import type { RouteTask } from "./task.js";
 import type { ControllerEvents, Handled } from "./types.js";
@@ -8,6 +8,7 @@ import type { ControllerEvents, Handled } from "./types.js";
 const messages = {
   retrying: "A handler failed, and will be retried",
   failed: "A handler failed, and will not be retried",
+  superseded: "A handler failed, and a later change has superseded its retry",
   timeout: "A handler timed out; nothing replaces it until it returns",
 };
 
@@ -27,7 +28,8 @@ export class Announcer {
     const { attempt } = facts!;
     const error = outcome === "succeeded" ? undefined : report.error;
     if (outcome !== "succeeded") {
-      this.logger.error({ err: error, ...route.describe(object), phase, action, attempt }, messages[outcome]);
+      const message = messages[outcome === "failed" && !isPermanent(error) ? "superseded" : outcome];
+      this.logger.error({ err: error, ...route.describe(object), phase, action, attempt }, message);
     }
     const { namespace, name: objectName, uid } = object;
     const {

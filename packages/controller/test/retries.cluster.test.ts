@@ -196,3 +196,29 @@ test.concurrent("a throwing filter or listener is logged, and work goes on", asy
   expect(calls).toEqual(["ADDED a 1", "ADDED a 1"]);
   expect(rig.logs.join()).toMatch(/A filter threw.*TypeError.*A listener of the controller threw/);
 });
+
+test.concurrent(
+  "the log tells a failure that a change has superseded from a permanent one",
+  async ({ rig, expect }) => {
+    const controller = rig.controller();
+    const mayFail = gate();
+    controller.reconcile({
+      ...rig.route("x"),
+      async handler({ data }) {
+        await mayFail;
+        throw data.v === "1" ? new Error("down") : new PermanentError("wrong");
+      },
+    });
+    await rig.create("a");
+    await rig.start(controller);
+    await until(() => controller.stats.running === 1);
+    await rig.set("a", 2);
+    await rig.caughtUp(controller);
+    mayFail.open();
+    await rig.quiet(controller);
+    expect(rig.logs).toEqual([
+      "A handler failed, and a later change has superseded its retry: Error: down",
+      "A handler failed, and will not be retried: PermanentError: wrong",
+    ]);
+  },
+);

@@ -1,5 +1,5 @@
 export type { Clock } from "./clock.js";
-export { PermanentError, TimeoutError } from "./errors.js";
+export { isPermanent, PermanentError, TimeoutError } from "./errors.js";
 export { Queue } from "./queue.js";
 export type {
   AddOptions,
