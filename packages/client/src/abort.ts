@@ -21,6 +21,12 @@ export function onAbort(signal: AbortSignal | undefined, listener: (reason: unkn
   };
 }
 
+/** Aborts when any of those that are given does. */
+export function anySignal(...given: (AbortSignal | undefined)[]): AbortSignal | undefined {
+  const signals = given.filter(each => each !== undefined);
+  return signals.length > 1 ? AbortSignal.any(signals) : signals[0];
+}
+
 /** Settles as `work` does, or rejects with the signal's reason if that aborts first. The work itself goes on. */
 export function unlessAborted<T>(work: Promise<T>, signal: AbortSignal | undefined): Promise<T> {
   return new Promise((resolve, reject) => {

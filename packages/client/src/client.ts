@@ -294,7 +294,8 @@ export class Client {
     const verb = action === "create" || action === "delete" ? action : "update";
     const { label, ...place } = at;
     place.name ??= label;
-    const scope = currentWriteScope();
+    let scope = currentWriteScope();
+    while (scope?.outer) scope = scope.outer;
     const applies = action === "apply";
     const write: Write = { verb, kind, at: place, subresource, fieldManager, patch, applies, scope, reply };
     for (const listener of this.#writeListeners) listener(write, this);

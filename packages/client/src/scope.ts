@@ -1,4 +1,5 @@
 import { AsyncLocalStorage } from "node:async_hooks";
+import { anySignal } from "./abort.js";
 import type { KindRef } from "./kinds.js";
 import type { Logger } from "./logger.js";
 import type { ObjectRef } from "./options.js";
@@ -26,6 +27,8 @@ export interface WriteScope {
   readonly signal?: AbortSignal;
   /** Makes every write through `K8s()` a dry run. */
   readonly dryRun?: boolean;
+  /** The scope that this one narrows. `withWriteScope` sets it. */
+  readonly outer?: WriteScope;
   /** Whose work it is, and where to report what it leaves unhandled. Whoever calls the handler sets it. */
   origin?: { binding: string | undefined; log: Logger };
   /** Told of the writes of any client, dry runs aside. It must not throw. */
@@ -43,14 +46,33 @@ const scopes = new AsyncLocalStorage<WriteScope | undefined>();
 let reachable = 0;
 const dryRuns = new FinalizationRegistry(() => --reachable === 0 && scopes.disable());
 
-/** Calls `work`. The scope follows it into all that it awaits or starts. Undefined leaves the present scope. */
+/**
+ * Calls `work`. The scope follows it into all that it awaits or starts. Undefined leaves the present scope. One with
+ * only `signal` and `dryRun` narrows the present scope, and any other replaces it, as that of another piece of work.
+ */
 export function withWriteScope<T>(scope: WriteScope | undefined, work: () => T): T {
-  if (scope === scopes.getStore()) return work();
+  const outer = scopes.getStore();
+  if (scope === outer) return work();
+  if (outer && scope && !(scope.origin ?? scope.onWrite ?? scope.onSecret)) scope = narrowed(outer, scope);
   if (scope?.dryRun) {
     reachable++;
     dryRuns.register(scope, undefined);
   } else if (scope) reachable = Infinity;
   return scopes.run(scope, work);
+}
+
+function narrowed(outer: WriteScope, inner: WriteScope): WriteScope {
+  return {
+    outer,
+    origin: outer.origin,
+    onSecret: secret => outer.onSecret?.(secret),
+    get signal() {
+      return anySignal(outer.signal, inner.signal);
+    },
+    get dryRun() {
+      return outer.dryRun || inner.dryRun;
+    },
+  };
 }
 
 export function currentWriteScope(): WriteScope | undefined {

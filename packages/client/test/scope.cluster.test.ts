@@ -87,3 +87,29 @@ test.concurrent("integers beyond 2^53 keep their digits when copied", async ({ c
     );
   }
 });
+
+describe.concurrent("a scope inside another", () => {
+  test("stays a dry run", async ({ client, namespace, expect }) => {
+    const create = () => client.K8s(a.ConfigMap).Create(configMap(namespace, "a"));
+    const { signal } = new AbortController();
+    await withWriteScope({ dryRun: true }, () => withWriteScope({ signal, dryRun: false }, create));
+    expect(await client.find(a.ConfigMap, { namespace, name: "a" })).toBeUndefined();
+  });
+
+  test("ends with either signal", async ({ client, namespace, expect }) => {
+    const create = () => client.K8s(a.ConfigMap).Create(configMap(namespace, "a"));
+    const [live, over] = [{ signal: new AbortController().signal }, { signal: AbortSignal.abort() }];
+    expect(await failure(withWriteScope(over, () => withWriteScope(live, create)))).toBe(over.signal.reason);
+    expect(await failure(withWriteScope(live, () => withWriteScope(over, create)))).toBe(over.signal.reason);
+    await withWriteScope(over, () => withWriteScope(undefined, create));
+  });
+
+  test("is the same work, unless it has hooks of its own", async ({ client, namespace, expect }) => {
+    const create = name => client.K8s(a.Secret).Create({ metadata: { namespace, name }, data: { k: btoa(name) } });
+    const heard = [];
+    const run = { onWrite: ({ scope }) => heard.push(scope), onSecret: ({ data }) => heard.push(atob(data.k)) };
+    await withWriteScope(run, () => withWriteScope({}, () => withWriteScope({}, () => create("own"))));
+    await withWriteScope(run, () => withWriteScope({ onWrite() {} }, () => create("other")));
+    expect(heard).toEqual([run, "own"]);
+  });
+});

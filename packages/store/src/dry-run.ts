@@ -44,7 +44,8 @@ class DryRun implements Reader {
 export function dryRunsOf(store: string, stored: () => Reader): () => DryRun | undefined {
   const runs = new WeakMap<WriteScope, DryRun>();
   return () => {
-    const scope = currentWriteScope();
+    let scope = currentWriteScope();
+    while (scope?.outer?.dryRun) scope = scope.outer;
     if (!scope?.dryRun) return undefined;
     if (!runs.has(scope)) runs.set(scope, new DryRun(store, stored));
     return runs.get(scope);

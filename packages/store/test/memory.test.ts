@@ -1,3 +1,4 @@
+import { withWriteScope } from "@keelson/client";
 import { attachMemory, limits, Store } from "@keelson/store";
 import { expect, test } from "vitest";
 import { contents, increment, recordingLogger } from "./support.js";
@@ -80,4 +81,15 @@ test("memory has the cluster's limit on values", async () => {
   await store.flush();
   expect(store.getItem("big")).toBeNull();
   expect(lines).toEqual([expect.stringContaining("a value may take 262144 bytes; received 262145")]);
+});
+
+test("a scope inside a dry run shares its writes, and keeps none", () => {
+  const store = new Store("main");
+  attachMemory(store);
+  withWriteScope({ dryRun: true }, () => {
+    store.setItem("outer", "1");
+    withWriteScope({ signal: new AbortController().signal }, () => store.setItem("inner", `${store.getItem("outer")}`));
+    expect(contents(store)).toEqual({ outer: "1", inner: "1" });
+  });
+  expect(store.keys()).toEqual([]);
 });

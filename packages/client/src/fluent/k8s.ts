@@ -5,6 +5,7 @@ import type {
   KubernetesObject,
   Operation,
 } from "kubernetes-fluent-client";
+import { anySignal } from "../abort.js";
 import type { Client } from "../client.js";
 import { kindOf } from "../kinds.js";
 import type { CallOptions, ObjectRef, WriteOptions } from "../options.js";
@@ -42,8 +43,7 @@ function chain(client: () => Client, model: GenericClass, filters: K8sOptions, e
   /** A write also ends with the scope that makes it. A read does not, since it can harm nobody. */
   function writing(signal?: AbortSignal): WriteOptions {
     const scope = currentWriteScope();
-    const signals = [signal, filters.signal, scope?.signal].filter(each => each !== undefined);
-    return { signal: signals.length > 1 ? AbortSignal.any(signals) : signals[0], dryRun: scope?.dryRun };
+    return { signal: anySignal(signal, filters.signal, scope?.signal), dryRun: scope?.dryRun };
   }
 
   const updating = (): WriteOptions => Object.assign(writing(), updateOptions(client()));
