@@ -65,6 +65,13 @@ describe("finding credentials", () => {
     );
   });
 
+  test("does not take the pod's cluster for a context that was asked for", async ({ cluster, directory }) => {
+    await inPod(directory, cluster, cluster.token);
+    await expect(new Client({ serviceAccountDir: directory, context: "staging" }).target()).rejects.toThrow(
+      'the context "staging" needs a kubeconfig',
+    );
+  });
+
   test("with none, says where it looked, and looks again next time", async ({ cluster, directory }) => {
     await inPod(directory, cluster, cluster.token);
     vi.stubEnv("KUBERNETES_SERVICE_HOST", "");

@@ -45,6 +45,7 @@ interface Document {
   }[];
 }
 
+const IN_CLUSTER = "in-cluster";
 const SERVICE_ACCOUNT_DIR = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 /** Finds the cluster and user as kubectl would, except that it never falls back to localhost:8080. */
@@ -61,6 +62,9 @@ export function select(source: Source): Selection {
   }
   const usual = join(homedir(), ".kube", "config");
   if (existsSync(usual)) return fromFiles([usual], source.context);
+  if (source.context && source.context !== IN_CLUSTER) {
+    throw new Error(`No Kubernetes credentials: the context "${source.context}" needs a kubeconfig, such as ${usual}`);
+  }
   const directory = source.serviceAccountDir ?? SERVICE_ACCOUNT_DIR;
   if (host && existsSync(join(directory, "token"))) return fromPod(directory, host, port || "443");
   const notAPod = host ? `there is no service-account token in ${directory}` : "KUBERNETES_SERVICE_HOST is not set";
@@ -71,10 +75,10 @@ function fromPod(directory: string, host: string, port: string): Selection {
   const namespaceFile = join(directory, "namespace");
   const server = `https://${isIPv6(host) ? `[${host}]` : host}:${port}`;
   return {
-    context: "in-cluster",
+    context: IN_CLUSTER,
     namespace: existsSync(namespaceFile) ? readFileSync(namespaceFile, "utf8").trim() : undefined,
-    cluster: { name: "in-cluster", server, caFile: join(directory, "ca.crt"), skipTLSVerify: false },
-    user: { name: "in-cluster", tokenFile: join(directory, "token") },
+    cluster: { name: IN_CLUSTER, server, caFile: join(directory, "ca.crt"), skipTLSVerify: false },
+    user: { name: IN_CLUSTER, tokenFile: join(directory, "token") },
   };
 }
 
