@@ -41,6 +41,14 @@ describe.concurrent("the cache", () => {
     await expect.poll(() => seen).toEqual(["ADDED a=1", "MODIFIED a=2", "DELETED a=2"]);
   });
 
+  test("keeps what a transform makes that is not JSON", async ({ follow, maps, expect }) => {
+    await maps.create("a");
+    const made = { at: new Date(0), keys: new Set(["v"]), bytes: Buffer.from("1") };
+    const { watcher } = await follow({ transform: map => ({ ...map, made }) });
+    expect(watcher.cache.get("a").made).toEqual(made);
+    expect((await watcher[Symbol.asyncIterator]().next()).value.object.made).toEqual(made);
+  });
+
   test("can be given metadata alone by the server", async ({ follow, maps, expect }) => {
     await maps.create("listed");
     const { watcher, seen } = await follow({ metadataOnly: true });
