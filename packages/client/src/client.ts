@@ -32,6 +32,7 @@ import type { Resource } from "./resource.js";
 import { retry } from "./retry.js";
 import { currentWriteScope, type Write } from "./scope.js";
 import { isSecret, SecretApplier } from "./secrets.js";
+import { asSent } from "./wire-names.js";
 
 const LIST_ATTEMPTS = 3;
 
@@ -150,6 +151,7 @@ export class Client {
   async create<T = GenericKind>(kind: KindRef<T>, object: PartialDeep<T>, options: WriteOptions = {}): Promise<T> {
     const { name, namespace } = requests.metadataOf(object);
     const at = options.subresource ? named({ name, namespace }, options.subresource) : { namespace, label: name };
+    object = asSent(kindOf(kind), object);
     return this.#write("create", kind, at, options, resource =>
       requests.whole("POST", resource, object, this.#query(options)),
     );
@@ -158,6 +160,7 @@ export class Client {
   /** Never repeated after a lost reply. */
   async replace<T = GenericKind>(kind: KindRef<T>, object: T, options: WriteOptions = {}): Promise<T> {
     const at = named(requests.metadataOf(object), options.subresource);
+    object = asSent(kindOf(kind), object);
     return this.#write("replace", kind, at, options, resource =>
       requests.whole("PUT", resource, object, this.#query(options)),
     );
@@ -166,6 +169,7 @@ export class Client {
   /** Server-side apply, refusing unknown fields. Repeated after a lost reply, unless it holds a `resourceVersion`. */
   async apply<T = GenericKind>(kind: KindRef<T>, object: PartialDeep<T>, options: ApplyOptions<T> = {}): Promise<T> {
     const at = named(requests.metadataOf(object), options.subresource);
+    object = asSent(kindOf(kind), object);
     const send = <R>(
       intent: unknown,
       { force, idempotent = options.idempotent }: { force?: boolean; idempotent?: true },
@@ -185,8 +189,8 @@ export class Client {
     patch: Operation[] | object,
     options: WriteOptions = {},
   ): Promise<T> {
-    const build = (): requests.Request => requests.patch(patch, this.#query(options));
-    return this.#write("patch", kind, named(at, options.subresource), options, build, patch);
+    const request = requests.patch(asSent(kindOf(kind), patch ?? null), this.#query(options));
+    return this.#write("patch", kind, named(at, options.subresource), options, () => request, patch);
   }
 
   /** False when the object was not there. Repeated after a lost reply only with a `uid` precondition. */

@@ -3,7 +3,6 @@ import type { KubernetesObject } from "kubernetes-fluent-client";
 import { stringifyJson } from "./json.js";
 import type { DeleteOptions, ListOptions, RawRequest } from "./options.js";
 import type { Resource } from "./resource.js";
-import { withWireNames } from "./wire-names.js";
 
 export type Request = Omit<RawRequest, "path">;
 export type Query = RawRequest["query"];
@@ -34,7 +33,7 @@ export function metadataOf(object: unknown): NonNullable<KubernetesObject["metad
 function serialize(resource: Resource, object: unknown): string {
   const { apiVersion, kind } = object as KubernetesObject;
   return stringifyJson({
-    ...withWireNames(resource, object as object),
+    ...(object as object),
     apiVersion: apiVersion || resource.apiVersion,
     kind: kind || resource.kind,
   });

@@ -1,19 +1,20 @@
-import type { Resource } from "./resource.js";
+import type { GroupVersionKind } from "kubernetes-fluent-client";
 
-/** By resource: a list in `spec`, and the field of its items that the generated types spell with an underscore. */
-const RENAMED: Record<string, readonly [list: string, field: string]> = {
-  "networking.k8s.io/networkpolicies": ["ingress", "from"],
-  "/limitranges": ["limits", "default"],
-};
+/** By kind: the field that the generated types spell with an underscore. No other key there can have that spelling. */
+const RENAMED: Record<string, string> = { "networking.k8s.io/NetworkPolicy": "from", "/LimitRange": "default" };
 
-/** The server would drop the types' spelling without a word, and an ingress rule with no `from` allows everyone. */
-export function withWireNames({ group, plural }: Resource, object: { spec?: Record<string, unknown> }): object {
-  const [list, field] = RENAMED[`${group}/${plural}`] ?? [];
-  const items = list && object.spec?.[list];
-  if (!list || !field || !Array.isArray(items)) return object;
-  const renamed = items.map(({ [`_${field}`]: value, ...item }: Record<string, unknown>) => ({
-    ...item,
-    [field]: value ?? item[field],
-  }));
-  return { ...object, spec: { ...object.spec, [list]: renamed } };
+/**
+ * An object or a patch as the server is to get it. It is a copy, since the caller may edit its own while the write waits.
+ * The server would drop the types' spelling without a word, and an ingress rule with no `from` allows everyone.
+ */
+export function asSent<T>({ group, kind }: GroupVersionKind, body: T): T {
+  const field = RENAMED[`${group ?? ""}/${kind}`];
+  const rename = (key: string, value: unknown): unknown => {
+    // The path of a JSON Patch's operation.
+    if (key === "path" && typeof value === "string" && value.startsWith("/spec/")) return value.replace("/_", "/");
+    if (typeof value !== "object" || !value || !(`_${field}` in value)) return value;
+    const { [`_${field}`]: given, ...rest } = value as Record<string, unknown>;
+    return { ...rest, [field!]: given ?? rest[field!] };
+  };
+  return JSON.parse(JSON.stringify(body), field ? rename : undefined) as T;
 }

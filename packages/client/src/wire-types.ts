@@ -3,7 +3,7 @@
 // These therefore stay in the types and never arrive:
 // - a HorizontalPodAutoscaler's `targetCPUUtilizationPercentage` and `currentCPUUtilizationPercentage`, for which it has
 //   `metrics` and `currentMetrics`;
-// - a NetworkPolicy's `_from` and a LimitRange's `_default`, which `create`, `replace` and `apply` do accept;
+// - a NetworkPolicy's `_from` and a LimitRange's `_default`, which writes do accept;
 // - a CRD's `_enum`, `_default`, `ref` and `x_kubernetes_…`, which are `enum`, `default`, `$ref` and `x-kubernetes-…`.
 import type { V1NetworkPolicyPeer } from "@kubernetes/client-node/dist/gen/models/V1NetworkPolicyPeer.js";
 import type { V1ValidationRule } from "@kubernetes/client-node/dist/gen/models/V1ValidationRule.js";

@@ -199,3 +199,19 @@ describe.concurrent("a failure", () => {
     expect(inspect(error, { depth: null })).not.toContain("a-long-document");
   });
 });
+
+test.concurrent("a write sends what it was given, whatever is edited later", async ({ client, namespace, expect }) => {
+  const names = ["applied", "created", "patched", "replaced"];
+  const data = { v: "" };
+  const object = name => ((data.v = name), { metadata: { namespace, name }, data });
+  for (const name of names.slice(2)) await client.create(a.ConfigMap, { metadata: { namespace, name } });
+  const writes = [
+    client.K8s(a.ConfigMap).Apply(object("applied")),
+    client.K8s(a.ConfigMap).Create(object("created")),
+    client.patch(a.ConfigMap, { namespace, name: "patched" }, object("patched")),
+    client.replace(a.ConfigMap, object("replaced")),
+    client.apply(a.Secret, object("abcd")),
+  ];
+  data.v = "late";
+  expect((await Promise.all(writes)).map(({ data }) => data.v)).toEqual([...names, "abcd"]);
+});

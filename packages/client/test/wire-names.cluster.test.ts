@@ -16,3 +16,15 @@ test("fields that the types spell with an underscore reach the server under thei
   const range = await client.create(a.LimitRange, { metadata: { name: "a", namespace }, spec: { limits } });
   expect(range.spec.limits[0].default).toEqual({ cpu: "1" });
 });
+
+test("they do in patches too", async ({ client, namespace }) => {
+  const at = { name: "patched", namespace };
+  const peers = app => [{ podSelector: { matchLabels: { app } } }];
+  await client.create(a.NetworkPolicy, { metadata: at, spec: {} });
+  await client.patch(a.NetworkPolicy, at, { spec: { ingress: [{ _from: peers("merged") }, {}] } });
+  const { spec } = await client.K8s(a.NetworkPolicy, at).Patch([
+    { op: "add", path: "/spec/ingress/1/_from", value: peers("path") },
+    { op: "add", path: "/spec/ingress/-", value: { _from: peers("value") } },
+  ]);
+  expect(spec.ingress).toEqual(["merged", "path", "value"].map(app => ({ from: peers(app) })));
+});
