@@ -205,7 +205,8 @@ export class Client {
     options: Pick<ListOptions, "namespace" | "labelSelector" | "fieldSelector"> & CallOptions & { dryRun?: boolean },
   ): Promise<void> {
     const { namespace, labelSelector, fieldSelector } = options;
-    if (!labelSelector?.trim() && !fieldSelector?.trim()) {
+    // The server skips a field selector's empty conditions.
+    if (!labelSelector?.trim() && !fieldSelector?.replaceAll(",", "").trim()) {
       throw new TypeError(`Refusing to delete every ${kindOf(kind).kind}: give a name, or a label or field selector`);
     }
     const query = { labelSelector, fieldSelector, dryRun: options.dryRun ? "All" : undefined };

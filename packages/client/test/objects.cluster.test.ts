@@ -215,3 +215,8 @@ test.concurrent("a write sends what it was given, whatever is edited later", asy
   data.v = "late";
   expect((await Promise.all(writes)).map(({ data }) => data.v)).toEqual([...names, "abcd"]);
 });
+
+test.concurrent("a selector of nothing but commas deletes nothing", async ({ client, namespace, expect }) => {
+  await client.create(a.ConfigMap, { metadata: { namespace, name: "a" } });
+  await expect(client.deleteMatching(a.ConfigMap, { namespace, fieldSelector: "," })).rejects.toThrow("Refusing");
+});
