@@ -1,4 +1,4 @@
-import { silentLogger } from "@keelson/client";
+import { currentWriteScope, silentLogger, withWriteScope } from "@keelson/client";
 import { checkSchedule, type Schedule, type ScheduleRun, Scheduler } from "@keelson/controller";
 import fc from "fast-check";
 import { describe, expect, test, vi } from "vitest";
@@ -465,4 +465,13 @@ describe("timeoutMs", () => {
     const schedule = { name: "job", every: 1, unit: "minute", run() {}, timeoutMs } as Schedule;
     expect(() => checkSchedule(schedule)).toThrow("timeoutMs must be a whole number from 1 to 2147483647");
   });
+});
+
+test("a schedule that a dry run starts is no part of it", async () => {
+  const { clock, replica } = world();
+  const scopes = [];
+  const run = () => void scopes.push(currentWriteScope());
+  withWriteScope({ dryRun: true }, () => replica({ every: 1, unit: "minute", run }));
+  await clock.advance(MINUTE);
+  expect(scopes.map(scope => Boolean(scope.dryRun))).toEqual([false]);
 });

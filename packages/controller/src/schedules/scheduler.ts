@@ -1,6 +1,14 @@
 import { EventEmitter, setMaxListeners } from "node:events";
 import { inspect } from "node:util";
-import { shielded, silentLogger, systemClock, unlessAborted, type Clock, type Logger } from "@keelson/client";
+import {
+  shielded,
+  silentLogger,
+  systemClock,
+  unlessAborted,
+  withWriteScope,
+  type Clock,
+  type Logger,
+} from "@keelson/client";
 import { Job, type ScheduleRun, type ScheduleState } from "./job.js";
 import type { Schedule } from "./schedule.js";
 
@@ -77,7 +85,8 @@ export class Scheduler extends EventEmitter<{ ran: [ScheduleRun] }> {
   #begin(entry: Entry): void {
     if (!this.#shift) return;
     const shift = { ending: this.#shift.ending.signal, interrupted: this.#shift.interrupted.signal };
-    entry.working = entry.working.then(() => entry.job.work(shift));
+    // A handler may add a schedule, whose runs are no part of its own.
+    entry.working = entry.working.then(() => withWriteScope(undefined, () => entry.job.work(shift)));
   }
 
   #interrupt(): void {
