@@ -9,11 +9,11 @@ export function hasJsonForm(value: object): boolean {
   return typeof (value as { toJSON?: unknown }).toJSON === "function";
 }
 
-/** A deep copy. Values with a JSON form of their own are shared. */
+/** A deep copy. Bytes, and values with a JSON form of their own, are shared. */
 export function copy<T>(value: T): T {
   if (typeof value !== "object" || value === null) return value;
   if (Array.isArray(value)) return value.map(copy) as T;
-  if (hasJsonForm(value)) return value;
+  if (hasJsonForm(value) || ArrayBuffer.isView(value)) return value;
   const result = {};
   for (const key in value) {
     const child = value[key];

@@ -46,6 +46,12 @@ describe("decoding", () => {
     ]);
   });
 
+  test("a Uint8Array stays bytes through Merge and later mutations", async () => {
+    const bytes = Uint8Array.of(0xff);
+    const runs = [({ Raw }) => (Raw.data.set = bytes), request => request.Merge({ data: { merged: bytes } })];
+    expect((await mutate(secret, runs)).result.data).toEqual({ ...data, set: "/w==", merged: "/w==" });
+  });
+
   test("an undecoded key takes base64 as it is, and encodes anything else", async () => {
     const { result } = await mutate(secret, ({ Raw }) =>
       Object.assign(Raw.data, { binary: "//8=", accents: "new one" }),
