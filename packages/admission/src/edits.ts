@@ -1,4 +1,4 @@
-import { put, type JsonObject } from "./json.js";
+import { copy, put, type JsonObject } from "./json.js";
 import { isSame } from "./sameness.js";
 
 /** Where a part's numbers and content are, counted from its container. */
@@ -11,7 +11,8 @@ const longestSpare = 300_000;
 
 /**
  * Tells which of a review's mutations changed the object. It remembers what each of its arrays and objects held, and
- * compares by identity, which costs a fraction of a patch.
+ * compares by identity, which costs a fraction of a patch. What a mutation has put in is replaced by a copy: it is often
+ * a constant, through which the next mutation's edits would reach every later request.
  */
 export class Edits {
   readonly #ignored: readonly (string | undefined)[];
@@ -36,9 +37,9 @@ export class Edits {
     this.#follow(this.#root);
   }
 
-  /** Whether the draft has changed since it was last given. */
-  made(draft: object): boolean {
-    this.#root.draft = draft;
+  /** Whether the request's draft has changed since it was last given. */
+  made(request: { Raw: object }): boolean {
+    this.#root.draft = request.Raw;
     this.#replaced = [];
     const known = this.#size;
     let changed = false;
@@ -50,8 +51,9 @@ export class Edits {
     } catch {
       // A cycle, which the patch reports if it is still there at the end.
       this.#everTouched = undefined;
-      return true;
+      changed = true;
     }
+    request.Raw = this.#root.draft;
     return changed;
   }
 
@@ -120,16 +122,20 @@ export class Edits {
     return part;
   }
 
-  /** Records a touched container anew, with the children that it has gained. Gives where its new part begins. */
+  /** Records a touched container anew, with copies of the children that it has gained. Gives where its new part begins. */
   #replace(part: number): number {
     const held = this.#held;
-    const now = this.#record(held[part] as object);
+    const container = held[part] as object;
+    const now = this.#record(container);
     const [oldEnd, end] = [this.#end(part), this.#size];
     this.#replaced.push([part, now]);
     this.#everTouched?.push(part);
     held[part + endAt] = -oldEnd;
     for (let at = now + contentAt, old = part + contentAt; at < end; at++, old++) {
-      if (old >= oldEnd || held[at] !== held[old]) this.#follow(held[at]);
+      if (typeof held[at] !== "object" || (old < oldEnd && held[at] === held[old])) continue;
+      const key = Array.isArray(container) ? at - now - contentAt : held[at - 1];
+      put(container, key as string, (held[at] = copy(held[at])));
+      this.#follow(held[at]);
     }
     return now;
   }

@@ -1,7 +1,7 @@
 import { Context, isThenable } from "./deadline.js";
 import { Edits } from "./edits.js";
 import { asItWas, onlyRemovesFinalizers, throwsAtOnce } from "./finalizers.js";
-import { isObject, type JsonObject } from "./json.js";
+import { copy, isObject, type JsonObject } from "./json.js";
 import { diff } from "./patch.js";
 import { MutateRequest } from "./requests.js";
 import { addWarning, type Review } from "./review.js";
@@ -30,7 +30,7 @@ export async function runMutations(
     scratch &&= detach(review, scratch);
   };
   const ignored = mutations.map(({ annotation }) => annotation);
-  const needsEdits = review.reportsHandlers || mutations.some(({ ruling }) => ruling);
+  const needsEdits = review.reportsHandlers || mutations.length > 1 || mutations[0]!.ruling;
   const edits = patchable && needsEdits ? new Edits(draft.Raw, ignored) : undefined;
 
   for (const mutation of mutations) {
@@ -42,14 +42,15 @@ export async function runMutations(
     let failure: { thrown: unknown } | undefined;
     try {
       if (annotation) draft.SetAnnotation(annotation, "started");
-      if (aside) copyFinalizers(request, draft.Raw, aside.Raw);
+      // A copy, since no `Edits` keeps an earlier mutation's constants out of this draft.
+      if (aside) copyFinalizers(request, draft.Raw, (aside.Raw = copy(aside.Raw)));
       const given = aside ?? draft;
       const result = runUnlessTrapping(review, mutation, given, context);
       if (isThenable(result)) await review.deadline.race(result, mutation.name, context);
       if (!isObject(given.Raw)) throw new TypeError(`${mutation.name} replaced Raw with something that is no object`);
       if (aside) copyFinalizers(request, aside.Raw, draft.Raw);
       if (annotation) draft.SetAnnotation(annotation, "succeeded");
-      changed = edits?.made(draft.Raw);
+      changed = edits?.made(draft);
     } catch (thrown) {
       failure = { thrown };
     }
@@ -57,10 +58,10 @@ export async function runMutations(
     const ruling = (changed || failure) && mutation.ruling?.(objectionOf(review, mutation));
     const exception = ruling && (await ruling).exception;
     if (exception) {
-      if (failure) edits?.made(draft.Raw);
+      if (failure) edits?.made(draft);
       if (edits) draft.Raw = edits.undo();
       if (isTimeout(failure?.thrown)) leaveBehind();
-      edits?.made(draft.Raw);
+      edits?.made(draft);
       review.excepted(mutation.name, startedAt, {
         exception,
         message: failure && review.safeError(failure.thrown).message,
@@ -74,14 +75,14 @@ export async function runMutations(
       try {
         if (isTimeout(thrown)) leaveBehind();
         if (annotation) draft.SetAnnotation(annotation, "warning");
-        edits?.made(draft.Raw);
+        edits?.made(draft);
       } catch (cause) {
         return unusable(review, response, cause);
       }
       continue;
     }
     // While the ruling was awaited, work that a handler left running may have gone on editing.
-    if (ruling) edits?.made(draft.Raw);
+    if (ruling) edits?.made(draft);
     review.handled(mutation.name, changed ? "mutated" : "unchanged", startedAt);
   }
 
@@ -118,7 +119,7 @@ async function changesAsItWas(review: Review, mutation: Mutation): Promise<boole
   const context = new Context();
   const result = mutation.run(draft, context);
   if (isThenable(result)) await review.deadline.race(result, mutation.name, context);
-  return edits.made(draft.Raw);
+  return edits.made(draft);
 }
 
 /** A mutation may put a finalizer back. For a new one, the API server would refuse the whole update. */

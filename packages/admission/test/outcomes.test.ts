@@ -125,3 +125,13 @@ test("when finalizers are removed, neither a progress annotation nor a hung hand
   const admission = new Admission({ mutations, onError: "ignore", timeoutMs: 20 });
   expect(await admission.mutate(update(terminating(["b"])))).not.toHaveProperty("patch");
 });
+
+test("when finalizers are removed, a discarded edit does not reach another mutation's constant", async () => {
+  const labels = {};
+  const mutations = named(
+    ({ Raw }) => (Raw.metadata.labels = labels),
+    request => request.SetLabel("a", "1"),
+  );
+  await new Admission({ mutations }).mutate(update(terminating(["b"])));
+  expect(labels).toEqual({});
+});

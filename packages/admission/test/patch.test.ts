@@ -129,6 +129,16 @@ test("undefined removes, and Dates and instances are written as JSON writes them
   ]);
 });
 
+test.for([
+  ["a part", (request, given) => (request.Raw.spec = given.spec)],
+  ["a part, and merges", (request, given) => ((request.Raw.spec = given.spec), request.Merge({}))],
+  ["the whole", (request, given) => (request.Raw = given)],
+])("when a mutation assigns %s, the next one edits a copy", async ([, assign]) => {
+  const given = { spec: { list: [{}] } };
+  const { result } = await mutate({}, [request => assign(request, given), ({ Raw }) => (Raw.spec.list[0].n = 1)]);
+  expect([result, given]).toEqual([{ spec: { list: [{ n: 1 }] } }, { spec: { list: [{}] } }]);
+});
+
 test("__proto__ is a key like any other, to setters and Merge too", async () => {
   const { patch } = await mutate({ metadata: { labels: {} } }, request => {
     request.SetLabel("__proto__", "x");
