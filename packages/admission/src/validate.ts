@@ -136,6 +136,8 @@ function answerOf(review: Review, name: string, mode: Mode | undefined, verdict:
   if (mode === "warn") {
     (answer.warnings ??= []).push(`${name} would deny this: ${message}`);
   } else if (mode === "audit") {
+    // The user hears nothing of this denial, so not of what came with it either.
+    delete answer.warnings;
     if (review.logs("warn"))
       review.log("warn", { binding: name, user: review.user, reason: review.redact(message) }, "Audit: would deny");
   } else {

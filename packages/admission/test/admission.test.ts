@@ -100,6 +100,17 @@ describe("validations", () => {
     });
   });
 
+  test.each([
+    ["warn", ["hint", "size would deny this: too big", "advice"]],
+    ["audit", ["advice"]],
+  ])("in mode %s, the user hears of a denial and an approval %j", async (mode, warnings) => {
+    const response = await validate([
+      { name: "size", mode, run: request => request.Deny("too big", 403, ["hint"]) },
+      { name: "age", mode, run: request => request.Approve(["advice"]) },
+    ]);
+    expect(response).toMatchObject({ allowed: true, warnings });
+  });
+
   test("none allows, and edits give no patch", async () => {
     const allowed = { uid: "uid-1", allowed: true, status: { code: 200, message: "" } };
     expect(await validate([])).toEqual(allowed);
