@@ -94,6 +94,21 @@ test("edits to a template that an update keeps are dropped, and count as none", 
   expect(handled).toMatchObject([{ outcome: "unchanged" }]);
 });
 
+test("a mutation that hangs does not turn a scaling into a rollout", async () => {
+  const capabilities = declared(When =>
+    When(Workloads)
+      .IsUpdated()
+      .Mutate(({ PodSpec }) => new Promise(() => (PodSpec.containers[0].tty = true))),
+  );
+  const { admit } = offline({
+    capabilities,
+    manifest: { keelson: { uuid: "x", onError: "ignore", webhookTimeout: 1 } },
+  });
+  const { object, handled } = await admit(deployment("old", {}, 0), { oldObject: deployment("old") });
+  expect(handled).toMatchObject([{ outcome: "timeout" }]);
+  expect(object.spec).toStrictEqual(deployment("old", {}, 0).spec);
+});
+
 test.for(["Mutate", "Validate"])("a workload on which a %s throws can be scaled down, but not made", async action => {
   const read = request => (parseImage(request.PodSpec.containers[0].image), request.Approve?.());
   for (const handler of [read, async request => read(request)]) {

@@ -99,6 +99,7 @@ export function mutating(place: TemplatePlace, handler: DraftHandler): DraftHand
     if (stored) for (const key of held) Object.assign(template, { [key]: copy(sent[key]) });
 
     const settle = (): void => {
+      if (stored) context.signal.removeEventListener("abort", settle);
       const edited = templateAt(draft.Raw, place.template);
       if (!edited) return;
       if (stored) {
@@ -106,6 +107,8 @@ export function mutating(place: TemplatePlace, handler: DraftHandler): DraftHand
       }
       if (!sent.metadata && Object.keys(edited.metadata ?? {}).length === 0) delete edited.metadata;
     };
+    // After a timeout, the review may go on with the edits so far.
+    if (stored) context.signal.addEventListener("abort", settle);
 
     return attempt(
       () => handler(draft, log, context),
