@@ -37,8 +37,10 @@ export class BindingIndex<T extends { entry: Entry }> {
 }
 
 /** Whether a request for a subresource changes what a binding on the object itself is there for. */
-function guards({ action }: Entry, request: AdmissionRequest): boolean {
+function guards({ action, kind }: Entry, request: AdmissionRequest): boolean {
   const { subResource = "" } = request;
+  // A plural such as "pods/status" is how a module written for Pepr asks for a subresource.
+  if ([subResource, "*"].includes(kind.plural?.split("/")[1] ?? "")) return true;
   if (changeSpec.includes(subResource)) return true;
   return action === "validate" && changeMetadata.includes(subResource) && changesGuardedMetadata(request);
 }
