@@ -58,7 +58,11 @@ export function whyNotNamespace({ filters, namespaceView }: Entry, namespace: st
   return lack && `for namespace "${namespace}", ${lack}`;
 }
 
-function whatLacks(what: string, wanted: Record<string, string>, found?: Record<string, string>): string | undefined {
+export function whatLacks(
+  what: string,
+  wanted: Record<string, string>,
+  found?: Record<string, string>,
+): string | undefined {
   for (const key in wanted) {
     if (!found || !Object.hasOwn(found, key)) return `it has no ${what} ${key}`;
     if (wanted[key] !== "" && found[key] !== wanted[key]) return `${what} ${key} is not "${wanted[key]}"`;

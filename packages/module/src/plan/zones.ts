@@ -23,7 +23,10 @@ export interface Zone {
 }
 
 /** Where no webhook is called. One that fails closed must not block its own pods, nor the nodes that they need. */
-export function exemptNamespaces({ config, names }: Declared, options: PlanOptions): string[] {
+export function exemptNamespaces(
+  { config, names }: Pick<Declared, "config" | "names">,
+  options: PlanOptions,
+): string[] {
   const { namespace = names.defaultNamespace } = options;
   return distinct(["kube-system", namespace, "kube-node-lease", ...config.ignoredNamespaces.admission]).filter(
     name => !config.additionalWebhooks.some(extra => extra.namespace === name),

@@ -6,7 +6,8 @@ import type { DeclaredKind } from "../declare/binding.js";
 import { isNamespace } from "../plan/built-in.js";
 import type { Definition } from "../plan/definition.js";
 import { isAdmission, type Entry } from "../plan/entries.js";
-import { whyNot, whyNotNamespace } from "../plan/matcher.js";
+import { whatLacks, whyNot, whyNotNamespace } from "../plan/matcher.js";
+import { exemptNamespaces } from "../plan/zones.js";
 import type { Surroundings } from "./data.js";
 import type { History, Place, ReviewRecord, RunRecord } from "./history.js";
 import type { Loop } from "./loops.js";
@@ -97,18 +98,23 @@ function parse(text: string): Question | undefined {
   }
 }
 
-function answer(question: Question, { definition, history, recorder, worker, admits, waitingFor }: Sources): Answer {
+function answer(question: Question, sources: Sources): Answer {
+  const { definition, namespace, history, recorder, worker, admits, waitingFor } = sources;
   recorder?.flush();
   const isAsked = ({ kind }: DeclaredKind): boolean =>
     (kind.group ?? "") === question.group && kind.kind === question.kind;
   const entries = definition.entries.filter(isAsked).filter(entry => (isAdmission(entry) ? admits : worker));
+  const home = (isNamespace(question) ? question.name : question.namespace) ?? "";
+  const isExempt = exemptNamespaces(definition, { namespace }).includes(home);
   return {
     leading: worker?.leading,
     whereabouts: worker?.sharding?.find(question),
     waitingFor: waitingFor(),
     bindings: entries.map(entry => {
       const { name: binding, action, event, finalizer, filters } = entry;
-      const skipped = question.metadata && whySkipped(entry, question);
+      const skipped =
+        (question.metadata && whySkipped(entry, question)) ??
+        (isExempt && isAdmission(entry) ? `namespace "${home}" is exempt` : undefined);
       return { binding, action, event, subResource: filters.subResource, finalizer, when: whenOf(entry), skipped };
     }),
     relations: definition.entries.flatMap(entry => {
@@ -137,7 +143,9 @@ function whySkipped(entry: Entry, { name, namespace = "", metadata }: Question):
       .map(([key, wanted]) => [key, digests[key] === digestOf(wanted) ? wanted : ""]),
   );
   const terminating = deletionTimestamp ? new Date(deletionTimestamp) : undefined;
-  const reason = whyNot(entry, { name, namespace, labels, annotations, deletionTimestamp: terminating });
+  const reason =
+    whyNot(entry, { name, namespace, labels, annotations, deletionTimestamp: terminating }) ??
+    whatLacks("label", entry.filters.oldOrNewLabels ?? {}, labels);
   if (reason !== undefined || !entry.namespaceView) return reason;
   try {
     return whyNotNamespace(entry, isNamespace(entry.kind) ? "" : namespace);
