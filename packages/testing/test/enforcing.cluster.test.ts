@@ -350,6 +350,25 @@ describe.concurrent("no way around a rule:", () => {
     expect(await create("secrets")).toBe("allowed");
     link.heal();
   });
+
+  test.for([
+    ["ignore", "Fail", "failed calling webhook"],
+    ["reject", "Ignore", "always"],
+  ])(
+    "nor labels that cannot be read, under onError %s and a namespace's own policy %s",
+    async ([onError, failurePolicy, expected], { cluster, namespace, link, onTestFinished, api, expect }) => {
+      const declare = When => {
+        When(a.ConfigMap).IsCreated().Validate(deny("always"));
+        When(a.ConfigMap).IsCreated().InNamespaceWithLabel("tier", "prod").Validate(approve);
+      };
+      const block = { onError, additionalWebhooks: [{ namespace, failurePolicy }] };
+      await run({ cluster, namespace, onTestFinished }, declare, { block, kubeconfig: link.kubeconfig });
+      link.respondWith(403, { match: ({ watch }) => !watch });
+      const created = api("POST", `/api/v1/namespaces/${namespace}/configmaps`, { metadata: { name: "x" } });
+      expect(await verdict(created)).toContain(expected);
+      link.heal();
+    },
+  );
 });
 
 describe.concurrent("while no replica answers,", () => {

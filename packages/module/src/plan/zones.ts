@@ -37,6 +37,12 @@ export function defaultFailurePolicy({ onError }: Config): FailurePolicy {
   return onError === "reject" ? "Fail" : "Ignore";
 }
 
+/** What the block makes the default in one namespace. */
+export function zoneAt(config: Config, namespace: string): Pick<Zone, "failurePolicy"> {
+  const extra = config.additionalWebhooks.find(each => each.namespace === namespace);
+  return extra ?? { failurePolicy: defaultFailurePolicy(config) };
+}
+
 export function zonesOf(module: Declared, options: PlanOptions): Zone[] {
   const { additionalWebhooks, ignoredNamespaces } = module.config;
   const elsewhere = [...exemptNamespaces(module, options), ...additionalWebhooks.map(({ namespace }) => namespace)];

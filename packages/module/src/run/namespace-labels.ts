@@ -4,7 +4,7 @@ import type { Definition } from "../plan/definition.js";
 import { isAdmission, type Entry } from "../plan/entries.js";
 import { namespaceOf, whyNotRequest } from "../plan/matcher.js";
 import { failurePoliciesOf } from "../plan/modes.js";
-import { defaultFailurePolicy } from "../plan/zones.js";
+import { zoneAt } from "../plan/zones.js";
 import type { Preparations } from "./prepared-admission.js";
 
 /**
@@ -15,8 +15,6 @@ export function namespaceRefresher({ entries, config }: Definition, log: Logger)
   const readers = entries.filter(entry => isAdmission(entry) && entry.namespaceView).map(entry => ({ entry }));
   if (readers.length === 0) return undefined;
   const index = new BindingIndex(readers);
-  const failsClosed = (entry: Entry): boolean =>
-    failurePoliciesOf(entry, { failurePolicy: defaultFailurePolicy(config) }, []).policies.includes("Fail");
 
   return async (phase, request, timeoutMs) => {
     const waiting = index
@@ -30,6 +28,8 @@ export function namespaceRefresher({ entries, config }: Definition, log: Logger)
         [...new Set(waiting.map(entry => entry.namespaceView!))].map(view => view.fresh({ name, timeoutMs })),
       );
     } catch (cause) {
+      const failsClosed = (entry: Entry): boolean =>
+        failurePoliciesOf(entry, zoneAt(config, name), []).policies.includes("Fail");
       if (waiting.some(failsClosed)) throw new Error(`Cannot read the labels of the namespace ${name}`, { cause });
       log.warn({ uid: request.uid, namespace: name, err: cause }, "Going by a namespace's last known labels");
     }

@@ -16,7 +16,7 @@ import type { Entry, EntryOf } from "../plan/entries.js";
 import { metadataOf, namespaceOf } from "../plan/matcher.js";
 import { failurePoliciesOf } from "../plan/modes.js";
 import { exceptable } from "../plan/rollout.js";
-import { defaultFailurePolicy, failurePolicyOf, type Zone } from "../plan/zones.js";
+import { failurePolicyOf, zoneAt } from "../plan/zones.js";
 
 export interface RulingOptions {
   /**
@@ -76,7 +76,7 @@ export class Rulings {
         await this.#once(request, "namespace", () => this.#definition.rollout?.namespaces?.fresh({ name, timeoutMs }));
       } catch (cause) {
         // A review that fails leaves it to the API server, whose selectors know the namespace's labels.
-        if (failurePoliciesOf(entry, this.#zoneOf(name), []).policies.includes("Fail")) {
+        if (failurePoliciesOf(entry, zoneAt(this.#definition.config, name), []).policies.includes("Fail")) {
           throw new Error(`Cannot read the labels of the namespace ${name}`, { cause });
         }
         this.#log.warn({ uid: request.uid, namespace: name, err: cause }, "Going by a namespace's last known labels");
@@ -96,7 +96,7 @@ export class Rulings {
       try {
         await this.#once(request, "exceptions", () => exceptions.fresh({ timeoutMs }));
       } catch (err) {
-        const zone = this.#zoneOf(candidate.namespace);
+        const zone = zoneAt(this.#definition.config, candidate.namespace);
         const failsClosed = entry.action === "validate" && failurePolicyOf({ ...entry, mode }, zone) === "Fail";
         // The view is empty once its watch has had this answer too.
         const honoursNone = failsClosed || isMissingKind((err as Error).cause);
@@ -154,12 +154,6 @@ export class Rulings {
     this.#reads.set(request, reads);
     if (!reads.has(what)) reads.set(what, Promise.resolve().then(read));
     return reads.get(what) as Promise<T>;
-  }
-
-  #zoneOf(namespace: string): Pick<Zone, "failurePolicy"> {
-    const { config } = this.#definition;
-    const extra = config.additionalWebhooks.find(each => each.namespace === namespace);
-    return extra ?? { failurePolicy: defaultFailurePolicy(config) };
   }
 }
 
