@@ -42,9 +42,10 @@ export async function runMutations(
     let failure: { thrown: unknown } | undefined;
     try {
       if (annotation) draft.SetAnnotation(annotation, "started");
-      // A copy, since no `Edits` keeps an earlier mutation's constants out of this draft.
-      if (aside) copyFinalizers(request, draft.Raw, (aside.Raw = copy(aside.Raw)));
       const given = aside ?? draft;
+      // No `Edits` keeps an earlier mutation's constants out of a draft that gives no patch.
+      if (aside || !patchable) given.Raw = copy(given.Raw);
+      if (aside) copyFinalizers(request, draft.Raw, aside.Raw);
       const result = runUnlessTrapping(review, mutation, given, context);
       if (isThenable(result)) await review.deadline.race(result, mutation.name, context);
       if (!isObject(given.Raw)) throw new TypeError(`${mutation.name} replaced Raw with something that is no object`);

@@ -135,3 +135,14 @@ test("when finalizers are removed, a discarded edit does not reach another mutat
   await new Admission({ mutations }).mutate(update(terminating(["b"])));
   expect(labels).toEqual({});
 });
+
+test.for(["DELETE", "CONNECT"])("for %s too, an edit does not reach another mutation's constant", async operation => {
+  const labels = {};
+  const mutations = named(
+    ({ Raw }) => (Raw.metadata.labels = labels),
+    request => request.SetLabel("a", "1"),
+  );
+  const object = { metadata: {} };
+  await new Admission({ mutations }).mutate(requestFor(object, { operation, oldObject: object }));
+  expect(labels).toEqual({});
+});
