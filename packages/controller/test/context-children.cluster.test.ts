@@ -35,6 +35,16 @@ describe.concurrent("apply", () => {
     await until(async () => (await names(api, core)).length === 0);
   });
 
+  test("sends a child as it was at the call", async ({ bind, parent }) => {
+    const { apply } = (await bind()).run(parent);
+    const object = map("");
+    const children = ["a", "b"].map(name => {
+      object.metadata.name = object.data.value = name;
+      return apply(ConfigMap, object);
+    });
+    expect(await Promise.all(children)).toMatchObject([map("a", "a"), map("b", "b")]);
+  });
+
   test("adopts an object without a controller, taking over only its own fields", async ({
     bind,
     parent,

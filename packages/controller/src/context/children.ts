@@ -69,6 +69,8 @@ export class Children {
         `Cannot apply a ${name}: its kind is not installed. Ask context.isInstalled(${name}) first`,
       );
     }
+    // The caller may edit its own while this waits.
+    object = JSON.parse(JSON.stringify(object) ?? "null") as KubernetesObject;
     const child = asChild(object, await client.resolve(kind, { signal }), parent, mark, options.onDelete);
     const { name, namespace } = refOf(child);
     const key = keyOf({ name, namespace });
