@@ -7,10 +7,14 @@ import { connect, type Store } from "./store.js";
 
 /**
  * Keeps a store in this process alone, loaded at once: for tests and checks that have no cluster. The limits on keys
- * and values apply; those on buckets and the total do not.
+ * and values apply; those on buckets and the total do not. `onWrite` hears of each write, even one that changes nothing.
  */
-export function attachMemory(store: Store, seed: Record<string, string> = {}, options: { logger?: Logger } = {}): void {
-  const { logger = silentLogger } = options;
+export function attachMemory(
+  store: Store,
+  seed: Record<string, string> = {},
+  options: { logger?: Logger; onWrite?(): void } = {},
+): void {
+  const { logger = silentLogger, onWrite } = options;
   const pairs = new Map(Object.entries(seed));
   for (const [key, value] of pairs) {
     if (typeof value === "string") continue;
@@ -19,6 +23,7 @@ export function attachMemory(store: Store, seed: Record<string, string> = {}, op
 
   function apply(change: Change): string | null {
     checkChange(store.name, change);
+    onWrite?.();
     if (change.type === "clear") {
       if (pairs.size > 0) queueMicrotask(notify);
       pairs.clear();

@@ -21,7 +21,7 @@ import { checkTyped, requestFor, type AdmitOptions } from "./request.js";
 import { seedRollout } from "./rollout.js";
 import { afterStatusWrite } from "./status.js";
 import { asPatched, asStored, Seeded } from "./stored.js";
-import { Tenancy } from "./tenancy.js";
+import { inTurn, Tenancy } from "./tenancy.js";
 
 export interface Seeds {
   /**
@@ -96,14 +96,12 @@ export function offlineFrom(definition: Definition, seeds: Seeds = {}): OfflineM
   const unjudgedIn = (phase: Phase, request: AdmissionRequest, objected?: string[]): Unjudged[] =>
     isSent(phase, request) ? unjudgedBy(definition, phase, request, objected) : [];
   let reconciling: Parameters<typeof reconcileOffline>[0] | undefined;
-  return {
+  const module: OfflineModule = {
     reconcile(object, options = {}) {
-      for (const tenancy of tenancies) tenancy.resume();
       reconciling ??= { definition, log, memory: new Memory(definition, seeded), seen: new Map() };
       return reconcileOffline(reconciling, object, options);
     },
     async admit<T extends KubernetesObject>(object: T, options: AdmitOptions<T> = {}): Promise<Admitted<T>> {
-      for (const tenancy of tenancies) tenancy.resume();
       const handled: Admitted<T>["handled"] = [];
       const admission = admissionOf(definition, {
         log,
@@ -151,6 +149,10 @@ export function offlineFrom(definition: Definition, seeds: Seeds = {}): OfflineM
         ...(unjudged.length > 0 && { unjudged }),
       };
     },
+  };
+  return {
+    admit: (object, options) => inTurn(tenancies, () => module.admit(object, options)),
+    reconcile: (object, options) => inTurn(tenancies, () => module.reconcile(object, options)),
   };
 }
 
