@@ -475,7 +475,7 @@ describe.concurrent("the module is loaded with the variables of its pods", slow,
         new Module(manifest, [rules]);`,
     });
 
-  test("the block's count, and the shell's overrides do not", async ({ expect }) => {
+  test("the block's count, and the shell's overrides only exempt namespaces from the webhooks", async ({ expect }) => {
     const code = 'if (process.env.OPERATE) rules.When(a.Service).IsCreated().InNamespace("a").Reconcile(() => {});';
     const cwd = await write("switched", { OPERATE: "yes", NODE_OPTIONS: "--require /app/absent.js" }, code);
     const env = {
@@ -485,7 +485,7 @@ describe.concurrent("the module is loaded with the variables of its pods", slow,
     const { stdout, stderr } = await runCli(["describe", "--json"], { cwd, env });
     const { bindings, webhooks, permissions } = JSON.parse(stdout);
     expect.soft(bindings).toMatchObject([{ mode: "enforce" }, { action: "reconcile" }]);
-    expect.soft(webhooks[0].namespaceSelector.matchExpressions[0].values).not.toContain("a");
+    expect.soft(webhooks[0].namespaceSelector.matchExpressions[0].values).toContain("a");
     expect
       .soft(permissions.flatMap(({ resources }) => resources))
       .toEqual(expect.arrayContaining(["services", "pods"]));
