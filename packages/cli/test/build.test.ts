@@ -492,6 +492,14 @@ describe.concurrent("the module is loaded with the variables of its pods", slow,
     expect(stderr).toContain("KEELSON_VALIDATION_MODES is set here, but does not reach the pods");
   });
 
+  test("but not those that another tool will fill in", async ({ expect }) => {
+    const env = { ZARF: "###ZARF_VAR_HOME###", KUBELET: "$(HOME)", FLUX: "${HOME}", HELM: "{{ .Release.Namespace }}" };
+    const code = `for (const name of ${JSON.stringify(Object.keys(env))})
+      rules.When(a.Service).IsCreated().InNamespace(process.env[name] ?? "apps").Watch(() => {});`;
+    const { stdout } = await runCli(["describe", "--json"], { cwd: await write("unfilled", env, code) });
+    expect(JSON.parse(stdout).bindings.slice(1)).toMatchObject(Array(4).fill({ filters: { namespaces: ["apps"] } }));
+  });
+
   test("or without them, with a warning, if they make sense only in a pod", async ({ expect }) => {
     const code = 'require("node:fs").readFileSync(process.env.SETTINGS ?? "package.json");';
     const cwd = await write("podbound", { SETTINGS: "/app/absent.json" }, code);

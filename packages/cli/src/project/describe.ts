@@ -9,6 +9,8 @@ import { openSandbox } from "./sandbox.js";
 const overrides = /^KEELSON_(VALIDATION_MODES|LEADER_ELECTION)$/;
 /** Of the block's variables, those that the plan reads itself, or that are for a pod's process. */
 const notForCode = /^((KEELSON|PEPR)_.*|LOG_LEVEL|NODE_OPTIONS)$/;
+/** What Zarf, the kubelet, envsubst or Helm will fill in is not the value that a pod gets. */
+const placeholder = /###ZARF_|\$[({]|\{\{/;
 
 function overridesInShell(): string[] {
   return Object.keys(process.env).filter(name => process.env[name] && overrides.test(name));
@@ -38,7 +40,9 @@ export async function describeProject(project: Project, built?: Bundle): Promise
     return sandbox.description;
   };
 
-  const variables = Object.entries(project.config.env).filter(([name]) => !notForCode.test(name));
+  const variables = Object.entries(project.config.env).filter(
+    ([name, value]) => !notForCode.test(name) && !placeholder.test(value),
+  );
   if (variables.length === 0) return load();
   return load(Object.fromEntries(variables)).catch(async (error: unknown) => {
     // A variable may name a file or a service that only a pod has.
