@@ -7,14 +7,10 @@ import { connect, type Store } from "./store.js";
 
 /**
  * Keeps a store in this process alone, loaded at once: for tests and checks that have no cluster. The limits on keys
- * and values apply; those on buckets and the total do not. `onWrite` hears of each write, even one that changes nothing.
+ * and values apply; those on buckets and the total do not.
  */
-export function attachMemory(
-  store: Store,
-  seed: Record<string, string> = {},
-  options: { logger?: Logger; onWrite?(): void } = {},
-): void {
-  const { logger = silentLogger, onWrite } = options;
+export function attachMemory(store: Store, seed: Record<string, string> = {}, options: { logger?: Logger } = {}): void {
+  const { logger = silentLogger } = options;
   const pairs = new Map(Object.entries(seed));
   for (const [key, value] of pairs) {
     if (typeof value === "string") continue;
@@ -23,7 +19,6 @@ export function attachMemory(
 
   function apply(change: Change): string | null {
     checkChange(store.name, change);
-    onWrite?.();
     if (change.type === "clear") {
       if (pairs.size > 0) queueMicrotask(notify);
       pairs.clear();

@@ -1,15 +1,27 @@
 import { copy, type KubernetesObject } from "@keelson/client";
-import type { DeclaredView, Definition, ViewSource } from "@keelson/module";
+import { attachView, type DeclaredView, type Definition, type Log, type ViewSource } from "@keelson/module";
 import { matcherFor } from "@keelson/watch";
 import { groupVersionOf } from "./request.js";
 import { inVersionOf, type Seeded } from "./stored.js";
 
+const fixedSources = new WeakSet<ViewSource>();
+
+/** Fills the module's views from the seeds. Gives the way to take them back from a later offline module, but not from a running one. */
+export function fixViews(definition: Definition, seeded: Seeded, log: typeof Log): () => void {
+  const views = definition.capabilities.flatMap(({ views }) => views);
+  const sources = views.map(view => {
+    const source = fixedView(view, seeded, definition);
+    attachView(view, source, { isNamespaced: () => source.namespaced, strict: definition.config.strict, log });
+    fixedSources.add(view.source!);
+    return view.source;
+  });
+  return () => {
+    for (const [at, view] of views.entries()) if (fixedSources.has(view.source!)) view.source = sources[at];
+  };
+}
+
 /** A view over objects that never change. It takes those of its own kind, namespace and labels. */
-export function fixedView(
-  view: DeclaredView,
-  seeded: Seeded,
-  definition: Definition,
-): ViewSource & { namespaced: boolean } {
+function fixedView(view: DeclaredView, seeded: Seeded, definition: Definition): ViewSource & { namespaced: boolean } {
   const own = seeded.objects.filter(belongingTo(view)).map(object => inVersionOf(definition, view.kind, object));
   const objects = copy(own).map(object =>
     view.metadataOnly ? { apiVersion: object.apiVersion, kind: object.kind, metadata: object.metadata } : object,

@@ -1,19 +1,11 @@
 import { applyPatch, inEffect, type Admission, type AdmissionRequest } from "@keelson/admission";
 import type { AdmissionResponse, HandlerReport, Phase } from "@keelson/admission";
 import type { KubernetesObject } from "@keelson/client";
-import {
-  admissionOf,
-  attachView,
-  findingsAtStart,
-  Log,
-  sentTo,
-  unjudgedBy,
-  type Definition,
-  type Unjudged,
-} from "@keelson/module";
+import { admissionOf, findingsAtStart, Log, sentTo, unjudgedBy, type Definition, type Unjudged } from "@keelson/module";
+import { attachMemory } from "@keelson/store";
 import { useNoCluster } from "./default-client.js";
 import { definitionOf, type ModuleParts } from "./definition.js";
-import { fixedView } from "./fixed-view.js";
+import { fixViews } from "./fixed-view.js";
 import { asGiven, homeOf, placedIn } from "./home.js";
 import { Memory } from "./memory.js";
 import { reconcileOffline, type Reconciled, type ReconcileOptions } from "./reconcile.js";
@@ -21,7 +13,6 @@ import { checkTyped, requestFor, type AdmitOptions } from "./request.js";
 import { seedRollout } from "./rollout.js";
 import { afterStatusWrite } from "./status.js";
 import { asPatched, asStored, Seeded } from "./stored.js";
-import { inTurn, Tenancy } from "./tenancy.js";
 
 export interface Seeds {
   /**
@@ -61,7 +52,7 @@ export interface OfflineModule {
   reconcile<T extends KubernetesObject>(object: T, options?: ReconcileOptions): Promise<Reconciled<T>>;
 }
 
-/** A module's policies with no cluster. It takes over the capabilities' stores and views, and takes them back at each call. */
+/** A module's policies with no cluster. It takes over the capabilities' views, and seeds their stores anew. */
 export function offline(parts: ModuleParts & Seeds): OfflineModule {
   useNoCluster();
   const definition = definitionOf(parts);
@@ -82,26 +73,24 @@ export function offlineFrom(definition: Definition, seeds: Seeds = {}): OfflineM
   const seeded = new Seeded(definition, objects);
   seedRollout(definition, seeded.objects);
   const log = Log.child({}, { level: logLevel });
-  const tenancies = capabilities.map(
-    capability =>
-      new Tenancy(capability, Object.hasOwn(store, capability.name) ? store[capability.name] : {}, () => {
-        for (const view of capability.views) {
-          const source = fixedView(view, seeded, definition);
-          attachView(view, source, { isNamespaced: () => source.namespaced, strict: definition.config.strict, log });
-        }
-      }),
-  );
+  for (const { name, Store, ScheduleStore } of capabilities) {
+    attachMemory(Store, Object.hasOwn(store, name) ? store[name] : {});
+    attachMemory(ScheduleStore);
+  }
+  const takeViewsBack = fixViews(definition, seeded, log);
 
   const isSent = sentTo(definition);
   const unjudgedIn = (phase: Phase, request: AdmissionRequest, objected?: string[]): Unjudged[] =>
     isSent(phase, request) ? unjudgedBy(definition, phase, request, objected) : [];
   let reconciling: Parameters<typeof reconcileOffline>[0] | undefined;
-  const module: OfflineModule = {
+  return {
     reconcile(object, options = {}) {
+      takeViewsBack();
       reconciling ??= { definition, log, memory: new Memory(definition, seeded), seen: new Map() };
       return reconcileOffline(reconciling, object, options);
     },
     async admit<T extends KubernetesObject>(object: T, options: AdmitOptions<T> = {}): Promise<Admitted<T>> {
+      takeViewsBack();
       const handled: Admitted<T>["handled"] = [];
       const admission = admissionOf(definition, {
         log,
@@ -149,10 +138,6 @@ export function offlineFrom(definition: Definition, seeds: Seeds = {}): OfflineM
         ...(unjudged.length > 0 && { unjudged }),
       };
     },
-  };
-  return {
-    admit: (object, options) => inTurn(tenancies, () => module.admit(object, options)),
-    reconcile: (object, options) => inTurn(tenancies, () => module.reconcile(object, options)),
   };
 }
 

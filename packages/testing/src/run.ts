@@ -20,7 +20,6 @@ import { useTestCluster } from "./default-client.js";
 import { definitionOf, type ModuleParts } from "./definition.js";
 import { createAccount } from "./permissions.js";
 import { registerKinds } from "./kinds.js";
-import { endTenancies } from "./tenancy.js";
 import { waitUntil, type WaitOptions } from "./wait.js";
 import { registerWebhooks, unregisterWebhooks } from "./webhooks.js";
 
@@ -128,7 +127,6 @@ async function start(
   undo.push(() => own.close());
   useTestCluster(own);
 
-  endTenancies(definition.capabilities);
   const runtime = new Runtime(definition, { role: "dev", client: own, namespace, log });
   undo.push(() => runtime.stop());
   const path = randomBytes(16).toString("hex");

@@ -203,7 +203,7 @@ test("offline, someone else's kind is cluster-scoped if its objects name no name
   expect(found).toMatchObject([{ metadata: { name: "acme" } }]);
 });
 
-test("offline modules of one capability each keep their own store and objects", async ({ expect }) => {
+test("offline modules of one capability each keep their own objects, and share its store", async ({ expect }) => {
   const rules = new Capability({ name: "rules" });
   const view = rules.View(a.Node);
   rules
@@ -214,24 +214,5 @@ test("offline modules of one capability each keep their own store and objects", 
     offline({ capabilities: [rules], objects: [typed("Node", { name })], store: { rules: { n: name } } }),
   );
   const told = async ({ admit }) => (await admit(typed("Pod", { name: "web" }))).message;
-  expect([await told(one), await told(two), await told(one)]).toEqual(["one one+", "two two+", "one one++"]);
-});
-
-test("what a test writes to a store is there for the offline module that it calls next", async ({ expect }) => {
-  const rules = new Capability({ name: "rules" });
-  rules
-    .When(a.Pod)
-    .IsCreated()
-    .Validate(async pod => pod.Deny(`${await rules.Store.update("n", n => `${n}+`)}`));
-  const told = async ({ admit }) => (await admit(typed("Pod", { name: "web" }))).message;
-  const usual = offline({ capabilities: [rules] });
-  await told(usual);
-
-  await told(offline({ capabilities: [rules] }));
-  await rules.Store.setItemAndWait("n", "set");
-  expect(await told(usual)).toBe("set+");
-
-  offline({ capabilities: [rules] });
-  rules.Store.clear();
-  expect(await told(usual)).toBe("null+");
+  expect([await told(one), await told(two), await told(one)]).toEqual(["one two+", "two two++", "one two+++"]);
 });
