@@ -490,6 +490,12 @@ describe.concurrent("the module is loaded with the variables of its pods", slow,
       .soft(permissions.flatMap(({ resources }) => resources))
       .toEqual(expect.arrayContaining(["services", "pods"]));
     expect(stderr).toContain("KEELSON_VALIDATION_MODES is set here, but does not reach the pods");
+
+    // The pods plan their own entries, so the manifests have to tell them.
+    await runCli(["build", "--no-type-check"], { cwd, env });
+    const manifests = documents(await readFile(join(cwd, "dist/keelson-module-env.yaml"), "utf8"));
+    const { data } = find(manifests, "ConfigMap", "keelson-env-webhooks");
+    expect(JSON.parse(data["webhooks.json"]).planned.exempt).toEqual(["a"]);
   });
 
   test("but not those that another tool will fill in", async ({ expect }) => {

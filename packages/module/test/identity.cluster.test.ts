@@ -180,7 +180,10 @@ describe.concurrent("a replica", () => {
       ...{ ...noFiles, KEELSON_NAMESPACE: namespace, KEELSON_WEBHOOKS_FILE: "webhooks.json" },
       ...{ WHERE: uuid, KEELSON_VALIDATION_MODES: "rule=audit", KEELSON_TRUST_DELAY_MS: "0" },
     };
-    const file = JSON.stringify({ validate: [earlier], planned: { failurePolicy: "Fail", timeoutSeconds: 7 } });
+    const file = JSON.stringify({
+      validate: [earlier],
+      planned: { failurePolicy: "Fail", timeoutSeconds: 7, exempt: ["mesh"] },
+    });
     await spawnModule({ cluster, onTestFinished }, policy({ uuid }), env, { "webhooks.json": file });
     await expect
       .poll(async () => (await api("GET", `${configurations}/${name}`)).webhooks)
@@ -188,7 +191,7 @@ describe.concurrent("a replica", () => {
         {
           failurePolicy: "Ignore",
           timeoutSeconds: 7,
-          namespaceSelector: { matchExpressions: [{}, { values: [uuid] }] },
+          namespaceSelector: { matchExpressions: [{ values: expect.arrayContaining(["mesh"]) }, { values: [uuid] }] },
         },
       ]);
   });

@@ -9,7 +9,7 @@ import {
 import { reportFindings } from "../findings.js";
 import { oneLine, print, printJson, progress, table, warn } from "../output.js";
 import { describeProject, readProject, warnOfOverrides } from "../project/index.js";
-import { checkName } from "./plan.js";
+import { checkName } from "../check-name.js";
 import { filtersOf, modeRows, ruleRow, standsForItsRule, unseenBy } from "./rules.js";
 
 export interface DescribeOptions {

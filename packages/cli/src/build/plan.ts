@@ -1,5 +1,6 @@
 import { profileOf } from "@keelson/compat";
 import { logLevels, planOf, type Config } from "@keelson/module";
+import { checkName } from "../check-name.js";
 import { reportFindings } from "../findings.js";
 import { forImage, pack, stockImage, type Installation } from "../manifests/index.js";
 import { kibibytes } from "../manifests/limits.js";
@@ -15,12 +16,6 @@ export interface PlanOptions {
   customName?: string;
   rbacMode?: Config["rbacMode"];
   webhookTimeoutSeconds?: number;
-}
-
-/** For a flag whose value becomes part of an object's name. */
-export function checkName<T extends string | undefined>(flag: string, value: T): T {
-  if (value === undefined || /^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/.test(value)) return value;
-  throw new UserError(`${flag} must be 1 to 63 lowercase letters, digits or inner hyphens; received "${value}"`);
 }
 
 export async function checkTypes(project: Project, options: Pick<PlanOptions, "typeCheck">): Promise<void> {

@@ -1,7 +1,8 @@
 import { basename } from "node:path";
 import { a, ApiError, type Client } from "@keelson/client";
 import { profileOf, profiles, type Profile } from "@keelson/compat";
-import { checkName, planProject, whyImage } from "../build/plan.js";
+import { planProject, whyImage } from "../build/plan.js";
+import { checkName } from "../check-name.js";
 import { connect, type ClusterOptions, type Connection } from "../cluster.js";
 import { retireStranded, reviewCrds } from "../crd/alter.js";
 import { objectsOf, type ClusterObject, type Installation } from "../manifests/index.js";

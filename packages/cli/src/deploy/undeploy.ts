@@ -1,6 +1,6 @@
 import { a, kindOf, type Client } from "@keelson/client";
 import type { Description } from "@keelson/module";
-import { checkName } from "../build/plan.js";
+import { checkName } from "../check-name.js";
 import { connect, type ClusterOptions } from "../cluster.js";
 import { confirm, count, messageOf, plain, print, printJson, progress, table, UserError, warn } from "../output.js";
 import { describeProject, readProject, type Project } from "../project/index.js";

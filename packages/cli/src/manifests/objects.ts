@@ -31,10 +31,11 @@ export type Parts = { namespace: ClusterObject } & Record<"common" | "payload" |
  * pods of a release that does not plan.
  */
 export function registrationOf({ description, webhooks }: Plan, failurePolicy?: FailurePolicy): Required<WebhooksFile> {
-  const { names, config } = description;
+  const { names, config, exempt } = description;
   const planned = {
     failurePolicy: failurePolicy ?? defaultFailurePolicy(config),
     timeoutSeconds: config.webhookTimeoutSeconds,
+    ...(exempt && { exempt }),
   };
   return { ...webhooks, labels: { [moduleLabel]: names.module }, annotations: {}, planned };
 }

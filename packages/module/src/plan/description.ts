@@ -55,6 +55,8 @@ export interface Declared {
   views: (DescribedSelection & { capability: string })[];
   schedules: (Omit<Schedule, "run" | "startTime"> & { capability: string; startTime?: string })[];
   crds: readonly Crd[];
+  /** Namespaces that the build exempts from the webhooks, although the module itself does not ignore them. */
+  exempt?: readonly string[];
 }
 
 /** With the findings of its plan for the default namespace, as text. */

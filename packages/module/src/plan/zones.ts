@@ -24,13 +24,17 @@ export interface Zone {
 
 /** Where no webhook is called. One that fails closed must not block its own pods, nor the nodes that they need. */
 export function exemptNamespaces(
-  { config, names }: Pick<Declared, "config" | "names">,
+  { config, names, exempt = [] }: Pick<Declared, "config" | "names" | "exempt">,
   options: PlanOptions,
 ): string[] {
   const { namespace = names.defaultNamespace } = options;
-  return distinct(["kube-system", namespace, "kube-node-lease", ...config.ignoredNamespaces.admission]).filter(
-    name => !config.additionalWebhooks.some(extra => extra.namespace === name),
-  );
+  return distinct([
+    "kube-system",
+    namespace,
+    "kube-node-lease",
+    ...config.ignoredNamespaces.admission,
+    ...exempt,
+  ]).filter(name => !config.additionalWebhooks.some(extra => extra.namespace === name));
 }
 
 export function defaultFailurePolicy({ onError }: Config): FailurePolicy {

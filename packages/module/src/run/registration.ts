@@ -2,14 +2,14 @@ import { readFileSync } from "node:fs";
 import { registrationDigest, type Registration } from "@keelson/certificates";
 import { ConfigurationError } from "../config/refuse.js";
 import type { Definition } from "../plan/definition.js";
-import { declaredBy } from "../plan/description.js";
+import { declaredBy, type Declared } from "../plan/description.js";
 import { planToRun } from "../plan/plan.js";
 import type { PlanOptions } from "../plan/zones.js";
 
 /** What `KEELSON_WEBHOOKS_FILE` holds. */
 export interface WebhooksFile extends Registration {
   /** With this, a replica registers the entries of its own plan in place of the file's. */
-  planned?: Omit<PlanOptions, "namespace">;
+  planned?: Omit<PlanOptions, "namespace"> & Pick<Declared, "exempt">;
 }
 
 /** On a webhook configuration, the digest of the file that a replica had when it registered its own plan. */
@@ -27,8 +27,9 @@ export function readRegistration(key: string, path: string, definition: Definiti
     throw new ConfigurationError(`${key} must name a JSON file of webhooks: ${(cause as Error).message}`, { cause });
   }
   if (!file?.planned) return file;
+  const { exempt, ...options } = file.planned;
   return {
-    ...planToRun(declaredBy(definition), { ...file.planned, namespace }).webhooks,
+    ...planToRun({ ...declaredBy(definition), exempt }, { ...options, namespace }).webhooks,
     labels: file.labels,
     annotations: { ...file.annotations, [webhooksFileAnnotation]: registrationDigest(file) },
   };
