@@ -204,6 +204,63 @@ describe.concurrent("a defined kind", () => {
   });
 });
 
+describe.concurrent("server-side apply through two versions", () => {
+  const text = z.string().optional();
+  const same = ({ spec, status }) => ({ spec, status });
+  const shapeOf = (more, mode) => ({
+    spec: z.object({
+      title: text,
+      [mode]: z.string().default("auto"),
+      ports: z
+        .array(z.object({ name: z.string(), ...more }))
+        .meta({ listKeys: ["name"] })
+        .optional(),
+    }),
+    status: z.object({ url: text, ...more }),
+  });
+
+  /** Applies each step as its manager, and gives the object in both versions. */
+  async function applied({ cluster, namespace, onTestFinished }, steps, more = { note: text }) {
+    const v1 = { ...shapeOf({}, "oldMode"), up: same, down: same };
+    const Site = defineKind({ ...names(newGroup()), version: "v2", ...shapeOf(more, "mode"), older: { v1 } });
+    const client = clientFor({ cluster, onTestFinished });
+    await serve({ cluster, onTestFinished }, Site);
+    const [at, kinds] = [
+      { name: "blog", namespace },
+      { v1: Site.older.v1, v2: Site },
+    ];
+    await soon(() => client.create(kinds.v1, { metadata: at }, { dryRun: true }));
+    for (const [fieldManager, version, content] of steps) {
+      const options = { fieldManager, force: true, subresource: content.status && "status" };
+      await client.apply(kinds[version], { metadata: at, ...content }, options);
+    }
+    return { v1: await client.get(kinds.v1, at), v2: await client.get(Site, at) };
+  }
+
+  test("keeps a field that is all that is left of its parent", async ({
+    cluster,
+    namespace,
+    expect,
+    onTestFinished,
+  }) => {
+    const { v2 } = await applied({ cluster, namespace, onTestFinished }, [
+      ["user", "v1", { spec: { title: "a" } }],
+      ["operator", "v2", { status: { url: "u" } }],
+      ["operator", "v2", { status: { note: "n" } }],
+    ]);
+    expect(v2.status).toEqual({ note: "n" });
+  });
+
+  test("lets a manager change its version", async ({ cluster, namespace, expect, onTestFinished }) => {
+    const { v2 } = await applied({ cluster, namespace, onTestFinished }, [
+      ["other", "v2", { spec: { title: "a" } }],
+      ["user", "v1", { spec: { oldMode: "x" } }],
+      ["user", "v2", { spec: { title: "b" } }],
+    ]);
+    expect(v2.spec.title).toBe("b");
+  });
+});
+
 describe.concurrent("a release that starts", () => {
   /** A hand-written CRD, from each version's spec fields. The last version is stored. */
   function crdOf(group, versions) {

@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from "node:util";
 import { copy, readable, type KubernetesObject } from "@keelson/client";
 import { isFields, schemaOf, versionOf, type Crd, type Fields, type Schema } from "../crd.js";
 import { annotationsOf, differences, readKept, restored, type Kept } from "./kept.js";
-import { containers, defaults, filled, placeholders, pruned } from "./shape.js";
+import { containers, defaults, filled, placeholders, pruned, withEmpties } from "./shape.js";
 
 /** The ways from an older version to the current one, and back. */
 export interface Steps {
@@ -33,13 +33,14 @@ export class Converter {
   }
 
   convert(object: KubernetesObject, to: string): KubernetesObject {
-    const { apiVersion = "", kind, metadata = {}, ...content } = object;
+    const { apiVersion = "", kind, metadata, ...rest } = object;
     const from = apiVersion.slice(apiVersion.indexOf("/") + 1);
     const unknown = [from, to].find(version => !versionOf(this.#crd, version));
     if (unknown !== undefined) throw new Error(`this release has no version "${unknown}"`);
     if (from === to) return copy(object);
 
-    const [kept, others] = readKept(metadata.annotations);
+    const content = withEmpties(rest, this.#schema(from)) as Fields;
+    const [kept, others] = readKept(metadata?.annotations ?? {});
     const form = this.#move(this.#move(this.#rebased({ version: from, content, kept }), this.#current), to);
 
     const annotations = { ...others, ...annotationsOf(form.kept) };
@@ -47,7 +48,7 @@ export class Converter {
     if (bytes > annotationBytes) {
       throw new Error(`what ${to} has no place for needs ${bytes} bytes of annotations, of ${annotationBytes} allowed`);
     }
-    const converted: typeof metadata = { ...metadata, annotations };
+    const converted: NonNullable<typeof metadata> = { ...metadata, annotations };
     if (bytes === 0) delete converted.annotations;
     return { apiVersion: `${this.#crd.spec.group}/${to}`, kind, metadata: converted, ...form.content };
   }

@@ -15,6 +15,17 @@ export function pruned(value: unknown, schema: Schema | undefined): unknown {
   return Object.fromEntries(kept);
 }
 
+/** Server-side apply leaves null in place of an object or a list that it has emptied. */
+export function withEmpties(value: unknown, schema: Schema | undefined): unknown {
+  if (!schema) return value;
+  if (value === null) return schema.nullable ? null : (containers(schema, true) ?? null);
+  if (Array.isArray(value)) return value.map(item => withEmpties(item, schema.items));
+  if (!isFields(value)) return value;
+  return Object.fromEntries(
+    Object.entries(value).map(([key, inner]) => [key, withEmpties(inner, fieldOf(schema, key))]),
+  );
+}
+
 /** Gives the value for a field that is missing, or undefined to leave it so. */
 type Filler = (field: Schema, isRequired: boolean) => unknown;
 
