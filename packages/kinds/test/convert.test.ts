@@ -167,6 +167,25 @@ describe("conversion", () => {
     expect(Third.convert(Third.convert(object("v2", gold), "v1"), "v2").spec).toEqual(gold);
   });
 
+  test("finds a kept field after a later release has given it a place", () => {
+    const same = ({ spec }) => ({ spec });
+    const text = z.string().optional();
+    const specOf = more => z.object({ ...more, ports: z.array(z.object({ name: z.string(), ...more })) });
+    const release = more =>
+      defineKind({
+        ...{ ...names(), version: "v2", spec: specOf({ note: text, owner: text }) },
+        older: { v1: { spec: specOf(more), up: same, down: same } },
+      });
+    const [Earlier, Later] = [release({}), release({ note: text })];
+    const spec = { note: "a", owner: "b", ports: [{ name: "web", note: "c", owner: "d" }] };
+    const stored = Earlier.convert(object("v2", spec), "v1");
+    const read = Later.convert(stored, "v2");
+    expect(read.spec).toEqual(spec);
+    expect(Later.convert(Later.convert(read, "v1"), "v2").spec).toEqual(spec);
+    stored.spec.note = "edited";
+    expect(Later.convert(stored, "v2").spec).toEqual({ ...spec, note: "edited" });
+  });
+
   test("converts the part of an object that server-side apply asks about", () => {
     expect(Tiered.convert(object("v2", undefined), "v1").apiVersion).toBe("example.com/v1");
   });

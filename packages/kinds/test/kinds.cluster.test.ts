@@ -259,6 +259,16 @@ describe.concurrent("server-side apply through two versions", () => {
     ]);
     expect(v2.spec.title).toBe("b");
   });
+
+  test("does not reset a field to its default", async ({ cluster, namespace, expect, onTestFinished }) => {
+    const steps = [
+      ["new", "v2", { spec: { mode: "m", ports: [{ name: "web" }] } }],
+      ["old", "v1", { spec: { oldMode: "x", title: "a" } }],
+      ["old", "v1", { spec: { oldMode: "y" } }],
+    ];
+    const { v1 } = await applied({ cluster, namespace, onTestFinished }, steps, { note: text.default("none") });
+    expect(v1.spec.oldMode).toBe("y");
+  });
 });
 
 describe.concurrent("a release that starts", () => {

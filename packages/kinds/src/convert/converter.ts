@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from "node:util";
 import { copy, readable, type KubernetesObject } from "@keelson/client";
 import { isFields, schemaOf, versionOf, type Crd, type Fields, type Schema } from "../crd.js";
-import { annotationsOf, differences, readKept, restored, type Kept } from "./kept.js";
+import { annotationsOf, differences, readKept, restored, type Kept, type Origin } from "./kept.js";
 import { containers, defaults, filled, placeholders, pruned, withEmpties } from "./shape.js";
 
 /** The ways from an older version to the current one, and back. */
@@ -59,7 +59,8 @@ export class Converter {
     if (from === to) return form;
     const back = (content: Fields): Fields => this.#step(content, to, from);
     const waiting = form.kept.filter(({ of }) => of === to);
-    const content = restored(this.#step(source, from, to), waiting, this.#schema(to), { source, back });
+    const forth = (content: Fields): Fields => this.#step(content, from, to);
+    const content = restored(forth(source), waiting, this.#schema(to), this.#origin(form, back, forth));
     const lost = differences(source, back(content)).map(each => ({ of: from, in: to, ...each }));
     return { version: to, content, kept: [...form.kept.filter(({ of }) => of !== to && of !== from), ...lost] };
   }
@@ -75,9 +76,10 @@ export class Converter {
       if (via === current || !versionOf(this.#crd, via)) continue;
       const up = (content: Fields): Fields => this.#step(content, via, current);
       const back = (content: Fields): Fields => this.#step(up(content), current, from);
-      const plain = this.#step(this.#step(source, from, current), current, via);
+      const forth = (content: Fields): Fields => this.#step(this.#step(content, from, current), current, via);
+      const plain = forth(source);
       const waiting = kept.filter(({ of }) => of === via);
-      const content = restored(plain, waiting, this.#schema(via), { source, back });
+      const content = restored(plain, waiting, this.#schema(via), this.#origin(form, back, forth));
       kept = [
         ...differences(up(content), up(plain)).map(each => ({ of: current, in: from, ...each })),
         ...differences(content, this.#step(up(content), current, via)).map(each => ({ of: via, in: current, ...each })),
@@ -85,6 +87,12 @@ export class Converter {
       ];
     }
     return { ...form, kept };
+  }
+
+  /** With defaults on both sides, since a field that is put back may turn a part of an object into a whole one. */
+  #origin({ version, content }: Form, back: Origin["back"], forth: Origin["forth"]): Origin {
+    const complete = (fields: Fields): Fields => filled(fields, this.#schema(version), defaults) as Fields;
+    return { source: complete(content), back: fields => complete(back(fields)), forth };
   }
 
   /**

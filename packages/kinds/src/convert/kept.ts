@@ -52,38 +52,44 @@ export function annotationsOf(kept: readonly Kept[]): Record<string, string> {
   return Object.fromEntries(kept.map(each => [key(each), stringifyJson(each)]));
 }
 
+/** The object in the version that it comes from, and the ways back to that and from it. */
+export interface Origin {
+  source: Fields;
+  back(content: Fields): Fields;
+  forth(source: Fields): Fields;
+}
+
 /**
  * Puts kept fields back into `content`, except where that would go against an edit made in the other version.
- * That version has the object as `source`, and `back` converts to it. What is put back must convert to what `source`
- * says or, where the two versions cannot agree, to what `content` converts to without it.
+ * What is put back must convert to what `source` says or, where the two versions cannot agree, to what `content`
+ * converts to without it. It may also fill a place that the other version did not have when the field was kept.
  */
-export function restored(
-  content: Fields,
-  kept: readonly Kept[],
-  schema: Schema,
-  { source, back }: { source: Fields; back(content: Fields): Fields },
-): Fields {
+export function restored(content: Fields, kept: readonly Kept[], schema: Schema, origin: Origin): Fields {
   if (kept.length === 0) return content;
-  const plain = back(content);
-  const fits = (candidate: Fields): boolean => {
+  const { source, back, forth } = origin;
+  const fits = (candidate: Fields, without: Fields, mayAdd: boolean): boolean => {
     try {
-      return isMadeOf(back(candidate), source, plain);
+      const [shown, plain] = [back(candidate), back(without)];
+      if (isMadeOf(shown, source, plain, false)) return true;
+      return mayAdd && isMadeOf(shown, source, plain, true) && !same(forth(shown), forth(plain));
     } catch {
       return false;
     }
   };
   const all = kept.reduce((sofar, { path, value }) => withField(sofar, path, () => value), content);
-  if (fits(all)) return all;
+  if (fits(all, content, false)) return all;
   return kept.reduce((sofar, { path, value, got }) => {
     const field = path.reduce<Schema | undefined>(fieldOf, schema);
-    const candidates = [() => value, (now: unknown) => merged(value, got, now, field)];
-    return candidates.map(next => withField(sofar, path, next)).find(fits) ?? sofar;
+    const whole = withField(sofar, path, () => value);
+    if (fits(whole, sofar, false)) return whole;
+    const edited = withField(sofar, path, now => merged(value, got, now, field));
+    return fits(edited, sofar, true) ? edited : sofar;
   }, content);
 }
 
-/** Whether each part of `value` is as one of the two has it. */
-function isMadeOf(value: unknown, one: unknown, other: unknown): boolean {
-  if (same(value, one) || same(value, other)) return true;
+/** Whether each part of `value` is as one of the two has it or, with `mayAdd`, is in neither. */
+function isMadeOf(value: unknown, one: unknown, other: unknown, mayAdd: boolean): boolean {
+  if (same(value, one) || same(value, other) || (mayAdd && one === undefined && other === undefined)) return true;
   const alike = [one, other].filter(each =>
     Array.isArray(value) ? Array.isArray(each) && each.length === value.length : isFields(value) && isFields(each),
   ) as Fields[];
@@ -91,7 +97,7 @@ function isMadeOf(value: unknown, one: unknown, other: unknown): boolean {
   return (
     first !== undefined &&
     keysOf(value as Fields, ...alike).every(key =>
-      isMadeOf(own(value as Fields, key), own(first, key), own(second, key)),
+      isMadeOf(own(value as Fields, key), own(first, key), own(second, key), mayAdd),
     )
   );
 }
@@ -106,7 +112,8 @@ function withField(parent: Fields, [key = "", ...rest]: readonly string[], next:
 
 /** `value`, with the edits that turned `got` into `now`. */
 function merged(value: unknown, got: unknown, now: unknown, schema: Schema | undefined): unknown {
-  if (same(got, now)) return value;
+  // A part of an object lacks its defaults, which is no edit of a field that only `value` has.
+  if (same(got, now) || (now === undefined && same(got, schema?.default) && !same(got, value))) return value;
   if (isFields(value) && isFields(now)) {
     const before = isFields(got) ? got : {};
     const fields = keysOf(value, now).map(key => [
