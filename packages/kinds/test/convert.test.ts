@@ -186,6 +186,16 @@ describe("conversion", () => {
     expect(Later.convert(stored, "v2").spec).toEqual({ ...spec, note: "edited" });
   });
 
+  test("keeps a field with many parts in one annotation", () => {
+    const legacy = Object.fromEntries(Array.from({ length: 4000 }, (_, index) => [`k${index}`, "v"]));
+    const same = ({ spec }) => ({ spec });
+    const older = { v1: { spec: z.object({ legacy: z.record(z.string(), z.string()) }), up: same, down: same } };
+    const Kind = defineKind({ ...names(), version: "v2", spec: z.object({}), older });
+    const stored = Kind.convert(object("v1", { legacy }), "v2");
+    expect(Object.keys(stored.metadata.annotations)).toHaveLength(1);
+    expect(Kind.convert(stored, "v1").spec).toEqual({ legacy });
+  });
+
   test("converts the part of an object that server-side apply asks about", () => {
     expect(Tiered.convert(object("v2", undefined), "v1").apiVersion).toBe("example.com/v1");
   });

@@ -260,6 +260,29 @@ describe.concurrent("server-side apply through two versions", () => {
     expect(v2.spec.title).toBe("b");
   });
 
+  test("removes a field from just the item that lost it", async ({ cluster, namespace, expect, onTestFinished }) => {
+    const [web, dns] = ["web", "dns"].map(name => ({ name, note: name }));
+    const { v2 } = await applied({ cluster, namespace, onTestFinished }, [
+      ["old", "v1", { spec: { title: "a" } }],
+      ["new", "v2", { spec: { ports: [web, dns] } }],
+      ["new", "v2", { spec: { ports: [{ name: "web" }, dns] } }],
+    ]);
+    expect(v2.spec.ports).toEqual([{ name: "web" }, dns]);
+  });
+
+  test("removes a part of a field that one version lacks", async ({ cluster, namespace, expect, onTestFinished }) => {
+    const hosts = z.array(z.object({ name: z.string() })).meta({ listKeys: ["name"] });
+    const tls = z.object({ secret: text, issuer: text, hosts }).optional();
+    const status = (...names) => ({ tls: { secret: "s", hosts: names.map(name => ({ name })) } });
+    const steps = [
+      ["old", "v1", { spec: { title: "a" } }],
+      ["new", "v2", { status: { tls: { ...status("c", "a", "b").tls, issuer: "i" } } }],
+      ["new", "v2", { status: status("c", "b") }],
+    ];
+    const { v2 } = await applied({ cluster, namespace, onTestFinished }, steps, { tls });
+    expect(v2.status).toEqual(status("c", "b"));
+  });
+
   test("does not reset a field to its default", async ({ cluster, namespace, expect, onTestFinished }) => {
     const steps = [
       ["new", "v2", { spec: { mode: "m", ports: [{ name: "web" }] } }],

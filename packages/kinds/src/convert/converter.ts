@@ -20,6 +20,10 @@ interface Form {
 /** The API server's limit for all of an object's annotations. */
 const annotationBytes = 262_144;
 
+function bytesOf(annotations: Record<string, string>): number {
+  return Buffer.byteLength(Object.entries(annotations).flat().join(""));
+}
+
 /** Converts between a kind's versions, always by way of the current one. */
 export class Converter {
   readonly #crd: Crd;
@@ -43,8 +47,10 @@ export class Converter {
     const [kept, others] = readKept(metadata?.annotations ?? {});
     const form = this.#move(this.#move(this.#rebased({ version: from, content, kept }), this.#current), to);
 
-    const annotations = { ...others, ...annotationsOf(form.kept) };
-    const bytes = Buffer.byteLength(Object.entries(annotations).flat().join(""));
+    let annotations = { ...others, ...annotationsOf(form.kept, version => this.#schema(version)) };
+    // Parts take more room, and must leave some for others.
+    if (bytesOf(annotations) > annotationBytes / 4) annotations = { ...others, ...annotationsOf(form.kept) };
+    const bytes = bytesOf(annotations);
     if (bytes > annotationBytes) {
       throw new Error(`what ${to} has no place for needs ${bytes} bytes of annotations, of ${annotationBytes} allowed`);
     }

@@ -1,9 +1,9 @@
 // What one version of an object has and another has no place for. It travels in the other's annotations.
-import { hash } from "node:crypto";
 import { isDeepStrictEqual as same } from "node:util";
 import { parseJson, stringifyJson } from "@keelson/client";
 import { fieldOf, isFields, own, type Fields, type Schema } from "../crd.js";
 import { convertedFrom, editedFrom } from "./pairs.js";
+import { digestOf, joined, split, type Part } from "./parts.js";
 
 /** One annotation for each field, because server-side apply adds and removes whole annotations. */
 const prefix = "kept.keelson.dev/";
@@ -27,18 +27,23 @@ export function differences(value: unknown, got: unknown, path: string[] = []): 
 
 /** Splits annotations into ours and the others. One that somebody has mangled counts among the others. */
 export function readKept(annotations: Record<string, string> = {}): [kept: Kept[], others: Record<string, string>] {
-  const kept: Kept[] = [];
+  const kept: [string, Kept][] = [];
+  const parts = new Map<string, [string, Part][]>();
   const others = Object.entries(annotations).filter(([key, text]) => {
-    const found = key.startsWith(prefix) && parseKept(text);
-    if (found) kept.push(found);
-    return !found;
+    const [digest, found] = [key.slice(prefix.length), key.startsWith(prefix) && parseKept(text)];
+    if (!found) return true;
+    if ("partOf" in found) parts.set(found.partOf, [...(parts.get(found.partOf) ?? []), [digest, found]]);
+    else kept.push([digest, found]);
+    return false;
   });
-  return [kept, Object.fromEntries(others)];
+  const whole = kept.map(([digest, each]) => ({ ...each, value: joined(each.value, digest, parts) }));
+  return [whole, Object.fromEntries(others)];
 }
 
-function parseKept(text: string): Kept | undefined {
+function parseKept(text: string): Kept | Part | undefined {
   try {
-    const kept = parseJson<Kept>(text);
+    const kept = parseJson<Kept | Part>(text);
+    if ("partOf" in kept) return kept;
     const isContent = ![undefined, "apiVersion", "kind", "metadata"].includes(kept.path[0]);
     const isPath = isContent && kept.path.every(step => typeof step === "string");
     return isPath && typeof kept.of === "string" ? kept : undefined;
@@ -47,9 +52,16 @@ function parseKept(text: string): Kept | undefined {
   }
 }
 
-export function annotationsOf(kept: readonly Kept[]): Record<string, string> {
-  const key = ({ of, path }: Kept): string => prefix + hash("sha256", JSON.stringify([of, path])).slice(0, 16);
-  return Object.fromEntries(kept.map(each => [key(each), stringifyJson(each)]));
+/** With the versions' schemas, the values are split into parts. */
+export function annotationsOf(kept: readonly Kept[], schemaOf?: (version: string) => Schema): Record<string, string> {
+  const parts = new Map<string, Part>();
+  const fields = kept.map(each => {
+    const digest = digestOf([each.of, each.path]);
+    if (!schemaOf) return [digest, each] as const;
+    const field = each.path.reduce<Schema | undefined>(fieldOf, schemaOf(each.of));
+    return [digest, { ...each, value: split(each, field, digest, parts) }] as const;
+  });
+  return Object.fromEntries([...fields, ...parts].map(([digest, each]) => [prefix + digest, stringifyJson(each)]));
 }
 
 /** The object in the version that it comes from, and the ways back to that and from it. */
