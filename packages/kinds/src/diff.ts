@@ -32,6 +32,9 @@ export function diffCrds(before: Crd, after: Crd): CrdChange[] {
     from === to ? undefined : about({})(`${what} changes from ${String(from)} to ${String(to)}`, breaking);
   changed("the scope", before.spec.scope, after.spec.scope, true);
   changed("the kind", before.spec.names.kind, after.spec.names.kind, true);
+  for (const name of before.spec.names.shortNames ?? []) {
+    if (!after.spec.names.shortNames?.includes(name)) about({})(`loses the short name ${name}`, true);
+  }
   changed("the stored version", storageOf(before), storageOf(after), false);
   const [converted, converts] = [before, after].map(({ spec }) => spec.conversion?.strategy === "Webhook");
   if (converted && !converts && after.spec.versions.length > 1) about({})("its versions are no longer converted", true);
@@ -139,7 +142,7 @@ function compareChecks(old: Schema, next: Schema, report: Report): void {
     changed(keyword, next[keyword] !== undefined);
   }
   changed("enum", Boolean(next.enum) && !old.enum?.every(value => next.enum?.some(each => same(each, value))));
-  changed("default", false);
+  changed("default", next.default === undefined);
   if (old.nullable && !next.nullable) report("no longer allows null", true);
   if (old[keepsUnknown] && !next[keepsUnknown]) report("no longer keeps unknown fields", true);
 

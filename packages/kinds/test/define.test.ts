@@ -104,6 +104,14 @@ describe("diffCrds", () => {
   const lines = (before, after) =>
     diffCrds(before, after).map(each => `${each.breaking ? "!" : ""}${each.field ?? each.version} ${each.change}`);
 
+  test("a short name that goes is a break", () => {
+    const [before, after] = [
+      ["st", "si"],
+      ["si", "s"],
+    ].map(shortNames => define({}, { shortNames }).crd);
+    expect(diffCrds(before, after)).toEqual([{ change: "loses the short name st", breaking: true }]);
+  });
+
   test.for([
     [{ a: text }, {}, "!spec.a is removed"],
     [{ a: text }, { a: z.boolean().optional() }, "!spec.a changes from string to boolean"],
@@ -111,6 +119,8 @@ describe("diffCrds", () => {
     [{}, { a: z.string() }, "!spec.a is new and required"],
     [{}, { a: z.string().default("") }, "spec.a is added"],
     [{ a: text }, { a: z.string() }, "!spec.a becomes required"],
+    [{ a: text.default("x") }, { a: text }, '!spec.a default changes from "x" to none'],
+    [{ a: text.default("x") }, { a: text.default("y") }, 'spec.a default changes from "x" to "y"'],
     [{ a: z.number().min(0) }, { a: z.number().min(1) }, "!spec.a minimum changes from 0 to 1"],
     [{ a: z.number().min(0) }, { a: z.number().gt(0) }, "!spec.a minimum becomes exclusive"],
     [{ a: z.number().max(1) }, { a: z.number() }, "spec.a maximum changes from 1 to none"],
