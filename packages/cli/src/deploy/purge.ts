@@ -2,11 +2,10 @@ import { a, kindOf, type Client } from "@keelson/client";
 import { peprStoreKind, profileOf } from "@keelson/compat";
 import type { Description } from "@keelson/module";
 import { databaseSelector, storeCrd, storeKind } from "@keelson/store";
+import { keyOf } from "@keelson/watch";
 import { moduleLabel } from "../manifests/index.js";
 import { createdAnnotation, listNames, refOf, type Ref } from "./objects.js";
 import { deployedModules } from "./uuid.js";
-
-const placeOf = ({ namespace, name }: Ref): string => [namespace, name].filter(Boolean).join("/");
 
 export interface Purged {
   deleted: Ref[];
@@ -61,7 +60,7 @@ export async function purge(
     await remove(
       { kind: kindOf(a.CustomResourceDefinition), name: crd.metadata?.name ?? "" },
       (config.crds === "external" && "the module leaves CRDs to someone else") ||
-        (user && `another module's ${user.kind.kind}, ${placeOf(user)}, names it`) ||
+        (user && `another module's ${user.kind.kind}, ${keyOf(user)}, names it`) ||
         (isHeld && "its objects hold the module's finalizer, so its deletion would never finish") ||
         (crd === storeCrd && buckets.length > 0 && "it holds another module's data"),
     );
