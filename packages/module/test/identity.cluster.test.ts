@@ -1,6 +1,8 @@
-import { Agent } from "node:https";
+import { once } from "node:events";
+import { Agent, get } from "node:https";
+import { json } from "node:stream/consumers";
 import { a } from "@keelson/client";
-import { Capability, defineModule, describeModule, readConfig, webhooksOf } from "@keelson/module";
+import { Capability, defineModule, describeModule, digestOf, readConfig, webhooksOf } from "@keelson/module";
 import { describe } from "vitest";
 import {
   apiFor,
@@ -45,6 +47,62 @@ describe.concurrent("a process without certificate files", () => {
       .toMatch(/the webhook's certificate: Secret .*forbidden/);
   });
 });
+
+test.concurrent.for([
+  { onError: "ignore", failurePolicy: "Fail", status: 500 },
+  { onError: "reject", failurePolicy: "Ignore", status: 200 },
+])(
+  "the installation's $failurePolicy, not onError, says what becomes of a review whose namespace cannot be read",
+  async ({ onError, failurePolicy, status }, { cluster, api, namespace, onTestFinished, expect }) => {
+    const name = uniqueName("doubt");
+    const { kubeconfig } = await serviceAccount(cluster, namespace, name, {
+      rules: [{ apiGroups: [""], resources: ["configmaps"], verbs: ["get"] }],
+    });
+    const rbac = "/apis/rbac.authorization.k8s.io/v1";
+    await api("POST", `${rbac}/clusterroles`, { metadata: { name: `keelson-${name}:webhooks` } });
+    await api("POST", `${rbac}/clusterrolebindings`, {
+      metadata: { name },
+      roleRef: { kind: "ClusterRole", name: "cluster-admin" },
+      subjects: [{ kind: "ServiceAccount", name, namespace }],
+    });
+    const module = await spawnModule(
+      { cluster, onTestFinished },
+      `import { a, Capability, Module } from "keelson";
+       const rules = new Capability({ name: "rules", description: "" });
+       rules.When(a.ConfigMap).IsCreated().InNamespaceWithLabel("guarded").Validate(map => map.Deny("no"));
+       new Module({ keelson: { uuid: "${name}", onError: "${onError}" } }, [rules]);`,
+      {
+        ...noFiles,
+        KUBECONFIG: kubeconfig,
+        KEELSON_NAMESPACE: namespace,
+        KEELSON_WEBHOOKS_FILE: "webhooks.json",
+      },
+      { "webhooks.json": JSON.stringify({ planned: { failurePolicy, exempt: ["spared"] } }) },
+    );
+    await expect.poll(async () => (await module.fetch("/readyz", undefined, unverified)).text).toBe("OK");
+    const about = { name: "web", namespace: "default" };
+    const kind = { group: "", version: "v1", kind: "ConfigMap" };
+    const request = { uid: "1", kind, operation: "CREATE", ...about, userInfo: {}, object: { metadata: about } };
+    const review = async () => (await module.fetch("/validate/path", { request }, unverified)).status;
+    expect(await review()).toBe(200);
+    await api("DELETE", `${rbac}/clusterrolebindings/${name}`);
+    const isInDoubt = async () =>
+      (await review()) !== 200 || module.lines.some(({ msg }) => msg === "Going by a namespace's last known labels");
+    await expect.poll(isInDoubt).toBe(true);
+    expect(await review()).toBe(status);
+
+    // `why` goes by the installation too.
+    const question = btoa(JSON.stringify({ ...kind, plural: "configmaps", name: "web", namespace: "spared" }));
+    await api("POST", `/api/v1/namespaces/${namespace}/configmaps`, {
+      metadata: { name: `keelson-${name}-why` },
+      data: { digest: digestOf(question) },
+    });
+    const headers = { "keelson-question": question };
+    const asked = get({ host: "127.0.0.1", port: await module.port(), path: "/why", agent: unverified, headers });
+    const { bindings } = await json((await once(asked, "response"))[0]);
+    expect(bindings).toMatchObject([{ skipped: 'namespace "spared" is exempt' }]);
+  },
+);
 
 test("with restoreWebhooks, deleted webhooks come back, and a metric says whether they are there", async ({
   cluster,

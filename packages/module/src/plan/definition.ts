@@ -2,7 +2,7 @@ import type { AdmissionRequest, MutateResponse } from "@keelson/admission";
 import { profileOf } from "@keelson/compat";
 import type { Capability } from "../declare/capability.js";
 import type { Crd } from "../declare/crd.js";
-import type { Config } from "../config/config.js";
+import type { Config, FailurePolicy } from "../config/config.js";
 import { namesOf, type Names } from "../config/names.js";
 import { callback, ConfigurationError, dnsLabel, listOf, oneOf, refuse } from "../config/refuse.js";
 import { entriesOf, savesState, type Entry } from "./entries.js";
@@ -28,6 +28,10 @@ export interface Definition {
   only?: readonly string[];
   /** For a module with exceptions, or modes that go by labels. Its capability is the last of `capabilities`. */
   rollout?: Rollout;
+  /** What the installation has its webhooks do for the rules that name none. Default: what `onError` implies. */
+  failurePolicy?: FailurePolicy;
+  /** Further namespaces for which the installation's webhooks are not called. */
+  exempt?: readonly string[];
 }
 
 /** Throws a `ConfigurationError` for a module that cannot run. It starts nothing. */

@@ -41,10 +41,13 @@ export function defaultFailurePolicy({ onError }: Config): FailurePolicy {
   return onError === "reject" ? "Fail" : "Ignore";
 }
 
-/** What the block makes the default in one namespace. */
-export function zoneAt(config: Config, namespace: string): Pick<Zone, "failurePolicy"> {
+/** The default in one namespace. */
+export function zoneAt(
+  { config, failurePolicy = defaultFailurePolicy(config) }: Pick<Declared, "config"> & PlanOptions,
+  namespace: string,
+): Pick<Zone, "failurePolicy"> {
   const extra = config.additionalWebhooks.find(each => each.namespace === namespace);
-  return extra ?? { failurePolicy: defaultFailurePolicy(config) };
+  return extra ?? { failurePolicy };
 }
 
 export function zonesOf(module: Declared, options: PlanOptions): Zone[] {

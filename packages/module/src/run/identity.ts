@@ -7,7 +7,7 @@ import { certificateVariables, readIdentityVariables, secretPath, type Settings 
 import { variable } from "../config/variables.js";
 import type { Definition } from "../plan/definition.js";
 import type { Surroundings } from "./data.js";
-import { readRegistration } from "./registration.js";
+import { registrationOf, type WebhooksFile } from "./registration.js";
 import type { ServeOptions } from "./runtime.js";
 
 /** The certificate and secret path under which a process serves. */
@@ -22,6 +22,8 @@ export interface IdentityOptions extends Surroundings {
   definition: Definition;
   settings: Settings;
   env: NodeJS.ProcessEnv;
+  /** Absent where the webhooks are not this process's to register. */
+  webhooks: WebhooksFile | undefined;
   /** Given the shared identity before it starts, if there is one. */
   onShared(identity: WebhookIdentity): void;
 }
@@ -34,18 +36,16 @@ const sharedWaitMs = 1000;
 
 /** Throws a `ConfigurationError` at once for a bad variable. What it returns does the slow part. */
 export function planIdentity(options: IdentityOptions): () => Promise<Identity> {
-  const { env, settings, definition, namespace, log } = options;
+  const { env, settings, webhooks, definition, namespace, log } = options;
   const path = givenPath(env);
   const hasVariables = certificateVariables.some(name => variable(env, name, text));
-  const readWebhooks = (key: string, file: string): Registration => readRegistration(key, file, definition, namespace);
-  const registration = settings.role === "watcher" ? undefined : variable(env, "KEELSON_WEBHOOKS_FILE", readWebhooks);
-  if (registration && hasVariables) {
+  if (webhooks && hasVariables) {
     throw new ConfigurationError(
       "SSL_CERT_PATH and SSL_KEY_PATH cannot be combined with KEELSON_WEBHOOKS_FILE; to supply a certificate, " +
         "name its Secret in KEELSON_CERTIFICATE_SECRET (the chart's certificates.secretName)",
     );
   }
-  if (registration) return managed(options, registration, path);
+  if (webhooks) return managed(options, registrationOf(webhooks, definition, namespace), path);
 
   if (hasVariables || Object.values(defaultFiles).every(file => existsSync(file))) {
     const file = (name: keyof typeof defaultFiles): string => {

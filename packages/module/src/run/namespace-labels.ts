@@ -11,8 +11,10 @@ import type { Preparations } from "./prepared-admission.js";
  * A review does not carry its namespace's labels, and a watch of them can lag behind the request that follows a change.
  * So the Namespace is read anew for each review that may depend on it. Undefined if none can.
  */
-export function namespaceRefresher({ entries, config }: Definition, log: Logger): Preparations["refresh"] {
-  const readers = entries.filter(entry => isAdmission(entry) && entry.namespaceView).map(entry => ({ entry }));
+export function namespaceRefresher(definition: Definition, log: Logger): Preparations["refresh"] {
+  const readers = definition.entries
+    .filter(entry => isAdmission(entry) && entry.namespaceView)
+    .map(entry => ({ entry }));
   if (readers.length === 0) return undefined;
   const index = new BindingIndex(readers);
 
@@ -29,7 +31,7 @@ export function namespaceRefresher({ entries, config }: Definition, log: Logger)
       );
     } catch (cause) {
       const failsClosed = (entry: Entry): boolean =>
-        failurePoliciesOf(entry, zoneAt(config, name), []).policies.includes("Fail");
+        failurePoliciesOf(entry, zoneAt(definition, name), []).policies.includes("Fail");
       if (waiting.some(failsClosed)) throw new Error(`Cannot read the labels of the namespace ${name}`, { cause });
       log.warn({ uid: request.uid, namespace: name, err: cause }, "Going by a namespace's last known labels");
     }

@@ -2,6 +2,7 @@ import { constants } from "node:os";
 import { inertVariables } from "@keelson/compat";
 import { seal } from "../declare/capability.js";
 import type { Settings } from "../config/settings.js";
+import { variable } from "../config/variables.js";
 import { adoptDefaultClient } from "../default-client.js";
 import type { Definition } from "../plan/definition.js";
 import { findingText } from "../plan/findings.js";
@@ -9,6 +10,7 @@ import { findingsAtStart } from "../plan/start.js";
 import { Log } from "../log.js";
 import { planIdentity, type Identity } from "./identity.js";
 import { watchMemory } from "./memory.js";
+import { readWebhooksFile } from "./registration.js";
 import { rejectionListener } from "./rejections.js";
 import { Runtime, type RuntimeOptions } from "./runtime.js";
 import { withBaselineWasm } from "./wasm.js";
@@ -23,9 +25,11 @@ export class ModuleProcess {
   readonly #stopWatchingMemory: () => void;
   readonly #stopping = new AbortController();
 
-  constructor(definition: Definition, settings: Settings & Pick<RuntimeOptions, "role">) {
+  constructor(defined: Definition, settings: Settings & Pick<RuntimeOptions, "role">) {
     const { role, namespace } = settings;
-    const findings = findingsAtStart(definition, namespace);
+    const findings = findingsAtStart(defined, namespace);
+    const webhooks = role === "watcher" ? undefined : variable(process.env, "KEELSON_WEBHOOKS_FILE", readWebhooksFile);
+    const definition = { ...defined, ...webhooks?.planned };
     const surroundings = { client: adoptDefaultClient(definition.names.fieldManager), namespace, log: Log };
     const { signal } = this.#stopping;
     this.#settings = settings;
@@ -35,6 +39,7 @@ export class ModuleProcess {
       definition,
       settings,
       env: process.env,
+      webhooks,
       onShared: identity => this.runtime.kinds.publishWith(identity),
     });
     this.runtime = new Runtime(definition, { ...settings, ...surroundings });

@@ -15,18 +15,20 @@ export interface WebhooksFile extends Registration {
 /** On a webhook configuration, the digest of the file that a replica had when it registered its own plan. */
 export const webhooksFileAnnotation = "keelson.dev/webhooks-file";
 
+export function readWebhooksFile(key: string, path: string): WebhooksFile {
+  try {
+    return JSON.parse(readFileSync(path, "utf8")) as WebhooksFile;
+  } catch (cause) {
+    throw new ConfigurationError(`${key} must name a JSON file of webhooks: ${(cause as Error).message}`, { cause });
+  }
+}
+
 /**
  * A rule's mode can come from a variable of the pod, and so can anything that its filters were made from. Only the
  * process that will judge the requests knows which ones it needs.
  */
-export function readRegistration(key: string, path: string, definition: Definition, namespace: string): Registration {
-  let file: WebhooksFile;
-  try {
-    file = JSON.parse(readFileSync(path, "utf8")) as WebhooksFile;
-  } catch (cause) {
-    throw new ConfigurationError(`${key} must name a JSON file of webhooks: ${(cause as Error).message}`, { cause });
-  }
-  if (!file?.planned) return file;
+export function registrationOf(file: WebhooksFile, definition: Definition, namespace: string): Registration {
+  if (!file.planned) return file;
   const { exempt, ...options } = file.planned;
   return {
     ...planToRun({ ...declaredBy(definition), exempt }, { ...options, namespace }).webhooks,

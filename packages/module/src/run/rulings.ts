@@ -76,7 +76,7 @@ export class Rulings {
         await this.#once(request, "namespace", () => this.#definition.rollout?.namespaces?.fresh({ name, timeoutMs }));
       } catch (cause) {
         // A review that fails leaves it to the API server, whose selectors know the namespace's labels.
-        if (failurePoliciesOf(entry, zoneAt(this.#definition.config, name), []).policies.includes("Fail")) {
+        if (failurePoliciesOf(entry, zoneAt(this.#definition, name), []).policies.includes("Fail")) {
           throw new Error(`Cannot read the labels of the namespace ${name}`, { cause });
         }
         this.#log.warn({ uid: request.uid, namespace: name, err: cause }, "Going by a namespace's last known labels");
@@ -96,7 +96,7 @@ export class Rulings {
       try {
         await this.#once(request, "exceptions", () => exceptions.fresh({ timeoutMs }));
       } catch (err) {
-        const zone = zoneAt(this.#definition.config, candidate.namespace);
+        const zone = zoneAt(this.#definition, candidate.namespace);
         const failsClosed = entry.action === "validate" && failurePolicyOf({ ...entry, mode }, zone) === "Fail";
         // The view is empty once its watch has had this answer too.
         const honoursNone = failsClosed || isMissingKind((err as Error).cause);
