@@ -87,6 +87,21 @@ describe("conversion", () => {
     expect(edited(Tiered, gold, "v1", spec => (spec.host = "c"))).toEqual({ ...gold, hosts: ["c", "b"] });
   });
 
+  test.for([
+    ["to its default", z.int().default(2), { size: 2 }, { replicas: 2 }],
+    ["that removes a field", z.int().optional(), {}, {}],
+  ])("lets an edit %s win over a hidden field that would undo it", ([, size, written, expected]) => {
+    const old = {
+      spec: z.object({ size }),
+      up: ({ spec }) => ({ spec: { replicas: spec.size } }),
+      down: ({ spec }) => ({ spec: { size: spec.auto ? 0 : spec.replicas } }),
+    };
+    const spec = z.object({ replicas: size, auto: z.boolean().optional() });
+    const Scaled = defineKind({ ...names(), version: "v2", spec, older: { v1: old } });
+    const seen = Scaled.convert(object("v2", { replicas: 3, auto: true }), "v1");
+    expect(Scaled.convert({ ...seen, spec: written }, "v2").spec).toEqual(expected);
+  });
+
   test("lets an edit win where each version has something that the other lacks", () => {
     const same = ({ spec }) => ({ spec });
     const ports = more => z.object({ ports: z.array(z.object({ name: z.string(), port: z.int(), ...more })) });

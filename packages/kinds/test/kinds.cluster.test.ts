@@ -151,6 +151,47 @@ describe.concurrent("a defined kind", () => {
     expect((await client.get(Old, at)).spec).toEqual({ size: 2, legacy: "y" });
   });
 
+  test.for([
+    ["v1", "v2"],
+    ["v2", "v1"],
+  ])(
+    "stored as %s, keeps a new field that the previous release converts from %s",
+    async ([stored, written], { cluster, namespace, expect, onTestFinished }) => {
+      const context = { cluster, onTestFinished };
+      const [client, group, same] = [clientFor(context), newGroup(), ({ spec }) => ({ spec })];
+      const release = more => {
+        const spec = z.object({ ...more, ports: z.array(z.object({ name: z.string(), ...more })) });
+        return defineKind({
+          ...names(group),
+          version: "v2",
+          stored,
+          spec,
+          older: { v1: { spec, up: same, down: same } },
+        });
+      };
+      const [Previous, Next] = [
+        release({}),
+        release({ mode: z.string().default("auto"), note: z.string().optional() }),
+      ];
+      const at = { name: "blog", namespace };
+      const kind = version => ({ ...Next.groupVersionKind, version });
+      const mine = { mode: "manual", note: "mine" };
+      const spec = { ...mine, ports: [{ name: "web", ...mine }] };
+
+      const previous = await serve(context, Previous);
+      await ensureCrds({ client, crds: [Next.crd], converter: previous.address });
+      await soon(() => client.create(kind(written), { metadata: at, spec }, { fieldValidation: "Strict" }));
+      previous.stop();
+      await serve(context, Next);
+      expect((await soon(() => client.get(kind(written), at))).spec).toEqual(spec);
+
+      await client.patch(kind(written), at, { spec: { mode: "auto" } });
+      for (const version of [written, stored]) {
+        expect((await client.get(kind(version), at)).spec).toEqual({ ...spec, mode: "auto" });
+      }
+    },
+  );
+
   test("is migrated across a crash, rolled back, and brought forward again", async ({
     cluster,
     namespace,

@@ -97,8 +97,9 @@ export class Converter {
 
   /** With defaults on both sides, since a field that is put back may turn a part of an object into a whole one. */
   #origin({ version, content }: Form, back: Origin["back"], forth: Origin["forth"]): Origin {
-    const complete = (fields: Fields): Fields => filled(fields, this.#schema(version), defaults) as Fields;
-    return { source: complete(content), back: fields => complete(back(fields)), forth };
+    const schema = this.#schema(version);
+    const complete = (fields: Fields): Fields => filled(fields, schema, defaults) as Fields;
+    return { source: complete(content), schema, back: fields => complete(back(fields)), forth };
   }
 
   /**

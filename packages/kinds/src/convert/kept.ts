@@ -64,54 +64,71 @@ export function annotationsOf(kept: readonly Kept[], schemaOf?: (version: string
   return Object.fromEntries([...fields, ...parts].map(([digest, each]) => [prefix + digest, stringifyJson(each)]));
 }
 
-/** The object in the version that it comes from, and the ways back to that and from it. */
+/** The object in the version that it comes from, that version's schema, and the ways back to it and from it. */
 export interface Origin {
   source: Fields;
+  schema: Schema;
   back(content: Fields): Fields;
   forth(source: Fields): Fields;
 }
 
 /**
- * Puts kept fields back into `content`, except where that would go against an edit made in the other version.
- * What is put back must convert to what `source` says or, where the two versions cannot agree, to what `content`
- * converts to without it. It may also fill a place that the other version did not have when the field was kept.
+ * Puts kept fields back into `content`, except where that would go against an edit made in the other version. Edits
+ * are not recorded, so each try is converted back. It must show there what the object says or, where the two versions
+ * cannot agree, what it showed before the try.
  */
 export function restored(content: Fields, kept: readonly Kept[], schema: Schema, origin: Origin): Fields {
   if (kept.length === 0) return content;
   const { source, back, forth } = origin;
-  const fits = (candidate: Fields, without: Fields, mayAdd: boolean): boolean => {
+  let [result, shown] = [content, back(content)];
+
+  /** The other version may have gained a place since the field was kept. Then the value survives the way there. */
+  const fillsNewPlace = (candidate: Fields, shows: Fields): boolean => {
+    if (!isMadeOf(shows, source, shown, origin.schema)) return false;
+    const [before, after] = [forth(shown), forth(shows)];
+    return !same(after, before) && isMadeOf(after, candidate, before);
+  };
+  const take = (candidate: Fields, orIf?: typeof fillsNewPlace): boolean => {
     try {
-      const [shown, plain] = [back(candidate), back(without)];
-      if (isMadeOf(shown, source, plain, false)) return true;
-      return mayAdd && isMadeOf(shown, source, plain, true) && !same(forth(shown), forth(plain));
+      const shows = back(candidate);
+      if (!isMadeOf(shows, source, shown) && !orIf?.(candidate, shows)) return false;
+      [result, shown] = [candidate, shows];
+      return true;
     } catch {
       return false;
     }
   };
-  const all = kept.reduce((sofar, { path, value }) => withField(sofar, path, () => value), content);
-  if (fits(all, content, false)) return all;
-  return kept.reduce((sofar, { path, value, got }) => {
+
+  // All at once, since fields may only make sense together. Failing that, each as it was, or else with the edits.
+  if (take(kept.reduce((sofar, { path, value }) => withField(sofar, path, () => value), content))) return result;
+  for (const { path, value, got } of kept) {
+    if (take(withField(result, path, () => value))) continue;
     const field = path.reduce<Schema | undefined>(fieldOf, schema);
-    const whole = withField(sofar, path, () => value);
-    if (fits(whole, sofar, false)) return whole;
-    const edited = withField(sofar, path, now => merged(value, got, now, field));
-    return fits(edited, sofar, true) ? edited : sofar;
-  }, content);
+    const edited = withField(result, path, now => merged(value, got, now, field));
+    take(edited, fillsNewPlace);
+  }
+  return result;
 }
 
-/** Whether each part of `value` is as one of the two has it or, with `mayAdd`, is in neither. */
-function isMadeOf(value: unknown, one: unknown, other: unknown, mayAdd: boolean): boolean {
-  if (same(value, one) || same(value, other) || (mayAdd && one === undefined && other === undefined)) return true;
+/** Whether each part of `value` is as one of the two has it or, given their schema, is one that neither has set. */
+function isMadeOf(value: unknown, one: unknown, other: unknown, schema?: Schema): boolean {
+  if (same(value, one) || same(value, other)) return true;
+  if (schema && isUnset(one, schema) && isUnset(other, schema)) return true;
   const alike = [one, other].filter(each =>
     Array.isArray(value) ? Array.isArray(each) && each.length === value.length : isFields(value) && isFields(each),
   ) as Fields[];
   const [first, second = first] = alike;
   return (
     first !== undefined &&
-    keysOf(value as Fields, ...alike).every(key =>
-      isMadeOf(own(value as Fields, key), own(first, key), own(second, key), mayAdd),
-    )
+    keysOf(value as Fields, ...alike).every(key => {
+      const field = schema && (schema.items ?? fieldOf(schema, key) ?? {});
+      return isMadeOf(own(value as Fields, key), own(first, key), own(second, key), field);
+    })
   );
+}
+
+function isUnset(value: unknown, schema: Schema | undefined): boolean {
+  return value === undefined || same(value, schema?.default);
 }
 
 /** A field whose parent has been removed stays removed. */
@@ -124,8 +141,9 @@ function withField(parent: Fields, [key = "", ...rest]: readonly string[], next:
 
 /** `value`, with the edits that turned `got` into `now`. */
 function merged(value: unknown, got: unknown, now: unknown, schema: Schema | undefined): unknown {
-  // A part of an object lacks its defaults, which is no edit of a field that only `value` has.
-  if (same(got, now) || (now === undefined && same(got, schema?.default) && !same(got, value))) return value;
+  if (same(got, now)) return value;
+  // Defaults come and go without an edit: a part of an object lacks them, and a later release adds them.
+  if (isUnset(got, schema) && isUnset(now, schema) && !same(got, value)) return value;
   if (isFields(value) && isFields(now)) {
     const before = isFields(got) ? got : {};
     const fields = keysOf(value, now).map(key => [
