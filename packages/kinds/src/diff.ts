@@ -32,8 +32,14 @@ export function diffCrds(before: Crd, after: Crd): CrdChange[] {
     from === to ? undefined : about({})(`${what} changes from ${String(from)} to ${String(to)}`, breaking);
   changed("the scope", before.spec.scope, after.spec.scope, true);
   changed("the kind", before.spec.names.kind, after.spec.names.kind, true);
-  for (const name of before.spec.names.shortNames ?? []) {
-    if (!after.spec.names.shortNames?.includes(name)) about({})(`loses the short name ${name}`, true);
+  const [had, has] = [before.spec.names, after.spec.names];
+  // A new kind brings its own, which is no second break.
+  if (had.kind === has.kind) changed("the singular", singularOf(had), singularOf(has), true);
+  for (const [list, what] of [
+    ["shortNames", "short name"],
+    ["categories", "category"],
+  ] as const) {
+    for (const name of had[list] ?? []) if (!has[list]?.includes(name)) about({})(`loses the ${what} ${name}`, true);
   }
   changed("the stored version", storageOf(before), storageOf(after), false);
   const [converted, converts] = [before, after].map(({ spec }) => spec.conversion?.strategy === "Webhook");
@@ -41,7 +47,7 @@ export function diffCrds(before: Crd, after: Crd): CrdChange[] {
   const [from, to] = [before, after].map(storageOf);
   if (from !== to && !converted && !converts && versionOf(after, from)) {
     // The objects go from one schema to the other as they are.
-    const [old, next] = [schemaOf(versionOf(before, from)), schemaOf(versionOf(after, to))];
+    const [old, next] = [rootOf(versionOf(before, from)), rootOf(versionOf(after, to))];
     compare(old, next, "", field => about(field ? { version: to, field } : { version: to }));
   }
 
@@ -56,10 +62,22 @@ export function diffCrds(before: Crd, after: Crd): CrdChange[] {
     }
     if (old.served !== next.served) report(next.served ? "is served again" : "is no longer served", false);
     compareAccess(old, next, report);
-    compare(schemaOf(old), schemaOf(next), "", field => about(field ? { version, field } : { version }));
+    compare(rootOf(old), rootOf(next), "", field => about(field ? { version, field } : { version }));
   }
   for (const { name } of after.spec.versions) if (!versionOf(before, name)) about({ version: name })("is added", false);
   return changes;
+}
+
+function singularOf({ singular, kind }: Crd["spec"]["names"]): string {
+  return singular || kind?.toLowerCase();
+}
+
+/** With the fields that every object has, so that naming one is no change, and checking one is. */
+function rootOf(version: Version | undefined): Schema {
+  const [root, text] = [schemaOf(version), { type: "string" }];
+  const properties = { name: text, generateName: text, ...root.properties?.metadata?.properties };
+  const metadata = { type: "object", properties };
+  return { ...root, properties: { apiVersion: text, kind: text, ...root.properties, metadata } };
 }
 
 function compareAccess(old: Version, next: Version, report: Report): void {
@@ -70,6 +88,9 @@ function compareAccess(old: Version, next: Version, report: Report): void {
   if (has.status && !had.status) report("gains a status subresource, so a write to the object skips status", true);
   const [from, to] = [had.scale?.specReplicasPath, has.scale?.specReplicasPath];
   if (from && to && from !== to) report(`scales ${to} in place of ${from}`, true);
+  if (had.scale?.labelSelectorPath && has.scale && !has.scale.labelSelectorPath) {
+    report("no longer gives an autoscaler the selector of its pods", true);
+  }
   for (const { jsonPath } of old.selectableFields ?? []) {
     if (next.selectableFields?.some(each => each.jsonPath === jsonPath)) continue;
     report(`can no longer be selected by ${jsonPath}`, true);
@@ -89,24 +110,22 @@ function compare(old: Schema, next: Schema, path: string, at: (field: string) =>
   compareChecks(old, next, report);
   if (from !== to) return;
 
-  const isServers = (key: string): boolean => !path && ["apiVersion", "kind", "metadata"].includes(key);
   const inside = (key: string): string => (path ? `${path}.${key}` : key);
   for (const [key, field] of Object.entries(old.properties ?? {})) {
     const kept = own(next.properties, key);
     if (kept) compare(field, kept, inside(key), at);
-    else if (!isServers(key)) at(inside(key))("is removed", true);
+    else at(inside(key))("is removed", true);
   }
   const isAsked = (schema: Schema, key: string): boolean =>
     Boolean(schema.required?.includes(key)) && own(schema.properties, key)?.default === undefined;
   for (const key of new Set([...Object.keys(next.properties ?? {}), ...(next.required ?? [])])) {
-    const isNew = !own(old.properties, key);
+    const [isNew, field] = [!own(old.properties, key), own(next.properties, key)];
     if (isAsked(next, key) && !isAsked(old, key))
       at(inside(key))(isNew ? "is new and required" : "becomes required", true);
-    else if (isNew && own(next.properties, key)) {
+    else if (isNew && field) {
+      if (!old[keepsUnknown] || typeOf(field) === "any value") at(inside(key))("is added", false);
       // Objects may hold anything under that name already.
-      const type = typeOf(own(next.properties, key)!);
-      const narrows = Boolean(old[keepsUnknown]) && type !== "any value" && !isServers(key);
-      at(inside(key))(narrows ? `changes from any value to ${type}` : "is added", narrows);
+      if (old[keepsUnknown]) compare({ [keepsUnknown]: true }, field, inside(key), at);
     }
   }
   if (old.items && next.items) compare(old.items, next.items, `${path}[]`, at);
@@ -157,7 +176,9 @@ function compareChecks(old: Schema, next: Schema, report: Report): void {
   if (isResource && !wasResource) report("becomes an embedded resource", true);
   if (wasResource && !isResource) report("is no longer an embedded resource", !next[keepsUnknown]);
   const [rules = [], nextRules = []] = [old, next].map(each =>
-    each["x-kubernetes-validations"]?.map(({ rule }) => rule),
+    each["x-kubernetes-validations"]?.map(({ rule, optionalOldSelf }) =>
+      optionalOldSelf ? `${rule}, also on creation` : rule,
+    ),
   );
   for (const rule of nextRules) if (!rules.includes(rule)) report(`gains the rule ${rule}`, true);
   for (const rule of rules) if (!nextRules.includes(rule)) report(`loses the rule ${rule}`, false);

@@ -112,6 +112,15 @@ describe("diffCrds", () => {
     expect(diffCrds(before, after)).toEqual([{ change: "loses the short name st", breaking: true }]);
   });
 
+  test("a category or a singular that goes is a break", () => {
+    const [plain, named] = [{}, { singular: "place", categories: ["all"] }].map(names => define({}, names).crd);
+    expect(diffCrds(named, plain)).toEqual([
+      { change: "the singular changes from place to site", breaking: true },
+      { change: "loses the category all", breaking: true },
+    ]);
+    expect(diffCrds(define({}, { singular: "site" }).crd, plain)).toEqual([]);
+  });
+
   test.for([
     [{ a: text }, {}, "!spec.a is removed"],
     [{ a: text }, { a: z.boolean().optional() }, "!spec.a changes from string to boolean"],
@@ -158,6 +167,10 @@ describe("diffCrds", () => {
     expect(lines(crdOf({ selectable: [".spec.a"], ...scale(".spec.m") }), crdOf(scale(".spec.n")))).toEqual([
       "!v1 scales .spec.n in place of .spec.m",
       "!v1 can no longer be selected by .spec.a",
+    ]);
+    const selecting = { scale: { ...scale(".spec.m").scale, selector: ".spec.a" } };
+    expect(lines(crdOf(selecting), crdOf(scale(".spec.m")))).toEqual([
+      "!v1 no longer gives an autoscaler the selector of its pods",
     ]);
     const plain = crdOf({});
     delete plain.spec.versions[0].subresources;

@@ -401,6 +401,35 @@ describe.concurrent("a release that starts", () => {
     },
   );
 
+  const ruled = optionalOldSelf => {
+    const rules = [{ rule: "oldSelf != oldSelf", optionalOldSelf }];
+    return { spec: { ...nested, "x-kubernetes-validations": rules } };
+  };
+  test.for([
+    ["a limit on the name", {}, { metadata: { type: "object", properties: { name: { ...text, maxLength: 2 } } } }],
+    [
+      "a check of a field that was unknown",
+      { spec: open },
+      { spec: { ...open, properties: { a: { "x-kubernetes-preserve-unknown-fields": true, enum: ["y"] } } } },
+    ],
+    ["a rule about changes that now runs on creation", ruled(undefined), ruled(true)],
+  ])("is known to break with %s", async ([, ...roots], { cluster, namespace, expect, onTestFinished }) => {
+    const client = clientFor({ cluster, onTestFinished });
+    const group = newGroup();
+    const [before, after] = roots.map(root => {
+      const crd = crdOf(group, { v1: { a: text } });
+      Object.assign(crd.spec.versions[0].schema.openAPIV3Schema.properties, root);
+      return crd;
+    });
+    const site = { metadata: { name: "blog", namespace }, spec: { a: "x" } };
+    const create = () => client.create({ group, version: "v1", kind: "Site" }, site, { dryRun: true });
+    await ensureCrds({ client, crds: [before] });
+    await create();
+    await ensureCrds({ client, crds: [after], signal: AbortSignal.timeout(60_000) });
+    await soon(() => expect(create()).rejects.toThrow("422"));
+    expect(diffCrds(before, after)).toContainEqual(expect.objectContaining({ breaking: true }));
+  });
+
   test("finds another version's field after the objects were moved back to its own", async ({
     cluster,
     namespace,
