@@ -78,12 +78,27 @@ test(
     expect(await versions()).toHaveLength(1);
     await publishes("four");
 
+    // The objects of the old name are left behind.
+    await writeFiles(cwd, {
+      "renamed.ts": (await read("keelson.ts")).replace("./capabilities/", "./renamed/"),
+      "renamed/sites.ts": await read("capabilities/sites.ts"),
+      "renamed/site.ts": original.replace('"example.com"', '"example.org"'),
+    });
+    const renamed = await cli("diff", "--json", "--entry-point", "renamed.ts");
+    expect(JSON.parse(renamed.stdout), renamed.stderr).toEqual([
+      { crd: "sites.example.org", change: "is added", breaking: false },
+      { crd: "sites.example.com", change: "is no longer declared", breaking: true },
+    ]);
+
     const manifest = JSON.parse(await read("package.json"));
-    manifest.keelson.crds = "external";
+    Object.assign(manifest.keelson, { crds: "external", reports: true });
     await writeFiles(cwd, { "package.json": manifest, "tsconfig.json": quickTypeCheck });
     expect(await runCli(["build"], { cwd })).toMatchObject({ code: 0 });
     expect(await read("dist/keelson-module-sites.yaml")).not.toContain("customresourcedefinitions");
+    expect(await cli("diff", "dist")).toMatchObject({ code: 0 });
     expect(await readdir(join(cwd, "dist/sites-crds"))).toEqual([
+      "clusterpolicyreports.wgpolicyk8s.io.yaml",
+      "policyreports.wgpolicyk8s.io.yaml",
       "sites.example.com.yaml",
       "storebuckets.keelson.dev.yaml",
     ]);

@@ -1,7 +1,7 @@
 export { ensureCrds, strandedVersions, type EnsureCrdsOptions } from "./cluster/install.js";
 export type { MigrateOptions } from "./cluster/migrate.js";
 export { publishConverter, type PublishOptions } from "./cluster/publish.js";
-export { laterRelease, type Release } from "./cluster/releases.js";
+export { laterRelease, wasDeclaredBy, type Release } from "./cluster/releases.js";
 export { pruneCrd, retireVersions } from "./cluster/retire.js";
 export { readKept, type Kept } from "./convert/kept.js";
 export { withDefaults, withoutUnknownFields } from "./convert/shape.js";

@@ -1,5 +1,8 @@
-import { a, type Client } from "@keelson/client";
-import { diffCrds, type Crd, type CrdChange } from "@keelson/kinds";
+import { a, ApiError, type Client } from "@keelson/client";
+import { diffCrds, wasDeclaredBy, type Crd, type CrdChange } from "@keelson/kinds";
+import { releaseOf, type Description } from "@keelson/module";
+import { reportCrds } from "@keelson/policy";
+import { storeCrd } from "@keelson/store";
 import { table, warn } from "../output.js";
 
 export type Change = CrdChange & { crd: string };
@@ -10,16 +13,39 @@ export async function liveCrds(client: Client, crds: readonly Crd[]): Promise<Cr
   return (await Promise.all(found)).filter(crd => crd !== undefined);
 }
 
+/** The cluster's CRDs that the module declares, and the metadata of those that it no longer does. */
+export async function liveCrdsOf(client: Client, description: Description): Promise<Crd[]> {
+  const { items } = await client.list(a.CustomResourceDefinition, { metadataOnly: true }).catch((error: unknown) => {
+    if (!(error instanceof ApiError && error.status === 403)) throw error;
+    warn("Without permission to list CRDs, one that the module no longer declares goes unnoticed");
+    return { items: [] };
+  });
+  const dropped = items.filter(crd => wasDeclaredBy(crd, releaseOf(description)) && !namesake(crd, description.crds));
+  return [...(await liveCrds(client, description.crds)), ...dropped];
+}
+
 export function namesake(crd: Crd, among: readonly Crd[]): Crd | undefined {
   return among.find(({ metadata }) => metadata?.name === crd.metadata?.name);
 }
 
+/** Keelson's own CRDs are installed beside a module's, which never declares them. */
+export function droppedCrds(before: readonly Crd[], after: readonly Crd[]): Crd[] {
+  const declared = [...after, storeCrd, ...reportCrds()];
+  return before.filter(crd => !namesake(crd, declared));
+}
+
 export function changesBetween(before: readonly Crd[], after: readonly Crd[]): Change[] {
-  return after.flatMap(next => {
+  const dropped = droppedCrds(before, after).map(({ metadata }) => ({
+    crd: metadata?.name ?? "",
+    change: "is no longer declared",
+    breaking: true,
+  }));
+  const changed = after.flatMap(next => {
     const old = namesake(next, before);
     const changes = old ? diffCrds(old, next) : [{ change: "is added", breaking: false }];
     return changes.map(change => ({ crd: next.metadata?.name ?? "", ...change }));
   });
+  return [...changed, ...dropped];
 }
 
 export function showChanges(changes: readonly Change[]): void {

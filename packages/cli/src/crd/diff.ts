@@ -6,7 +6,7 @@ import { manifestsIn } from "../check/files.js";
 import { connect, type ClusterOptions } from "../cluster.js";
 import { count, messageOf, print, printJson, UserError } from "../output.js";
 import { describeProject, readProject } from "../project/index.js";
-import { changesBetween, liveCrds, namesake, showChanges } from "./changes.js";
+import { changesBetween, droppedCrds, liveCrdsOf, showChanges } from "./changes.js";
 
 export interface DiffOptions extends ClusterOptions {
   entryPoint?: string;
@@ -18,11 +18,7 @@ export async function diff(earlier: string | undefined, options: DiffOptions): P
   const [before, after] = await bothSides(earlier, options).catch((error: unknown) => {
     throw new UserError(messageOf(error), 2);
   });
-  const dropped = before.filter(crd => !namesake(crd, after));
-  const changes = [
-    ...changesBetween(before, after),
-    ...dropped.map(({ metadata }) => ({ crd: metadata?.name ?? "", change: "is no longer declared", breaking: true })),
-  ];
+  const [changes, dropped] = [changesBetween(before, after), droppedCrds(before, after)];
   const breaking = changes.filter(each => each.breaking).length;
   if (options.json) printJson(changes);
   else {
@@ -33,10 +29,10 @@ export async function diff(earlier: string | undefined, options: DiffOptions): P
 }
 
 async function bothSides(earlier: string | undefined, options: DiffOptions): Promise<[Crd[], readonly Crd[]]> {
-  const { crds } = await describeProject(readProject({ directory: process.cwd(), entry: options.entryPoint }));
-  if (earlier !== undefined) return [await crdsIn(earlier), crds];
+  const description = await describeProject(readProject({ directory: process.cwd(), entry: options.entryPoint }));
+  if (earlier !== undefined) return [await crdsIn(earlier), description.crds];
   const { client } = await connect(options);
-  return [await liveCrds(client, crds).finally(() => client.close()), crds];
+  return [await liveCrdsOf(client, description).finally(() => client.close()), description.crds];
 }
 
 async function crdsIn(path: string): Promise<Crd[]> {

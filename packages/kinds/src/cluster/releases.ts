@@ -31,6 +31,11 @@ export function laterRelease(crd: Crd, live: Crd | undefined, release: Release |
   return history.includes(id) ? history.at(-1) : history.findLast(isHigher);
 }
 
+/** Whether the latest release to declare the CRD was one of that program. */
+export function wasDeclaredBy(live: Crd, { name }: Release): boolean {
+  return historyOf(live).at(-1)?.startsWith(`${name}@`) ?? false;
+}
+
 /** The annotation that makes this release the latest, after those of `live`. */
 export function asLatest(crd: Crd, live: Crd | undefined, release: Release | undefined): Record<string, string> {
   const id = idOf(crd, release);
