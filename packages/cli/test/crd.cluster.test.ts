@@ -32,7 +32,8 @@ describe.concurrent("crd and kfc", slow, () => {
        * @maxItems 3 */ mails?: string[];
       /** @default the name of the policy */ title?: string;
       /** @default 'on' */ state?: string;
-      maybe?: Count | null; many?: Array<Count>; fixed?: readonly Count[]; named?: Record<string, Count>;`;
+      maybe?: Count | null; many?: Array<Count>; fixed?: readonly Count[]; named?: Record<string, Count>;
+      codes?: Record<number, string>; headers?: Record<\`x-\${string}\`, string>; mixed?: { a: string; [n: number]: string };`;
     const count = "/** @integer\n @maximum 9 */ type Count = number;";
     await writeFiles(directory, {
       "api/v1/policy.ts": types(group, fields) + count,
@@ -84,6 +85,12 @@ describe.concurrent("crd and kfc", slow, () => {
         many: { type: "array", items: { type: "integer", maximum: 9 } },
         fixed: { type: "array", items: { type: "integer", maximum: 9 } },
         named: { type: "object", additionalProperties: { type: "integer", maximum: 9 } },
+        codes: { type: "object", additionalProperties: { type: "string" } },
+        headers: { type: "object", additionalProperties: { type: "string" } },
+        mixed: {
+          ...{ type: "object", "x-kubernetes-preserve-unknown-fields": true },
+          ...{ required: ["a"], properties: { a: { type: "string" } } },
+        },
         owner: {
           type: "object",
           nullable: true,

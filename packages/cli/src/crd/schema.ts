@@ -59,12 +59,14 @@ export function schemaOf(checker: ts.TypeChecker, declaration: ts.Node): Schema 
     if (items) return { type: "array", items: convert(items, at) };
 
     const fields = type.getProperties();
-    const values = type.getStringIndexType();
+    // In JSON, keys that are numbers or fit a template are strings like any other.
+    const indexed = [...new Set(checker.getIndexInfosOfType(type).map(index => index.type))];
+    const values = type.getStringIndexType() ?? (indexed.length === 1 ? indexed[0] : undefined);
     if (values && fields.length === 0) return { type: "object", additionalProperties: convert(values, at) };
     const required = fields.filter(({ flags }) => !(flags & ts.SymbolFlags.Optional)).map(nameOf);
     return {
       type: "object",
-      ...(values && anything),
+      ...(indexed.length > 0 && anything),
       properties: Object.fromEntries(fields.map(field => [nameOf(field), property(field, at)])),
       ...(required.length > 0 && { required }),
     };
