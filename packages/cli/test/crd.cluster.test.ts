@@ -40,11 +40,13 @@ describe.concurrent("crd and kfc", slow, () => {
       "api/v1/helpers.ts": "export {};",
     });
 
-    expect(await cli("crd", "generate")).toEqual({
-      code: 0,
-      stdout: "Wrote crds/policy.yaml\n",
-      stderr: "warning: api/v1/policy.ts:11: @default is left out, because it needs JSON of the field's type\n",
-    });
+    const generated = await cli("crd", "generate");
+    expect(generated).toMatchObject({ code: 0, stdout: "Wrote crds/policy.yaml\n" });
+    expect(generated.stderr.trimEnd().split("\n")).toEqual([
+      "warning: api/v1/policy.ts:11: @default is left out, because it needs JSON of the field's type",
+      expect.stringMatching(/^warning: api\/v1\/policy.ts lacks spec.replicas, status of another version/),
+      expect.stringMatching(/^warning: api\/v1alpha1\/policy_types.ts lacks spec.on, .* spec.owner, spec.copies/),
+    ]);
     const apply = [
       "--kubeconfig",
       cluster.kubeconfig,

@@ -3,7 +3,7 @@ import { mkdir, writeFile } from "node:fs/promises";
 import { basename, dirname, join, relative } from "node:path";
 import ts from "typescript";
 import { stringify } from "yaml";
-import { plain, print, UserError } from "../output.js";
+import { plain, print, UserError, warn } from "../output.js";
 import { checkNames, type CrdNames } from "./names.js";
 import { schemaOf, type Schema } from "./schema.js";
 
@@ -103,6 +103,28 @@ function rank(version: string): number {
   return major ? (stage === "alpha" ? 1 : stage === "beta" ? 2 : 3) * 1e12 + Number(major) * 1e6 + Number(minor) : 0;
 }
 
+/** Nothing converts these versions, so the API server drops from an object whatever the one in use does not name. */
+function warnOfUnsharedFields(versions: Declared[]): void {
+  const paths = versions.map(({ spec, status }) => pathsIn({ properties: { spec, ...(status && { status }) } }, ""));
+  const all = [...new Set(paths.flat())];
+  for (const [index, { file }] of versions.entries()) {
+    const lacking = all.filter(path => !paths[index]?.includes(path));
+    const outermost = lacking.filter(path => !lacking.some(other => path.startsWith(`${other}.`)));
+    if (outermost.length === 0) continue;
+    const fields = outermost.map(path => path.slice(1)).join(", ");
+    warn(`${file} lacks ${fields} of another version, and nothing converts them, so writes can lose their values`);
+  }
+}
+
+function pathsIn({ properties = {}, items, additionalProperties }: Schema, path: string): string[] {
+  const each = (items ?? additionalProperties) as Schema | undefined;
+  if (each) return pathsIn(each, `${path}.*`);
+  return Object.entries(properties as Record<string, Schema>).flatMap(([key, field]) => [
+    `${path}.${key}`,
+    ...pathsIn(field, `${path}.${key}`),
+  ]);
+}
+
 function crdOf(declared: Declared[]): object {
   const versions = declared.toSorted((one, other) => rank(other.names.version) - rank(one.names.version));
   const [newest] = versions as [Declared];
@@ -110,6 +132,7 @@ function crdOf(declared: Declared[]): object {
     const odd = versions.find(({ names }) => names[key] !== newest.names[key]);
     if (odd) throw new UserError(`${odd.file} and ${newest.file} are versions of one kind; give them the same ${key}`);
   }
+  warnOfUnsharedFields(versions);
   const { kind, plural, shortName, scope } = newest.names;
   const group = `${newest.names.group}.${newest.names.domain}`;
   return {
