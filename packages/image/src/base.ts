@@ -25,22 +25,21 @@ const accept = [...manifestTypes, ...Object.keys(ociTypeOf).filter(type => type.
 export async function fromRegistry(text: string, cache: BlobCache, options: RegistryOptions): Promise<Base> {
   const reference = parseReference(text);
   const repository = new Repository(reference, "pull", options);
-  const get = async (path: string): Promise<Readable> =>
-    (await repository.call(path, { method: "GET", headers: { accept: accept.join(", ") } }, [200])).body;
+  const download = <T>(path: string, read: (body: Readable) => Promise<T>): Promise<T> =>
+    repository.persist(`download ${path} of ${text}`, async () =>
+      read((await repository.call(path, { method: "GET", headers: { accept: accept.join(", ") } }, [200])).body),
+    );
   const fetch: Base["fetch"] = async ({ mediaType, digest, size }) => {
     if (await cache.has(digest)) return;
     if (mediaType.includes("tar")) options.onProgress?.(`Downloading ${digest.slice(0, 19)} (${size} bytes)`);
-    const bytes = await get(`${accept.includes(mediaType) ? "manifests" : "blobs"}/${digest}`);
-    await cache.put(digest, bytes, text).catch((error: unknown) => {
-      if (error instanceof ImageError || options.signal?.aborted) throw error;
-      throw new ImageError(`Cannot download ${digest} of ${text}: ${messageOf(error)}`, { cause: error });
-    });
+    const path = `${accept.includes(mediaType) ? "manifests" : "blobs"}/${digest}`;
+    await download(path, body => cache.put(digest, body, text));
   };
   try {
     // A base that is named by its digest, and is in the cache, needs no network.
     const { digest: pinned, tag } = reference;
     const isCached = pinned !== undefined && (await cache.has(pinned));
-    const bytes = await buffer(isCached ? cache.open(pinned) : await get(`manifests/${pinned ?? tag}`));
+    const bytes = await (isCached ? buffer(cache.open(pinned)) : download(`manifests/${pinned ?? tag}`, buffer));
     const digest = pinned ?? digestOf(bytes);
     await cache.put(digest, Readable.from([bytes]), text);
     return { top: { mediaType: types.index, digest, size: bytes.length }, fetch, close: () => repository.close() };

@@ -22,27 +22,30 @@ export async function pushImage(image: Image, reference: string, options: Regist
     const headers = { "content-type": type, "content-length": String(descriptor.size) };
     await (await repository.call(to, { method: "PUT", headers, body: open }, [200, 201, 204])).body.dump();
   };
-  const uploaded: string[] = [];
+  const uploaded = new Set<string>();
+  const putBlob = async (blob: Content): Promise<void> => {
+    const { digest, size } = blob.descriptor;
+    const known = await repository.call(`blobs/${digest}`, { method: "HEAD" }, [200, 404]);
+    await known.body.dump();
+    if (known.statusCode === 200) return;
+    uploaded.add(digest);
+    options.onProgress?.(`Uploading ${digest.slice(0, 19)} (${size} bytes)`);
+    const started = await repository.call("blobs/uploads/", { method: "POST" }, [202]);
+    await started.body.dump();
+    const upload = new URL(String(started.headers.location), started.url);
+    // Through `searchParams`, the registry's own parameters would be encoded anew, which can break a signature.
+    upload.search += `${upload.search ? "&" : ""}digest=${encodeURIComponent(digest)}`;
+    await put(upload, blob, "application/octet-stream");
+  };
+  const what = `push ${reference}`;
+  const putManifest = (name: string, manifest: Content): Promise<void> =>
+    repository.persist(what, () => put(`manifests/${name}`, manifest, manifest.descriptor.mediaType));
   try {
-    for (const blob of image.blobs) {
-      const { digest, size } = blob.descriptor;
-      const known = await repository.call(`blobs/${digest}`, { method: "HEAD" }, [200, 404]);
-      await known.body.dump();
-      if (known.statusCode === 200) continue;
-      options.onProgress?.(`Uploading ${digest.slice(0, 19)} (${size} bytes)`);
-      const started = await repository.call("blobs/uploads/", { method: "POST" }, [202]);
-      await started.body.dump();
-      const upload = new URL(String(started.headers.location), started.url);
-      // Through `searchParams`, the registry's own parameters would be encoded anew, which can break a signature.
-      upload.search += `${upload.search ? "&" : ""}digest=${encodeURIComponent(digest)}`;
-      await put(upload, blob, "application/octet-stream");
-      uploaded.push(digest);
-    }
-    for (const each of image.manifests)
-      await put(`manifests/${each.descriptor.digest}`, each, each.descriptor.mediaType);
-    await put(`manifests/${target.tag ?? image.digest}`, image.index, image.index.descriptor.mediaType);
+    for (const blob of image.blobs) await repository.persist(what, () => putBlob(blob));
+    for (const each of image.manifests) await putManifest(each.descriptor.digest, each);
+    await putManifest(target.tag ?? image.digest, image.index);
   } finally {
     await repository.close();
   }
-  return { reference: `${target.name}@${image.digest}`, uploaded };
+  return { reference: `${target.name}@${image.digest}`, uploaded: [...uploaded] };
 }

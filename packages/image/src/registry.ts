@@ -25,6 +25,9 @@ interface Call {
 type Reply = Dispatcher.ResponseData & { url: URL };
 
 const attempts = 4;
+/** The statuses and error codes that another attempt may not meet. */
+const passing = /^(429|50[0234]|ECONNRESET|EPIPE|EAI_AGAIN|UND_ERR_SOCKET)$/;
+const codeOf = (cause: unknown): string => String((cause as { code?: unknown } | undefined)?.code);
 const isLoopback = ({ hostname }: URL): boolean => /^(localhost|127(\.\d+){3}|\[::1\])$/.test(hostname);
 
 /** One repository of a registry. It signs in when asked to, follows redirects, and repeats what failed in passing. */
@@ -51,13 +54,32 @@ export class Repository {
     this.#proxied = new EnvHttpProxyAgent({ httpProxy, httpsProxy, noProxy });
   }
 
+  /**
+   * Repeats a whole transfer that failed in passing. Repeating one request would not do: a download can break off after
+   * its headers, and a registry refuses an upload of which it has already taken a part.
+   */
+  async persist<T>(what: string, transfer: () => Promise<T>): Promise<T> {
+    const { signal } = this.#options;
+    for (let attempt = 1; ; attempt++) {
+      try {
+        return await transfer();
+      } catch (error) {
+        if (signal?.aborted) throw error;
+        const failure =
+          error instanceof ImageError ? error : new ImageError(`Cannot ${what}: ${messageOf(error)}`, { cause: error });
+        if (attempt === attempts || !passing.test(codeOf(failure.cause))) throw failure;
+      }
+      await sleep(250 * 2 ** attempt, undefined, { signal });
+    }
+  }
+
   /** Throws unless the status is one of `expected`. The caller reads or dumps the body. */
   async call(target: string | URL, call: Call, expected: number[]): Promise<Reply> {
-    let reply = await this.#persist(target, call);
+    let reply = await this.#send(target, call);
     if (reply.statusCode === 401 && reply.url.origin === this.#root.origin) {
       await reply.body.dump();
       this.#authorization = await this.#signIn([reply.headers["www-authenticate"]].flat().join(", "));
-      reply = await this.#persist(target, call);
+      reply = await this.#send(target, call);
     }
     if (expected.includes(reply.statusCode)) return reply;
     throw await this.#refusal(`${call.method} ${reply.url.pathname}`, reply);
@@ -67,29 +89,21 @@ export class Repository {
     await Promise.all([this.#direct.destroy(), this.#proxied.destroy()]);
   }
 
-  async #persist(target: string | URL, call: Call): Promise<Reply> {
-    const { signal } = this.#options;
-    for (let attempt = 1; ; attempt++) {
-      const url = new URL(target, this.#root);
-      try {
-        const reply = await this.#follow(url, call);
-        if (attempt === attempts || ![429, 500, 502, 503, 504].includes(reply.statusCode)) return reply;
-        await reply.body.dump();
-      } catch (error) {
-        if (error instanceof ImageError || signal?.aborted) throw error;
-        const { code = "" } = error as NodeJS.ErrnoException;
-        const isPlain = /^ERR_SSL_(WRONG_VERSION_NUMBER|PACKET_LENGTH_TOO_LONG)$/.test(code);
-        if (isPlain && isLoopback(url) && url.origin === this.#root.origin && url.protocol === "https:") {
-          this.#root.protocol = "http:";
-          continue;
-        }
-        if (attempt === attempts || !/^(ECONNRESET|EPIPE|EAI_AGAIN|UND_ERR_SOCKET)$/.test(code)) {
-          const why = isPlain ? "it has no TLS, which only a registry on loopback may lack" : messageOf(error);
-          const advice = /CERT|SIGNATURE/.test(code) ? "; name its CA's file in NODE_EXTRA_CA_CERTS" : "";
-          throw new ImageError(`Cannot reach ${url.host}: ${why}${advice}`, { cause: error });
-        }
+  async #send(target: string | URL, call: Call): Promise<Reply> {
+    const url = new URL(target, this.#root);
+    try {
+      return await this.#follow(url, call);
+    } catch (error) {
+      if (error instanceof ImageError || this.#options.signal?.aborted) throw error;
+      const code = codeOf(error);
+      const isPlain = /^ERR_SSL_(WRONG_VERSION_NUMBER|PACKET_LENGTH_TOO_LONG)$/.test(code);
+      if (isPlain && isLoopback(url) && url.origin === this.#root.origin && url.protocol === "https:") {
+        this.#root.protocol = "http:";
+        return this.#send(target, call);
       }
-      await sleep(250 * 2 ** attempt, undefined, { signal });
+      const why = isPlain ? "it has no TLS, which only a registry on loopback may lack" : messageOf(error);
+      const advice = /CERT|SIGNATURE/.test(code) ? "; name its CA's file in NODE_EXTRA_CA_CERTS" : "";
+      throw new ImageError(`Cannot reach ${url.host}: ${why}${advice}`, { cause: error });
     }
   }
 
@@ -147,7 +161,7 @@ export class Repository {
       };
     } else for (const [name, value] of Object.entries(form)) url.searchParams.append(name, value);
     this.#authorization = undefined;
-    const reply = await this.#persist(url, call);
+    const reply = await this.#send(url, call);
     if (reply.statusCode !== 200) throw await this.#refusal("signing in", reply);
     const { token, access_token } = parseJson<Record<string, string>>(
       await reply.body.text(),
@@ -165,7 +179,9 @@ export class Repository {
       ? `; it does not accept the credentials from ${file} for ${name}`
       : `; ${file} has no credentials for it, so log in to ${registry}`;
     const advice = statusCode === 401 || statusCode === 403 ? access : "";
-    return new ImageError(`${registry} answered ${statusCode}${reasons} to ${what}${advice}`);
+    return new ImageError(`${registry} answered ${statusCode}${reasons} to ${what}${advice}`, {
+      cause: { code: statusCode },
+    });
   }
 }
 

@@ -1,6 +1,6 @@
 import { once } from "node:events";
 import { mkdir, mkdtemp, readdir, readFile, rm, writeFile } from "node:fs/promises";
-import { createServer, request, type RequestListener } from "node:http";
+import { createServer, request, type IncomingMessage, type RequestListener } from "node:http";
 import type { AddressInfo } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -211,10 +211,12 @@ describe.runIf(await canHaveRegistry())("with a real registry", () => {
       return `127.0.0.1:${(server.address() as AddressInfo).port}`;
     }
     const basic = `Basic ${Buffer.from(`${registry.username}:${registry.password}`).toString("base64")}`;
-    const forward: RequestListener = (incoming, outgoing) => {
+    const pass = (incoming: IncomingMessage) => {
       const options = { method: incoming.method, headers: { ...incoming.headers, authorization: basic } };
-      const pass = request(`http://${registry.host}${incoming.url}`, options);
-      incoming.pipe(pass).on("response", reply => reply.pipe(outgoing.writeHead(reply.statusCode!, reply.headers)));
+      return incoming.pipe(request(`http://${registry.host}${incoming.url}`, options));
+    };
+    const forward: RequestListener = (incoming, outgoing) => {
+      pass(incoming).on("response", reply => reply.pipe(outgoing.writeHead(reply.statusCode!, reply.headers)));
     };
     const [scopes, seenByStorage] = [new Set<unknown>(), new Set<unknown>()];
     const storage = await serve((incoming, outgoing) => {
@@ -229,6 +231,7 @@ describe.runIf(await canHaveRegistry())("with a real registry", () => {
       else if (form.get("refresh_token") === "identity") outgoing.end(JSON.stringify({ access_token: `t${token}` }));
       else outgoing.writeHead(401).end();
     });
+    const toBreakOff = new Set(["manifests", "blobs"]);
     const front = await serve((incoming, outgoing) => {
       const turn = incoming.method === "PUT" ? ++puts : 0;
       if (turn === 4) token++;
@@ -236,8 +239,11 @@ describe.runIf(await canHaveRegistry())("with a real registry", () => {
       if (incoming.headers.authorization !== `Bearer t${token}`)
         outgoing.writeHead(401, { "www-authenticate": challenge }).end();
       else if (turn === 1) outgoing.writeHead(503).end();
-      else if (turn === 2) incoming.socket.destroy();
-      else if (incoming.method === "GET" && incoming.url!.includes("/blobs/")) {
+      // The registry has closed that upload, so the same request cannot succeed again.
+      else if (turn === 2) pass(incoming).on("response", () => incoming.socket.destroy());
+      else if (incoming.method === "GET" && toBreakOff.delete(incoming.url!.split("/")[3]!)) {
+        outgoing.writeHead(200, { "content-length": 2 }).write("{", () => incoming.socket.destroy());
+      } else if (incoming.method === "GET" && incoming.url!.includes("/blobs/")) {
         outgoing.writeHead(307, { location: `http://${storage}${incoming.url}` }).end();
       } else forward(incoming, outgoing);
     });
