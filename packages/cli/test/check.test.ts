@@ -100,6 +100,7 @@ describe.concurrent("check", slow, () => {
       "in/deep/stream.json": `${JSON.stringify(bad("three"))}\n${JSON.stringify(pod("four"))}\n`,
       "in/deep/typed.yaml":
         "apiVersion: v1\nkind: PodList\nitems:\n- metadata: {name: five}\n  spec: {containers: []}\n",
+      "in/deep/wrapped.json": JSON.stringify({ apiVersion: "v1", kind: "ConfigMap", items: [bad("six")] }),
       "in/kustomization.yaml": "apiVersion: kustomize.config.k8s.io/v1beta1\nkind: Kustomization\n",
       "in/values.yaml": "replicas: 2\n",
       "in/notes.txt": "{",
@@ -112,6 +113,7 @@ describe.concurrent("check", slow, () => {
       "in/deep/stream.json:1 three denied",
       "in/deep/stream.json:2 four allowed",
       "in/deep/typed.yaml:4 five allowed",
+      "in/deep/wrapped.json:1 six denied",
       "in/joined.yaml:1 bad denied",
       "in/joined.yaml:12 bad denied",
       "in/windows.YML:4 bad denied",
@@ -175,6 +177,7 @@ describe.concurrent("check", slow, () => {
       "label.yaml": "apiVersion: v1\nkind: Pod\nmetadata:\n  labels:\n    debug: on\n",
       "case.yaml": privileged.replace("Pod", "pod"),
       "group.yaml": cronJob.replace("batch/", ""),
+      "dashless.yaml": `apiVersion: v1\nkind: List\nitems:\n  ${JSON.stringify(pod("a"))}\n`,
       "utf16.yaml": Buffer.from(`\uFEFF${privileged}`, "utf16le"),
       "aliases.yaml": `k0: &k0 [x]\n${doubling}\n`,
     };
@@ -188,6 +191,7 @@ describe.concurrent("check", slow, () => {
       "error: label.yaml:5: metadata.labels.debug must be text, but reads as a boolean; quote it",
       "error: case.yaml:1: there is no pod in v1; write kind: Pod and apiVersion: v1",
       "error: group.yaml:1: there is no CronJob in v1; write kind: CronJob and apiVersion: batch/v1",
+      "error: dashless.yaml:1: a List must have its objects in items, each after a dash",
       "error: utf16.yaml: it is not UTF-8 text; save it as UTF-8",
       expect.stringMatching(/^error: aliases.yaml:\d+: its aliases expand to over 4 MB/),
       "error: absent.yaml: there is no such file or folder",

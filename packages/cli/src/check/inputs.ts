@@ -82,12 +82,12 @@ function claimsToBeManifest(value: unknown): boolean {
   return "kind" in value && (Array.isArray(value.items) || (isMapping(value.metadata) && "name" in value.metadata));
 }
 
-/** The items of a `PodList` need not name their kind. */
+/** To kubectl, an object of any kind is a list if it has `items`. Those of a `PodList` need not name their kind. */
 function itemsOf(value: unknown): unknown[] {
-  if (!isMapping(value) || typeof value.kind !== "string" || !value.kind.endsWith("List")) return [value];
-  if (value.items === null) return [];
+  if (!isMapping(value) || typeof value.kind !== "string") return [value];
+  if (value.items === null && value.kind.endsWith("List")) return [];
   if (!Array.isArray(value.items)) return [value];
-  const implied = { apiVersion: value.apiVersion, kind: value.kind.slice(0, -"List".length) };
+  const implied = { apiVersion: value.apiVersion, kind: value.kind.replace(/List$/, "") };
   return value.items.flatMap(item => itemsOf(isMapping(item) && !item.kind ? Object.assign(item, implied) : item));
 }
 

@@ -41,8 +41,12 @@ export function whyMisspelt({ apiVersion, kind }: { apiVersion: string; kind: st
   const alike = builtInKinds.filter(known => known.kind.toLowerCase() === kind.toLowerCase());
   // A group with a dot may be a custom one, which is free to reuse a name.
   const meant = alike.find(known => known.group === group) ?? (group.includes(".") ? undefined : alike[0]);
-  if (!meant)
-    return isLacking(apiVersion, kind) ? `there is no ${kind} in ${apiVersion}; check the spelling of both` : undefined;
+  if (!meant) {
+    if (!isLacking(apiVersion, kind)) return undefined;
+    // A sound list has given way to its items by now.
+    if (kind.endsWith("List")) return `a ${kind} must have its objects in items, each after a dash`;
+    return `there is no ${kind} in ${apiVersion}; check the spelling of both`;
+  }
   if (meant.group === group && meant.kind === kind) return undefined;
   const spelling = [meant.group, meant.version].filter(Boolean).join("/");
   return `there is no ${kind} in ${apiVersion}; write kind: ${meant.kind} and apiVersion: ${spelling}`;
@@ -51,5 +55,5 @@ export function whyMisspelt({ apiVersion, kind }: { apiVersion: string; kind: st
 /** Kinds come and go in alpha and beta versions, so no list of those would stay right. */
 function isLacking(apiVersion: string, kind: string): boolean {
   const further = furtherKinds.get(groupOf({ apiVersion }))?.split(" ");
-  return further !== undefined && !further.includes(kind) && !kind.endsWith("List") && /(^|\/)v\d+$/.test(apiVersion);
+  return further !== undefined && !further.includes(kind) && /(^|\/)v\d+$/.test(apiVersion);
 }
