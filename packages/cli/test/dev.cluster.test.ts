@@ -118,7 +118,8 @@ describe.concurrent("dev", slow, () => {
     const original = await readFile(cluster.kubeconfig, "utf8");
     const client = new Client({ kubeconfig: cluster.kubeconfig });
     const { context } = await client.target();
-    await writeFiles(directory, { kubeconfig: original.replace(/("?current-context"?: *)"?[\w-]+"?/, '$1"another"') });
+    // As for kubectl, a repeated key overrides, and only the first document counts.
+    await writeFiles(directory, { kubeconfig: `${original}\ncurrent-context: another\n---\n` });
     const args = [
       "--kubeconfig",
       "kubeconfig",

@@ -5,7 +5,7 @@ import { delimiter, join } from "node:path";
 import { a } from "@keelson/client";
 import { planOf } from "@keelson/module";
 import { createAccount } from "@keelson/testing";
-import { parse } from "yaml";
+import { loadAll } from "js-yaml";
 import { messageOf, progress, UserError, warn } from "../output.js";
 import { describeProject, type Bundle, type Project } from "../project/index.js";
 import type { Target } from "./target.js";
@@ -59,10 +59,9 @@ export async function grantGenerated(
 
 async function clusterOf(files: string, context: string): Promise<string> {
   for (const file of files.split(delimiter)) {
-    // As in KUBECONFIG, a file that is missing is skipped.
-    const config = parse(await readFile(file, "utf8").catch(() => ""), { schema: "failsafe" }) as {
-      contexts?: Context[];
-    } | null;
+    // As the client does, this skips a missing file, takes the first document and lets a repeated key override.
+    const text = await readFile(file, "utf8").catch(() => "");
+    const [config] = loadAll(text, null, { json: true }) as ({ contexts?: Context[] } | null)[];
     const found = Array.isArray(config?.contexts) && config.contexts.find(({ name }) => name === context);
     if (found) return found.context.cluster;
   }
