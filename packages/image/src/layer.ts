@@ -19,7 +19,12 @@ export async function layerOf(files: Files): Promise<Layer> {
   const folders = new Set<string>();
   for (const [path, content] of Object.entries(files).sort(([a], [b]) => (a < b ? -1 : 1))) {
     const [root, ...names] = path.split("/");
-    if (root !== "" || names.length === 0 || names.some(name => ["", ".", ".."].includes(name))) {
+    if (
+      root !== "" ||
+      names.length === 0 ||
+      path.includes("\0") ||
+      names.some(name => ["", ".", ".."].includes(name))
+    ) {
       throw new ImageError(`A file in an image needs a plain absolute path; received ${JSON.stringify(path)}`);
     }
     if (names.some(name => name.startsWith(".wh."))) {
@@ -28,7 +33,9 @@ export async function layerOf(files: Files): Promise<Layer> {
       );
     }
     for (let depth = 1; depth < names.length; depth++) {
-      const name = `${names.slice(0, depth).join("/")}/`;
+      const folder = names.slice(0, depth).join("/");
+      if (`/${folder}` in files) throw new ImageError(`A layer cannot hold ${path}, since /${folder} is a file in it`);
+      const name = `${folder}/`;
       if (!folders.has(name)) tar.entry({ ...anonymous, name, type: "directory", mode: 0o755 });
       folders.add(name);
     }

@@ -164,6 +164,8 @@ describe.runIf(await canHaveRegistry())("with a real registry", () => {
     );
     await expect(build({ layers: [{ "/app/../a": "" }] })).rejects.toThrow("a plain absolute path");
     await expect(build({ layers: [{ "/app/.wh.a": "" }] })).rejects.toThrow("marks a deletion");
+    await expect(build({ layers: [{ "/app/a\0b": "" }] })).rejects.toThrow("a plain absolute path");
+    await expect(build({ layers: [{ "/app/a": "", "/app/a/b": "" }] })).rejects.toThrow("/app/a is a file");
   });
 
   test("lets its caller look for a program in each of the base's platforms", async () => {
