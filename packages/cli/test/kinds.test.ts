@@ -57,7 +57,11 @@ test(
     await publishes("three");
 
     const cli = (...args: string[]) => runCli(["crd", ...args], { cwd, env: { KUBECONFIG: kubeconfig } });
-    const [built, missing, unasked] = await Promise.all([
+    const old = `kind: 'CustomResourceDefinition'\nmetadata: { name: olds.example.com }\nspec: { names: {}, versions: [] }`;
+    await writeFiles(directory, { "quoted/old.yaml": old, "wide/old.yaml": Buffer.from(`\uFEFF${old}`, "utf16le") });
+    const [quoted, wide, built, missing, unasked] = await Promise.all([
+      cli("diff", "../quoted"),
+      cli("diff", "../wide"),
       cli("diff", "../earlier"),
       cli("diff", "samples"),
       cli("prune"),
@@ -66,6 +70,8 @@ test(
       code: 1,
       stdout: expect.stringMatching(/spec.title +maxLength changes from 80 to 40 +yes/),
     });
+    expect(quoted).toMatchObject({ code: 1, stdout: expect.stringMatching(/olds.example.com +is no longer declared/) });
+    expect(wide).toMatchObject({ code: 2, stderr: expect.stringContaining("old.yaml: it is not UTF-8 text") });
     expect(missing).toMatchObject({ code: 2, stderr: expect.stringContaining("samples holds no CRD") });
     expect(unasked).toMatchObject({ code: 1, stderr: expect.stringContaining("pass --yes") });
     const versions = async () =>

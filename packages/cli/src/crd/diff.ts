@@ -4,6 +4,7 @@ import { storeCrd } from "@keelson/store";
 import { readDocuments } from "../check/documents.js";
 import { manifestsIn } from "../check/files.js";
 import { connect, type ClusterOptions } from "../cluster.js";
+import { decode } from "../files.js";
 import { count, messageOf, print, printJson, UserError } from "../output.js";
 import { describeProject, readProject } from "../project/index.js";
 import { changesBetween, droppedCrds, liveCrdsOf, showChanges } from "./changes.js";
@@ -42,10 +43,10 @@ async function crdsIn(path: string): Promise<Crd[]> {
   const found = await stat(path).catch((error: unknown) => blame(path, error));
   const crds = new Map<string | undefined, Crd>();
   for (const file of found.isDirectory() ? await manifestsIn(path, blame, () => undefined) : [path]) {
-    const text = await readFile(file, "utf8");
-    // A build also holds a chart's templates, which are not YAML.
-    if (!/\bkind"?: *"?CustomResourceDefinition/.test(text)) continue;
     try {
+      const text = decode(await readFile(file));
+      // A build also holds a chart's templates, which are not YAML.
+      if (!/\bkind["']?\s*:\s*["']?CustomResourceDefinition/.test(text)) continue;
       const objects = readDocuments(text).values.flatMap(each => (each as { items?: Crd[] }).items ?? (each as Crd));
       for (const crd of objects.filter(({ kind }) => kind === "CustomResourceDefinition")) {
         if (!Array.isArray(crd.spec?.versions) || !crd.spec.names) throw new Error("a CRD lacks its names or versions");
