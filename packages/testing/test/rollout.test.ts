@@ -249,6 +249,7 @@ describe("exceptions", () => {
   test.for<[object, string]>([
     [exception({}), "spec.match must name namespaces, names, kinds or labels"],
     [exception({ names: [] }), "spec.match.names must list some strings"],
+    [{ ...exception({ kinds: ["Pod"] }), apiVersion: "keelson.dev/v1beta1" }, "apiVersion must be keelson.dev/v1;"],
     [exception({ labels: {} }), "spec.match.labels must map some keys"],
     [exception({ kinds: ["Pod"], namespace: "shop" }), "each key of spec.match must be one of"],
     [exception({ kinds: ["Pod"] }, { expires: "tomorrow" }), "spec.expires must be a time"],

@@ -1,5 +1,5 @@
 import type { KubernetesObject } from "@keelson/client";
-import { emptyMatch, type PolicyException } from "./kind.js";
+import { emptyMatch, exceptionKind, type PolicyException } from "./kind.js";
 
 const dateTime = /^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)$/i;
 
@@ -19,7 +19,9 @@ export function checkException(object: KubernetesObject): asserts object is Poli
   const needTexts = (path: string, value: unknown): void =>
     need(Array.isArray(value) && value.length > 0 && value.every(isText), path, "must list some strings", value);
 
-  const { spec } = object as PolicyException;
+  const { apiVersion, spec } = object as PolicyException;
+  const served = `${exceptionKind.group}/${exceptionKind.version}`;
+  need(apiVersion === served, "apiVersion", `must be ${served}`, apiVersion);
   needKeys("spec", spec, ["rules", "match", "reason", "expires"]);
   const { rules, match, reason, expires } = spec;
   needTexts("spec.rules", rules);
