@@ -89,8 +89,13 @@ groups:
           severity: warning
         annotations:
           summary: Events in {{ $labels.job }} wait over 30 seconds for a handler.
+      # `increase` misses what a series has counted before its first scrape, so each alert on a single count also looks for
+      # new series. It looks back over a range, or one missed scrape would make an old series seem new.
       - alert: KeelsonScheduleFailing
-        expr: sum by (job, schedule) (increase(keelson_schedule_runs_total{outcome="failed"}[30m])) > 0
+        expr: >-
+          sum by (job, schedule) (increase(keelson_schedule_runs_total{outcome="failed"}[30m]) > 0
+          or (keelson_schedule_runs_total{outcome="failed"} > 0
+          unless last_over_time(keelson_schedule_runs_total{outcome="failed"}[1h] offset 30m)))
         labels:
           severity: warning
         annotations:
@@ -101,11 +106,11 @@ groups:
           severity: warning
         annotations:
           summary: A run of {{ $labels.binding }} in {{ $labels.job }} has not returned for 15 minutes.
-      # A binding's series is born at 1, which `increase` alone would miss.
       - alert: KeelsonUnhandledRejections
         expr: >-
           sum by (job, binding) (increase(keelson_unhandled_rejections_total[15m]) > 0
-          or (keelson_unhandled_rejections_total > 0 unless keelson_unhandled_rejections_total offset 15m))
+          or (keelson_unhandled_rejections_total > 0
+          unless last_over_time(keelson_unhandled_rejections_total[1h] offset 15m)))
         labels:
           severity: warning
         annotations:
@@ -132,13 +137,20 @@ groups:
         annotations:
           summary: Writes to {{ $labels.store }} wait, because they have used up their budget for etcd.
       - alert: KeelsonStoreWritesFailed
-        expr: increase(keelson_store_failed_writes_total[15m]) > 0
+        expr: >-
+          increase(keelson_store_failed_writes_total[15m]) > 0
+          or (keelson_store_failed_writes_total > 0
+          unless last_over_time(keelson_store_failed_writes_total[1h] offset 15m))
         labels:
           severity: warning
         annotations:
           summary: Writes to {{ $labels.store }} were refused.
       - alert: KeelsonStoreDamaged
-        expr: increase(keelson_store_lost_buckets_total[1h]) > 0 or keelson_store_unreadable_buckets > 0
+        expr: >-
+          increase(keelson_store_lost_buckets_total[1h]) > 0
+          or (keelson_store_lost_buckets_total > 0
+          unless last_over_time(keelson_store_lost_buckets_total[1h] offset 1h))
+          or keelson_store_unreadable_buckets > 0
         labels:
           severity: critical
         annotations:

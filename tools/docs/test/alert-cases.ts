@@ -12,6 +12,8 @@ export interface Case {
   summary: string;
   /** Laid over `healthy`: something like the fault, on which no alert ever fires. */
   quiet: Series;
+  /** Laid over `healthy`: a fault that is over. The alert is not firing after 70 minutes, so these series are that long. */
+  over?: Series;
 }
 
 /** A histogram that takes 60 observations a minute, of which `slow` lie between the two bounds. */
@@ -36,7 +38,19 @@ const certificate = (daysLeft: number, daysInAll: number): Series => ({
   keelson_certificate_remaining_seconds: `${daysLeft * 86_400}-60x30`,
   keelson_certificate_lifetime_seconds: `${daysInAll * 86_400}x30`,
 });
+const unreadable = 'keelson_store_unreadable_buckets{store="s"}';
+const damaged = { labels: { store: "s" }, summary: "Part of s was deleted or cannot be read." };
 const unrenewed = "The certificate of shop is not being renewed. Once it has expired, every review fails.";
+
+/** For an alert on a single count. A pod can make that before its first scrape, and a missed scrape does not repeat it. */
+function onOneCount(series: string, alert: Pick<Case, "labels" | "summary">): Case[] {
+  return ["0x20 1x9", "_x20 1x10"].map(values => ({
+    ...alert,
+    fires: { [series]: values },
+    quiet: { [series]: "0x30" },
+    over: { [series]: "1x9 stale 1x28 stale 1x13 stale 1x14" },
+  }));
+}
 
 /** A busy module with nothing wrong. */
 export const healthy: Series = {
@@ -125,24 +139,20 @@ export const cases: Record<string, Case | Case[]> = {
     summary: "Events in shop wait over 30 seconds for a handler.",
     quiet: histogram("queue_wait_seconds", "10", "60", 3),
   },
-  KeelsonScheduleFailing: {
-    fires: { [scheduled("failed")]: "0x20 1x9" },
+  KeelsonScheduleFailing: onOneCount(scheduled("failed"), {
     labels: { schedule: "s" },
     summary: "The schedule s in shop failed.",
-    quiet: { [scheduled("failed")]: "3x30" },
-  },
+  }),
   KeelsonRunStuck: {
     fires: { [oldest]: "0+60x30" },
     labels: { binding: "b", action: "reconcile" },
     summary: "A run of b in shop has not returned for 15 minutes.",
     quiet: { [oldest]: "0+60x14 0+60x14 0" },
   },
-  KeelsonUnhandledRejections: ["0x20 1x9", "_x20 1x10"].map(values => ({
-    fires: { [rejected("b")]: values },
+  KeelsonUnhandledRejections: onOneCount(rejected("b"), {
     labels: { binding: "b" },
     summary: "A call that nothing awaited has failed in shop.",
-    quiet: { [rejected("b")]: "0x30" },
-  })),
+  }),
   KeelsonMemoryLow: ["heap", "container"].map(of => ({
     fires: memory(of, "50x20 85x9"),
     labels: { of },
@@ -161,16 +171,12 @@ export const cases: Record<string, Case | Case[]> = {
     summary: "Writes to s wait, because they have used up their budget for etcd.",
     quiet: { 'keelson_store_budget_wait_seconds_total{store="s"}': "0x15 60 120x13" },
   },
-  KeelsonStoreWritesFailed: {
-    fires: { 'keelson_store_failed_writes_total{store="s"}': "0x20 1x9" },
+  KeelsonStoreWritesFailed: onOneCount('keelson_store_failed_writes_total{store="s"}', {
     labels: { store: "s" },
     summary: "Writes to s were refused.",
-    quiet: { 'keelson_store_failed_writes_total{store="s"}': "3x30" },
-  },
-  KeelsonStoreDamaged: ["lost_buckets_total", "unreadable_buckets"].map(name => ({
-    fires: { [`keelson_store_${name}{store="s"}`]: "0x20 1x9" },
-    labels: { store: "s" },
-    summary: "Part of s was deleted or cannot be read.",
-    quiet: { [`keelson_store_${name}{store="s"}`]: "0x30" },
-  })),
+  }),
+  KeelsonStoreDamaged: [
+    ...onOneCount('keelson_store_lost_buckets_total{store="s"}', damaged),
+    { ...damaged, fires: { [unreadable]: "0x20 1x9" }, quiet: { [unreadable]: "0x30" } },
+  ],
 };

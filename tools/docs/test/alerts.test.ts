@@ -30,6 +30,13 @@ function scenario(name: string, series: Series, fired: string[]) {
   };
 }
 
+/** A test of whether one alert is firing at a time after the usual end. */
+function later(series: Series, alert: string, time: string, firing: 0 | 1) {
+  const expr = `count(ALERTS{alertname="${alert}",alertstate="firing"}) or vector(0)`;
+  const promql_expr_test = [{ expr, eval_time: time, exp_samples: [{ labels: "{}", value: firing }] }];
+  return { ...scenario(`at ${time}`, series, []), promql_expr_test };
+}
+
 test("every alert has a case, and every case an alert", () => {
   const covered = Object.keys(cases).filter(name => [cases[name]].flat().length > 0);
   expect(covered.sort()).toEqual(rules.map(({ alert }) => alert).sort());
@@ -39,10 +46,14 @@ test.runIf(isDebian()).for(rules)(
   "$alert fires on its case, alone, and is quiet otherwise",
   async (rule, { directory }) => {
     const { alert, labels: own } = rule;
-    const tests = [cases[alert]].flat().flatMap(({ fires, labels, summary, quiet }) => {
+    const tests = [cases[alert]].flat().flatMap(({ fires, labels, summary, quiet, over }) => {
       const expected = { exp_labels: { job: "shop", ...own, ...labels }, exp_annotations: { summary } };
       const alert_rule_test = [{ alertname: alert, eval_time: end, exp_alerts: [expected] }];
-      return [{ ...scenario("fires", fires, [alert]), alert_rule_test }, scenario("quiet", quiet, [])];
+      return [
+        { ...scenario("fires", fires, [alert]), alert_rule_test },
+        scenario("quiet", quiet, []),
+        ...(over ? [later(over, alert, "70m", 0)] : []),
+      ];
     });
     await promtool(directory, tests);
   },
