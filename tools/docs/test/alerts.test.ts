@@ -63,6 +63,18 @@ test.runIf(isDebian())("a healthy module raises no alert", ({ directory }) =>
   promtool(directory, [scenario("healthy", {}, [])]),
 );
 
+test.runIf(isDebian())("KeelsonDown lasts while Prometheus has pods to scrape, and no longer", ({ directory }) => {
+  const served = 'keelson_store_pending_writes{store="s"}';
+  const down = { [served]: "0x20 stale", up: "1x20 0x100" };
+  return promtool(directory, [
+    later(down, "KeelsonDown", "120m", 1),
+    later({ ...down, up: "1x20 stale" }, "KeelsonDown", "120m", 0),
+    later({ ...down, [served]: "0x20 stale _x90 0x9" }, "KeelsonDown", "120m", 0),
+    // Another program's job.
+    later({ ...down, [served]: "_" }, "KeelsonDown", "120m", 0),
+  ]);
+});
+
 let program: Promise<string> | undefined;
 
 async function promtool(directory: string, tests: object[]): Promise<void> {

@@ -62,7 +62,7 @@ test("the docs, alerts and dashboard use exactly the metrics and labels that a m
         each => each.name === (each.type === "histogram" ? name.replace(/_(bucket|count)$/, "") : name),
       );
       expect(metric, name).toBeDefined();
-      expect(["job", "le", ...metric.labels], expression).toEqual(expect.arrayContaining(used));
+      expect(["job", "le", "alertname", ...metric.labels], expression).toEqual(expect.arrayContaining(used));
     }
   }
 });
