@@ -91,14 +91,26 @@ describe.concurrent("a running module", () => {
       .When(a.ConfigMap)
       .IsCreated()
       .Watch(() => {});
+    // Kinds of two groups, whose watches have one name.
+    for (const kind of [a.CoreEvent, a.Event])
+      rules
+        .When(kind)
+        .IsCreated()
+        .Watch(() => {});
     const { runtime } = await run({ cluster, namespace, onTestFinished }, define(rules), {
       kubeconfig: link.kubeconfig,
     });
-    const of = name => metric(runtime, `keelson_watch_${name}{watch="ConfigMap in ${namespace}"}`);
+    const of = (name, kind = "ConfigMap") => metric(runtime, `keelson_watch_${name}{watch="${kind} in ${namespace}"}`);
 
     link.cut({ newConnections: true });
     await expect.poll(() => of("staleness_seconds")).toBeGreaterThan(0);
     await expect.poll(() => of("restarts_total")).toBeGreaterThan(0);
+    const behindSince = () =>
+      runtime.watchers.filter(({ name }) => name.startsWith("Event")).map(({ state }) => state.behindSince);
+    await expect.poll(behindSince).toEqual([expect.any(Number), expect.any(Number)]);
+    expect(await of("staleness_seconds", "Event")).toBeLessThanOrEqual(
+      (Date.now() - Math.min(...behindSince())) / 1000,
+    );
     expect(runtime.waitingFor()).toEqual([]);
     link.heal();
     await expect.poll(() => of("staleness_seconds")).toBe(0);

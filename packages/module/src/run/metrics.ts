@@ -135,8 +135,17 @@ export class Metrics {
       this.#sampled(name, help, ["watch"], () => all().map(({ name, state }) => [[name], read(state)]));
     stat("watch_restarts_total", "Watch attempts that failed or went silent", ({ restarts }) => restarts);
     stat("watch_relists_total", "Lists after the first, as when history was lost", ({ relists }) => relists);
-    stat("watch_staleness_seconds", "How long a watch has been behind; 0 while it is current", ({ behindSince }) =>
-      behindSince === undefined ? 0 : (Date.now() - behindSince) / 1000,
+    this.#sampled(
+      "watch_staleness_seconds",
+      "How long a watch has been behind; 0 while it is current",
+      ["watch"],
+      () => {
+        // Kinds of different groups can share a name. Their counts add up, but their ages do not.
+        const [longest, now] = [new Map<string, number>(), Date.now()];
+        for (const { name, state } of all())
+          longest.set(name, Math.max(longest.get(name) ?? 0, now - (state.behindSince ?? now)));
+        return [...longest].map(([name, ms]) => [[name], ms / 1000]);
+      },
     );
   }
 
