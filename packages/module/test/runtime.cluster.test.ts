@@ -322,7 +322,7 @@ describe.concurrent("a running module", () => {
       .Reconcile((secret, _phase, log) => {
         log.info({ secret }, "seen");
         const password = atob(secret.data.password);
-        throw Object.assign(new Error(`cannot use ${password}`), { password });
+        throw Object.assign(new Error(`cannot use ${password}`), { password, status: 403 });
       });
     const { lines } = await run({ cluster, namespace, onTestFinished }, define(rules));
     const password = "correct horse battery";
@@ -333,6 +333,7 @@ describe.concurrent("a running module", () => {
     await expect.poll(() => JSON.stringify(lines)).toContain("cannot use [redacted]");
     expect(JSON.stringify(lines)).not.toContain("horse");
     expect(JSON.stringify(lines)).not.toContain(btoa(password));
+    await expect.poll(() => lines.find(({ msg }) => msg === "Run")?.error).toBe("Error 403");
   });
 
   test("keeps a Secret's values out of what an index or toParents throws", async ({

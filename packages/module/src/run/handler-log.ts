@@ -39,12 +39,16 @@ export function maskValues(text: string, values: readonly string[]): string {
   return redactor(request as unknown as AdmissionRequest)!(text);
 }
 
-/** Masks an error in place if it can, so that it keeps its class. Whether the work is retried never changes. */
+/** Masks an error in place if it can, so that it keeps its class. An HTTP status stays too. Whether the work is retried never changes. */
 export function maskError(given: unknown, redact: Redact): unknown {
   const thrown = readable(given);
   if (!(thrown instanceof Error)) return new Error(redact(String(thrown)));
-  const { message, stack } = serializeError(thrown);
-  const masked = { message: { value: redact(message) }, stack: { value: redact(stack) } };
+  const { message, stack, status } = serializeError(thrown);
+  const masked = {
+    message: { value: redact(message) },
+    stack: { value: redact(stack) },
+    ...(typeof status === "number" && { status: { value: status, enumerable: true } }),
+  };
   try {
     for (const key of [...Object.keys(thrown), "cause", "errors"]) {
       if (key !== "name") delete thrown[key as keyof Error];
