@@ -320,7 +320,8 @@ describe.concurrent("a running module", () => {
       .When(a.Secret)
       .IsCreated()
       .Reconcile((secret, _phase, log) => {
-        log.info({ secret }, "seen");
+        const bytes = Buffer.from(secret.data.password, "base64");
+        log.info({ secret, pin: Number(atob(secret.data.pin)), bytes, count: 3 }, "seen");
         const password = atob(secret.data.password);
         throw Object.assign(new Error(`cannot use ${password}`), { password, status: 403 });
       });
@@ -328,11 +329,14 @@ describe.concurrent("a running module", () => {
     const password = "correct horse battery";
     await api("POST", `/api/v1/namespaces/${namespace}/secrets`, {
       metadata: { name: "db" },
-      stringData: { password },
+      stringData: { password, pin: "7391846" },
     });
     await expect.poll(() => JSON.stringify(lines)).toContain("cannot use [redacted]");
     expect(JSON.stringify(lines)).not.toContain("horse");
     expect(JSON.stringify(lines)).not.toContain(btoa(password));
+    expect
+      .soft(lines.find(({ msg }) => msg === "seen"))
+      .toMatchObject({ pin: "[redacted]", bytes: "[redacted]", count: 3 });
     await expect.poll(() => lines.find(({ msg }) => msg === "Run")?.error).toBe("Error 403");
   });
 

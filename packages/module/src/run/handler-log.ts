@@ -75,10 +75,15 @@ export function maskingThrows<Rest extends unknown[], Result>(
 }
 
 function maskFields(fields: object, redact: Redact): object {
-  const mask = (_key: string, value: unknown): unknown => {
+  function mask(this: Record<string, unknown>, key: string, value: unknown): unknown {
+    // JSON would spell out each byte as a number, which nothing recognises.
+    if (this[key] instanceof Uint8Array) return "[redacted]";
     if (value instanceof Error) return { ...serializeError(value) };
-    return typeof value === "string" ? redact(value) : value;
-  };
+    if (typeof value !== "string" && typeof value !== "number") return value;
+    // A value that has been parsed, such as a PIN, is written with the same digits.
+    const masked = redact(String(value));
+    return masked === String(value) ? value : masked;
+  }
   try {
     return JSON.parse(JSON.stringify(fields, mask)) as object;
   } catch {
