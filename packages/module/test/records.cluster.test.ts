@@ -338,21 +338,51 @@ describe.concurrent("a reconciler", () => {
     onTestFinished,
     expect,
   }) => {
-    const { lines, edit, maps, records } = await operate({ cluster, namespace, api, onTestFinished }, rules =>
+    let seen = 0;
+    const { lines, edit, maps, records } = await operate({ cluster, namespace, api, onTestFinished }, rules => {
       rules
         .When(a.PodDisruptionBudget)
         .IsCreatedOrUpdated()
+        .Alias("setter")
         .Owns(a.ConfigMap)
-        .Reconcile((_o, _p, _l, { apply }) => apply(a.ConfigMap, { metadata: { name: "m" }, data: { size: "ours" } })),
-    );
+        .Reconcile((_o, _p, _l, { apply }) => apply(a.ConfigMap, { metadata: { name: "m" }, data: { size: "ours" } }));
+      // It is woken by the same changes and writes too, but elsewhere.
+      rules
+        .When(a.PodDisruptionBudget)
+        .IsCreated()
+        .Alias("counter")
+        .References(a.ConfigMap, () => "m")
+        .Reconcile((_o, _p, _l, { status }) => status({ expectedPods: ++seen }));
+    });
     for (let round = 1; round <= 30; round++) {
       await until(() => records().filter(({ applied }) => applied).length === round);
       await edit(`${maps}/m`, { data: { size: "theirs", other: `${round}` } });
     }
     await expect.poll(async () => (await api("GET", `${maps}/m`)).data).toEqual({ size: "ours", other: "30" });
-    expect(loopsIn(lines)).toMatchObject([{ loop: "fight", manager: "editor", paths: ["/data/size"] }]);
+    expect(loopsIn(lines)).toMatchObject([
+      { binding: "setter", loop: "fight", manager: "editor", paths: ["/data/size"] },
+    ]);
     expect(loopsIn(lines)[0].msg).toContain(`fights editor over /data/size of ConfigMap ${namespace}/m`);
   });
+
+  test.for(["context", "K8s"])(
+    "that fights over its own status through %s is named",
+    async (way, { cluster, namespace, api, onTestFinished, expect }) => {
+      const { lines, edit, budget } = await operate({ cluster, namespace, api, onTestFinished }, (rules, client) =>
+        rules
+          .When(a.PodDisruptionBudget)
+          .IsCreatedOrUpdated()
+          .Reconcile((object, _p, _l, { status }) =>
+            way === "context" ? status({ expectedPods: 1 }) : setStatus(client, object, { expectedPods: 1 }),
+          ),
+      );
+      await until(async () => {
+        await edit(`${budget}/status`, { status: { expectedPods: 2 } });
+        return loopsIn(lines).some(({ loop }) => loop === "fight");
+      });
+      expect(loopsIn(lines).at(-1)).toMatchObject({ manager: "editor", paths: ["/status/expectedPods"] });
+    },
+  );
 
   test("that merely answers many edits is left alone", async ({ cluster, namespace, api, onTestFinished, expect }) => {
     const held = deferred();

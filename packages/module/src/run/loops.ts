@@ -69,7 +69,7 @@ export class Loops extends EventEmitter<{ slowed: [binding: string] }> {
     const { uid, did, waitMs, durationMs } = handled;
     const causes = causesThatCount(handled);
     if (!causes) return;
-    const fight = causes.find(({ taken }) => taken);
+    const fight = causes.find(cause => takesBack(handled, cause));
     const isEcho = causes.length > 0 && causes.every(cause => cause.own || answersApply(cause, did?.applied));
     const echo = isEcho ? causes.at(-1) : undefined;
     let streak = this.#live(uid);
@@ -121,9 +121,22 @@ function causesThatCount({ action, outcome, causes }: Handled): readonly Cause[]
   return last && last.type !== "retry" ? [last] : undefined;
 }
 
+/** Whether the run wrote where another had taken a field. The change also wakes bindings that have no part in the fight. */
+function takesBack(handled: Handled, cause: Cause): boolean {
+  if (!cause.taken) return false;
+  const { applied = [], wrote = [], status } = handled.did ?? {};
+  if (status && cause.type === "object" && cause.taken.some(isInStatus)) return true;
+  // A list that was cut short may have left it out.
+  return [...applied, ...wrote].some(place => place === objectOf(handled, cause) || place === "…");
+}
+
+function isInStatus(path: string): boolean {
+  return /^\/status(\/|$)/.test(path);
+}
+
 /** A child's controller answers each new spec with a new status, which wakes a run that changes the child again. */
 function answersApply({ type, kind, namespace, name, paths = [] }: Cause, applied: string[] = []): boolean {
-  const isStatus = paths.length > 0 && paths.every(path => /^\/status(\/|$)/.test(path));
+  const isStatus = paths.length > 0 && paths.every(isInStatus);
   return type === "child" && isStatus && applied.includes(placeOf(kind, namespace, name));
 }
 
@@ -131,10 +144,14 @@ function placeOf(kind = "", namespace = "", name = ""): string {
   return `${kind} ${namespace && `${namespace}/`}${name}`;
 }
 
+function objectOf(handled: Handled, cause: Cause): string {
+  const { kind, namespace, name } = cause.type === "object" ? { ...handled, name: handled.objectName } : cause;
+  return placeOf(kind, namespace, name);
+}
+
 function loopOf(handled: Handled, type: Loop["type"], runs: number, cause: Cause): Loop {
   const { name: binding } = handled;
-  const { kind, namespace, name } = cause.type === "object" ? { ...handled, name: handled.objectName } : cause;
-  const object = placeOf(kind, namespace, name);
+  const object = objectOf(handled, cause);
   const { manager } = cause;
   const paths = cause.taken ?? cause.paths ?? [];
   const what = paths.length > 0 ? `${paths.join(", ")} of ${object}` : object;
