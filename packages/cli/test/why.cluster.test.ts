@@ -35,6 +35,11 @@ test(
       .WithLabel("absent")
       .Alias("picky")
       .Watch(() => {});
+    maps()
+      .WithLabel("absent")
+      .Alias("aside")
+      .Watch(() => {})
+      .Finalize(() => {});
     const fail = () => Promise.reject(new RangeError("no route"));
     maps()
       .WithName("shop")
@@ -134,7 +139,7 @@ test(
     for (const line of [
       `ConfigMap ${namespace}/shop is terminating`,
       "example.com/other: no module that answered has a binding for it",
-      "keelson.dev/demo.rules: tidy of keelson-demo returned false, and runs again when the object changes",
+      "keelson.dev/demo.rules: tidy of keelson-demo returned false, and runs again when the object changes\n",
       "ReconcileFailed: no route",
       `Shard ${crc32(`${namespace}/shop`) % 256} is held by worker\n`,
       "sync: reconcile is backing off on worker",

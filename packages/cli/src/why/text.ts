@@ -111,13 +111,22 @@ function holderOf(answers: Answered[], isIdle: boolean, isWhole: boolean): strin
 
 function holding(finalizer: string, module: string, answers: Answered[], terminating: boolean): string[] {
   const bindings = answers.flatMap(answer => answer.bindings.filter(each => each.finalizer === finalizer));
-  return [...new Set(bindings.map(({ binding }) => binding))].map(binding => {
-    const isCleanUp = (name: string, action: string): boolean => name === binding && action === "finalize";
-    const pending = answers.flatMap(each => each.pending).find(({ name, action }) => isCleanUp(name, action));
-    const last = latest(answers, ({ runs }) => runs.filter(run => isCleanUp(run.binding, run.action))).at(-1)?.record;
-    const doing = pending ? `is ${pending.state}` : terminating ? endOf(last) : "cleans up once the object is deleted";
-    return `${binding} of ${module} ${doing}`;
-  });
+  const isOrphan = bindings.every(({ skipped }) => skipped !== undefined);
+  return [...new Map(bindings.map(({ binding, skipped }) => [binding, skipped === undefined]))].flatMap(
+    ([binding, matches]) => {
+      const isCleanUp = (name: string, action: string): boolean => name === binding && action === "finalize";
+      const pending = answers.flatMap(each => each.pending).find(({ name, action }) => isCleanUp(name, action));
+      const last = latest(answers, ({ runs }) => runs.filter(run => isCleanUp(run.binding, run.action))).at(-1)?.record;
+      // A capability's bindings share the finalizer. One that skips the object owes a clean-up only if it once matched, or none does.
+      if (!(matches || isOrphan || pending || last)) return [];
+      const doing = pending
+        ? `is ${pending.state}`
+        : terminating || !matches
+          ? endOf(last)
+          : "cleans up once the object is deleted";
+      return `${binding} of ${module} ${doing}`;
+    },
+  );
 }
 
 function endOf(last: RunRecord | undefined): string {
