@@ -222,5 +222,18 @@ test(
       code: 0,
       stderr: expect.stringMatching(/old did not answer: .*ConfigMap keelson-demo-why. Its Role needs get on that/),
     });
+
+    // A role whose pods are not running has its bindings all the same.
+    const setPhase = (name, phase) =>
+      api("PATCH", `/api/v1/namespaces/${namespace}/pods/${name}/status`, { status: { phase } });
+    await Promise.all([setPhase("old", "Pending"), setPhase("worker", "Pending")]);
+    const { stdout: noWatcher } = await why("cm/shop");
+    expect.soft(noWatcher).toContain("No replica leads, so nothing runs");
+    expect.soft(noWatcher).toContain("sync (reconcile on CREATE or UPDATE)");
+    expect.soft(noWatcher).toContain("keelson.dev/demo.rules: tidy of keelson-demo");
+    await Promise.all([setPhase("gate", "Pending"), setPhase("worker", "Running")]);
+    const { stdout: noGate } = await why("cm/shop");
+    expect.soft(noGate).toContain("No admission replica is running");
+    expect.soft(noGate).toContain("size (validate on CREATE or UPDATE)");
   },
 );

@@ -53,8 +53,19 @@ export function explain(findings: Findings, now: number): string[] {
   ];
 }
 
+function isRule({ action }: AnsweredBinding): boolean {
+  return action === "mutate" || action === "validate";
+}
+
+/** A role speaks for itself if it can, since the other may be of another release, and only admission knows all that is exempt. */
+function bindingsOf(answers: Answered[]): AnsweredBinding[] {
+  const own = answers.flatMap(({ bindings }) => bindings);
+  const others = answers.flatMap(({ otherBindings = [] }) => otherBindings);
+  return [...own, ...others.filter(other => !own.some(each => isRule(each) === isRule(other)))];
+}
+
 function aboutModule(answers: Answered[], isWhole: boolean, now: number): string[] {
-  const bindings = answers.flatMap(answer => answer.bindings);
+  const bindings = bindingsOf(answers);
   const runs = latest(answers, answer => answer.runs).flatMap(({ pod, record }) => {
     const { at, action, phase } = record;
     const what = `${ago(at, now)}  ${action} ${phase} ${runOutcome(record)} (${runSummary(record)}) on ${pod}`;
@@ -66,10 +77,13 @@ function aboutModule(answers: Answered[], isWhole: boolean, now: number): string
     .map(({ binding, through, kind }) => oneLine(`${binding}, through ${through}: ask about the ${kind} for its runs`));
   if (bindings.length + relations.length + runs.length + reviews.length === 0) return [];
   const hasRuns = bindings.some(({ action }) => action === "watch" || action === "reconcile");
-  const hasReviews = bindings.some(({ action }) => action === "mutate" || action === "validate");
+  const hasReviews = bindings.some(isRule);
+  const isUnreviewed =
+    hasReviews && !answers.some(answer => answer.leading === undefined || answer.bindings.some(isRule));
+  const absence = isUnreviewed ? [`No admission replica ${isWhole ? "is running" : "answered"}`] : [];
   const none = (is: boolean): string[] => (is ? ["None that a running replica remembers"] : []);
   return [
-    ...section("Now", presentOf(answers, hasRuns, isWhole).map(oneLine)),
+    ...section("Now", [...absence, ...presentOf(answers, hasRuns, isWhole)].map(oneLine)),
     ...section("Bindings", [...new Set(bindings.map(bindingLine))]),
     ...section("Can wake", [...new Set(relations)]),
     ...section("Runs", runs.length > 0 ? runs : none(hasRuns)),
@@ -110,7 +124,7 @@ function holderOf(answers: Answered[], isIdle: boolean, isWhole: boolean): strin
 }
 
 function holding(finalizer: string, module: string, answers: Answered[], terminating: boolean): string[] {
-  const bindings = answers.flatMap(answer => answer.bindings.filter(each => each.finalizer === finalizer));
+  const bindings = bindingsOf(answers).filter(each => each.finalizer === finalizer);
   const isOrphan = bindings.every(({ skipped }) => skipped !== undefined);
   return [...new Map(bindings.map(({ binding, skipped }) => [binding, skipped === undefined]))].flatMap(
     ([binding, matches]) => {

@@ -38,6 +38,8 @@ export interface Answer {
   waitingFor: string[];
   /** Those that are about the object's kind, and that this role runs. */
   bindings: AnsweredBinding[];
+  /** Those that the other role runs, for when no replica of it answers. */
+  otherBindings?: AnsweredBinding[];
   /** The reconcilers that an object of this kind can wake. */
   relations?: { binding: string; kind: string; through: "Owns" | "References" | "Watches" }[];
   pending: Pending[];
@@ -103,20 +105,23 @@ function answer(question: Question, sources: Sources): Answer {
   recorder?.flush();
   const isAsked = ({ kind }: DeclaredKind): boolean =>
     (kind.group ?? "") === question.group && kind.kind === question.kind;
-  const entries = definition.entries.filter(isAsked).filter(entry => (isAdmission(entry) ? admits : worker));
+  const entries = definition.entries.filter(isAsked);
+  const runsHere = (entry: Entry): boolean => (isAdmission(entry) ? admits : worker !== undefined);
   const home = (isNamespace(question) ? question.name : question.namespace) ?? "";
   const isExempt = exemptNamespaces(definition, { namespace }).includes(home);
+  const answered = (entry: Entry): AnsweredBinding => {
+    const { name: binding, action, event, finalizer, filters } = entry;
+    const skipped =
+      (question.metadata && whySkipped(entry, question)) ??
+      (isExempt && isAdmission(entry) ? `namespace "${home}" is exempt` : undefined);
+    return { binding, action, event, subResource: filters.subResource, finalizer, when: whenOf(entry), skipped };
+  };
   return {
     leading: worker?.leading,
     whereabouts: worker?.sharding?.find(question),
     waitingFor: waitingFor(),
-    bindings: entries.map(entry => {
-      const { name: binding, action, event, finalizer, filters } = entry;
-      const skipped =
-        (question.metadata && whySkipped(entry, question)) ??
-        (isExempt && isAdmission(entry) ? `namespace "${home}" is exempt` : undefined);
-      return { binding, action, event, subResource: filters.subResource, finalizer, when: whenOf(entry), skipped };
-    }),
+    bindings: entries.filter(runsHere).map(answered),
+    otherBindings: entries.filter(entry => !runsHere(entry)).map(answered),
     relations: definition.entries.flatMap(entry => {
       if (entry.action !== "reconcile") return [];
       const declared = { Owns: entry.owns, References: entry.references ?? [], Watches: entry.watches };
