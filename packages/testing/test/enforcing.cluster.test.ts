@@ -264,6 +264,24 @@ describe.concurrent("no way around a rule:", () => {
     expect(await write({ annotations: { note: "a controller's" } })).toBe("allowed");
   });
 
+  test("a port or a scheme beside the name, in a request for proxy", async ({
+    cluster,
+    namespace,
+    onTestFinished,
+    api,
+    expect,
+  }) => {
+    await run({ cluster, namespace, onTestFinished }, When => {
+      When(a.Service).IsConnected().WithName("web").Validate(deny("by name"));
+      When(a.Pod).IsConnected().SubResource("proxy").WithNameRegex(/^web$/).Validate(deny("by pattern"));
+    });
+    const proxy = path => verdict(api("GET", `/api/v1/namespaces/${namespace}/${path}/proxy/`));
+    for (const name of ["web", "web:", "web:80", "https:web:", "https:web:admin"]) {
+      expect([await proxy(`services/${name}`), await proxy(`pods/${name}`)], name).toEqual(["by name", "by pattern"]);
+    }
+    expect(await proxy("services/db:web")).toContain("not found");
+  });
+
   test("the filters of another rule, where a plural is a wildcard or names a subresource", async ({
     cluster,
     namespace,

@@ -32,6 +32,9 @@ export function isAmong(subject: string, values: readonly string[]): string {
 
 export const requestNamespace = 'request.?namespace.orValue("")';
 
+/** A request for `proxy` names its object as `name`, `name:port` or `scheme:name:port`. */
+const connectedName = 'request.name.split(":")[request.name.split(":").size() / 3]';
+
 /** What must all hold for a request of this sort to match. The labels of its namespace are left to a selector. */
 export function testsOf(
   binding: DescribedBinding,
@@ -40,7 +43,10 @@ export function testsOf(
   const { kind, reach, filters, addsFinalizer } = binding;
   const { notNamespaces = [], withoutLabels = [], oldOrNewLabels = {}, notUsers = [], notGroups = [] } = filters;
   const object = operation === "DELETE" ? "oldObject" : "object";
-  const name = `(${object}.?metadata.?name.orValue("") != "" ? ${object}.metadata.name : request.?name.orValue(""))`;
+  const name =
+    operation === "CONNECT"
+      ? connectedName
+      : `(${object}.?metadata.?name.orValue("") != "" ? ${object}.metadata.name : request.?name.orValue(""))`;
   const namespace = isNamespace(kind) ? '""' : requestNamespace;
   const namespacePatterns = filters.namespacePatterns.map(serverPattern);
   const namePattern = filters.namePattern && serverPattern(filters.namePattern);

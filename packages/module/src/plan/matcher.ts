@@ -96,10 +96,12 @@ export function whyNotFiltered(entry: Entry, request: AdmissionRequest): string 
   if (filters.notGroups?.some(group => userInfo?.groups?.includes(group))) return "a group of its user is excluded";
 
   const metadata = metadataOf(request);
+  // The object of a subresource, such as a PodExecOptions, need not say whose it is.
+  const name = metadata?.name || request.name || "";
   return (
     whyNot(entry, {
-      // The object of a subresource, such as a PodExecOptions, need not say whose it is.
-      name: metadata?.name || request.name || "",
+      // A request for `proxy` names its object as `name`, `name:port` or `scheme:name:port`.
+      name: operation === "CONNECT" ? (name.split(":").at(-2) ?? name) : name,
       namespace: namespaceOf(entry, request),
       labels: metadata?.labels,
       annotations: metadata?.annotations,
