@@ -421,6 +421,8 @@ describe.concurrent("while no replica answers,", () => {
         .Mutate(() => {}, { reinvocationPolicy: "IfNeeded" });
       When(a.Pod).IsConnected().Validate(approve, { mode: "audit" });
       When(a.Pod).IsConnected().SubResource("exec").Validate(approve);
+      When(a.Namespace).IsUpdated().InNamespace(namespace).Validate(approve);
+      When(a.Namespace).IsUpdated().InNamespaceWithLabel("tier").Validate(approve);
     };
     await down({ cluster, namespace, onTestFinished }, declare, { block: { validationModes: { "on-trial": "warn" } } });
     const core = `/api/v1/namespaces/${namespace}`;
@@ -433,6 +435,7 @@ describe.concurrent("while no replica answers,", () => {
     expect(await create("configmaps", { name: "sys-x" })).toBe("blocked");
     expect(await create("configmaps", guarded)).toBe("blocked");
     expect(await create("configmaps", guarded, robot)).toBe("allowed");
+    expect(await verdict(api("PATCH", `${core}?dryRun=All`, { metadata: { labels: { tier: "" } } }))).toBe("allowed");
     await api("POST", `${core}/pods`, pod("web"));
     expect(await verdict(api("POST", `${core}/pods/web/exec?command=sh&stdout=true`))).toBe("blocked");
     expect(await verdict(api("POST", `${core}/pods/web/attach?stdout=true`))).toMatch(/does not have a host/);

@@ -56,6 +56,8 @@ export function testsOf(
   const ofMetadata = (test: (holder: string) => string): string => any((mayBeKept ? holders : [object]).map(test));
 
   return [
+    // A Namespace is in no namespace, although a selector takes it to be in itself.
+    isNamespace(kind) && (filters.namespaces.length > 0 || filters.namespaceLabels) && "false",
     reach.length > 0 && isAmong(isNamespace(kind) ? name : namespace, reach),
     notNamespaces.length > 0 && `!(${isAmong(namespace, notNamespaces)})`,
     namespacePatterns.length > 0 &&
