@@ -16,6 +16,21 @@ const eventAbout = (client, { name, namespace }, reason) =>
   );
 
 describe.concurrent("under its generated permissions", () => {
+  test("a reference to someone else's cluster-scoped kind is read", async ({ cluster, namespace, onTestFinished }) => {
+    const Issuer = await defineKind(cluster, { kind: "Issuer", namespaced: false });
+    const { client, create } = await operate({ cluster, namespace, onTestFinished }, ({ When }) =>
+      When(a.Secret)
+        .IsCreatedOrUpdated()
+        .References(Issuer, () => "main")
+        .Reconcile(async (_secret, _phase, _log, { get, event }) => {
+          if (await get(Issuer, "main")) await event({ reason: "Issued", message: "by main" });
+        }),
+    );
+    const { metadata } = await create(a.Secret, "tls");
+    await client.create(Issuer, { metadata: { name: "main" } });
+    await eventAbout(client, metadata, "Issued");
+  });
+
   test("a run that keeps failing shows on its object, without Secrets' values", async ({
     cluster,
     namespace,

@@ -30,7 +30,8 @@ export function watchesOf({ views, bindings, crds }: Declared): PlannedWatch[] {
         ...owns.map((child): PlannedWatch => ({ reader, purpose: "children", kind: child, namespaces: near(child) })),
         ...references.map((named): PlannedWatch => ({
           ...{ reader, purpose: "referenced", ...selected(named) },
-          ...(named.namespace === undefined && { namespaces: near(named.kind) }),
+          // Unlike a child, what a namespaced parent names may be cluster-scoped, and no Role lets it read that.
+          ...(named.namespace === undefined && isNamespaced(named.kind, crds) && { namespaces }),
         })),
         ...watches.map((related): PlannedWatch => ({ reader, purpose: "related", ...selected(related) })),
       ];
