@@ -209,6 +209,16 @@ describe("findings", () => {
     ]);
   });
 
+  test("a kind whose plural is namespaces is doubted where only a selector can tell its namespace", () => {
+    const buses = named("bus.example.com", "v1", "Namespace", "namespaces");
+    const rule = When => buses(When).InNamespace("a").Validate(nothing);
+    const block = { additionalWebhooks: [{ namespace: "a", failurePolicy: "Ignore" }] };
+    const doubt = [expect.stringMatching(/^warning: .*takes its labels for its namespace's/)];
+    expect(found(rule)).toEqual([]);
+    expect(found(rule, { block })).toEqual(doubt);
+    expect(found(When => buses(When).InNamespaceWithLabel("tier").Validate(nothing), strict)).toEqual(doubt);
+  });
+
   test("an unknown key is reported wherever it stands, but for those that Pepr writes", () => {
     const block = { validationMode: {}, watch: { alwaysIgnore: { namespace: [] } }, peprVersion: "1" };
     expect(found(nothing, { block, flavor: "pepr" })).toEqual([

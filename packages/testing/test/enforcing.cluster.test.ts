@@ -2,7 +2,7 @@ import { describe } from "vitest";
 import { a, GenericKind } from "@keelson/client";
 import { Capability, defineModule, describeModule, K8s, readConfig } from "@keelson/module";
 import { registerWebhooks, runModule, unregisterWebhooks } from "@keelson/testing";
-import { apiFor, serviceAccount, test, uniqueName } from "../../../tools/test-support/src/index.js";
+import { apiFor, defineKind, serviceAccount, test, uniqueName } from "../../../tools/test-support/src/index.js";
 
 const manifestOf = block => ({ keelson: { uuid: "test", onError: "reject", webhookTimeout: 30, ...block } });
 const deny = message => request => request.Deny(message);
@@ -17,13 +17,14 @@ function declared(declare, options = {}) {
 async function run(
   { cluster, namespace, onTestFinished },
   declare,
-  { block, only = [namespace], kubeconfig, ...options } = {},
+  { block, only = [namespace], home, kubeconfig, ...options } = {},
 ) {
   const capabilities = [declared(declare, options)];
   const module = await runModule({
     cluster,
     kubeconfig,
     only,
+    namespace: home,
     capabilities,
     manifest: manifestOf(block),
     logLevel: "silent",
@@ -280,6 +281,17 @@ describe.concurrent("no way around a rule:", () => {
       expect([await proxy(`services/${name}`), await proxy(`pods/${name}`)], name).toEqual(["by name", "by pattern"]);
     }
     expect(await proxy("services/db:web")).toContain("not found");
+  });
+
+  test("a custom kind whose plural is namespaces", async ({ cluster, namespace, onTestFinished, api, expect }) => {
+    const bus = await defineKind(cluster, { kind: "Namespace" });
+    const { apiVersion, kind } = bus;
+    const declare = When => When(GenericKind, bus).IsCreated().InNamespace(namespace).Validate(deny("not here"));
+    // `only` is a selector, which would keep out every such request.
+    await run({ cluster, namespace, onTestFinished }, declare, { only: null, home: uniqueName("own") });
+    const body = { apiVersion, kind, metadata: { name: "x" } };
+    const create = where => verdict(api("POST", `/apis/${apiVersion}/namespaces/${where}/namespaces?dryRun=All`, body));
+    expect([await create(namespace), await create("default")]).toEqual(["not here", "allowed"]);
   });
 
   test("the filters of another rule, where a plural is a wildcard or names a subresource", async ({

@@ -89,6 +89,11 @@ export function isNamespace({ group, kind }: { group: string; kind: string }): b
   return group === "" && kind === "Namespace";
 }
 
+/** In any group, the API server holds a namespace selector against the labels of such an object as it is written. */
+export function passesForNamespace({ group, plural }: { group: string; plural: string }): boolean {
+  return group !== "" && plural === "namespaces";
+}
+
 /** The groups under which the API server stores one and the same object, and between which it converts. */
 export function groupsOf({ group, kind }: { group: string; kind: string }): string[] {
   const ofEvents = ["", "events.k8s.io"];

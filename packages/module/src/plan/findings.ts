@@ -1,5 +1,5 @@
 import { sanitizeResourceName } from "@keelson/compat";
-import { subResourcesOf } from "./built-in.js";
+import { passesForNamespace, subResourcesOf } from "./built-in.js";
 import type { Declared, DescribedBinding, DescribedKind, DescribedSelection } from "./description.js";
 import { isAdmission } from "./entries.js";
 import { escalations } from "./escalation.js";
@@ -66,6 +66,7 @@ export function findingsOf(
         early.get(binding),
         wide.has(binding) && tooManyFilters,
         strangeSubResource(module, binding),
+        unselectable(module, binding),
         ...escalations(module, binding),
       ].filter(remark => typeof remark === "object");
       const names = kindsOf(binding).flatMap(kind => misnamed(module, kind));
@@ -198,6 +199,18 @@ const tooManyFilters: Remark = [
   "its kind has more filters than the API server can apply, so a module that is down holds up more than it matches",
   `merge rules, or divide the namespaces by label into at most ${mostClasses} sets`,
 ];
+
+/** A match condition can stand in for the selector of a rule's namespaces, but not for one of labels or of a zone. */
+function unselectable({ config }: Declared, binding: DescribedBinding): Remark | false {
+  return (
+    isAdmission(binding) &&
+    passesForNamespace(binding.kind) &&
+    (binding.filters.namespaceLabels !== undefined || config.additionalWebhooks.length > 0) && [
+      "the API server takes its labels for its namespace's",
+      "test the namespace in the handler",
+    ]
+  );
+}
 
 function strangeSubResource({ crds }: Declared, { kind, filters: { subResource } }: DescribedBinding): Remark | false {
   if (subResource === undefined || subResourcesOf(kind, crds) || ["status", "scale"].includes(subResource))

@@ -1,7 +1,7 @@
 import type { Phase } from "@keelson/admission";
 import type { a } from "@keelson/client";
 import type { FailurePolicy } from "../config/config.js";
-import { isNamespace } from "./built-in.js";
+import { isNamespace, passesForNamespace } from "./built-in.js";
 import { claimOf, conditionsOf, hasTooManyTests, withoutTests, type Claim } from "./claims.js";
 import type { Declared, DescribedBinding } from "./description.js";
 import { clusterExemption, namespaceExemption } from "./exemptions.js";
@@ -98,7 +98,7 @@ function webhookOf(
   const members = claims.flatMap(claim => claim.members);
   const bindings = members.map(({ binding }) => binding);
 
-  const isBounded = bindings.every(({ reach }) => reach.length > 0);
+  const isBounded = bindings.every(({ reach, kind }) => reach.length > 0 && !passesForNamespace(kind));
   const reach = isBounded ? distinct(bindings.flatMap(binding => binding.reach)) : [];
   const matchConditions = [
     ...clusterExemption(module, bindings, namespace),
