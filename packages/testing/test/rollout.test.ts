@@ -246,6 +246,18 @@ describe("exceptions", () => {
     expect(await outcome(evict({ labels: { app: "old" } }))).toBe("denied");
   });
 
+  test.for(["legacy-1", "legacy-1:80", "https:legacy-1:443"])("a proxy to %s goes by its pod's name", async name => {
+    const module = moduleWith({ exceptions }, [exception({ names: ["legacy-1"] }, { rules: ["closed"] })], When =>
+      When(a.Pod)
+        .IsConnected()
+        .Alias("closed")
+        .Validate(it => it.Deny("no")),
+    );
+    const options = { apiVersion: "v1", kind: "PodProxyOptions" };
+    const about = { resource: "pods/proxy", name, namespace: pod().metadata.namespace };
+    expect(await outcome(module.admit(options, about))).toBe("excepted");
+  });
+
   test.for<[object, string]>([
     [exception({}), "spec.match must name namespaces, names, kinds or labels"],
     [exception({ names: [] }), "spec.match.names must list some strings"],

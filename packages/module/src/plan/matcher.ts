@@ -96,12 +96,10 @@ export function whyNotFiltered(entry: Entry, request: AdmissionRequest): string 
   if (filters.notGroups?.some(group => userInfo?.groups?.includes(group))) return "a group of its user is excluded";
 
   const metadata = metadataOf(request);
-  // The object of a subresource, such as a PodExecOptions, need not say whose it is.
-  const name = metadata?.name || request.name || "";
   return (
     whyNot(entry, {
-      // A request for `proxy` names its object as `name`, `name:port` or `scheme:name:port`.
-      name: operation === "CONNECT" ? (name.split(":").at(-2) ?? name) : name,
+      // The object of a subresource, such as a PodExecOptions, need not say whose it is.
+      name: metadata?.name || nameIn(request),
       namespace: namespaceOf(entry, request),
       labels: metadata?.labels,
       annotations: metadata?.annotations,
@@ -121,6 +119,12 @@ export function leavesWorkload({ workload, ...entry }: Entry, request: Admission
 
 export function metadataOf(request: AdmissionRequest): Metadata | undefined {
   return (request.operation === "DELETE" ? request.oldObject : request.object)?.metadata;
+}
+
+/** A request for `proxy` names its object as `name`, `name:port` or `scheme:name:port`. */
+export function nameIn(request: AdmissionRequest): string {
+  const name = request.name || "";
+  return request.operation === "CONNECT" ? (name.split(":").at(-2) ?? name) : name;
 }
 
 /** Empty for a cluster-scoped object, although the request for a Namespace names one. */

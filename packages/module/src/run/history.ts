@@ -2,7 +2,7 @@ import { EventEmitter } from "node:events";
 import type { AdmissionRequest, HandlerReport, ReviewReport } from "@keelson/admission";
 import type { Cause, Deeds, Handled } from "@keelson/controller";
 import type { Logger } from "pino";
-import { metadataOf } from "../plan/matcher.js";
+import { metadataOf, nameIn } from "../plan/matcher.js";
 import { Recent } from "./recent.js";
 import { Starts } from "./starts.js";
 
@@ -103,7 +103,7 @@ export class History extends EventEmitter<{ run: [RunRecord] }> {
     bindings.push(...(this.#skips.get(request) ?? []));
     this.#skips.delete(request);
     // With `generateName`, an object has no name until the mutations are over.
-    const name = request.name || metadataOf(request)?.name;
+    const name = nameIn(request) || metadataOf(request)?.name;
     if (!name || !resource) return;
     const { group = "", resource: plural } = resource;
     const key = keyOf(group, plural, !group && plural === "namespaces" ? "" : request.namespace, name);

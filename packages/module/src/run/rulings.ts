@@ -13,7 +13,7 @@ import type { Logger } from "pino";
 import { isNamespace } from "../plan/built-in.js";
 import type { Definition } from "../plan/definition.js";
 import type { Entry, EntryOf } from "../plan/entries.js";
-import { metadataOf, namespaceOf } from "../plan/matcher.js";
+import { metadataOf, nameIn, namespaceOf } from "../plan/matcher.js";
 import { failurePoliciesOf } from "../plan/modes.js";
 import { exceptable } from "../plan/rollout.js";
 import { failurePolicyOf, zoneAt } from "../plan/zones.js";
@@ -171,5 +171,5 @@ function candidateOf(entry: Entry, request: AdmissionRequest): Candidate {
   const isObject = carriesObject(entry, request);
   const { group, kind } = isObject ? request.kind : entry.kind;
   const { name, generateName, labels } = (isObject && metadataOf(request)) || {};
-  return { group, kind, namespace: homeOf(entry, request), name: name || request.name || "", generateName, labels };
+  return { group, kind, namespace: homeOf(entry, request), name: name || nameIn(request), generateName, labels };
 }
