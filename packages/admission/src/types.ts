@@ -142,7 +142,7 @@ export interface Validation {
   name: string;
   /** What a denial, a throw or a timeout does. Default `enforce`. */
   mode?: Mode;
-  /** Puts `[name]` before its denials' messages, so that the user learns which rule refused. */
+  /** Puts `[name]` before its denials' messages that lack it, so that the user learns which rule refused. */
   signed?: boolean;
   /** For which updates a denial is dropped if the rule also denies the object as it was. Removing finalizers is one. */
   spares?(request: AdmissionRequest): boolean;

@@ -54,10 +54,11 @@ export async function runValidations(review: Review, validations: readonly Valid
     const answer = answerOf(review, name, mode, verdict);
     review.callHook(review.options.afterHook, answer);
     if (!answer.allowed) {
-      const message = answer.status?.message ?? `Denied by ${name}`;
+      const message = String(answer.status?.message ?? `Denied by ${name}`);
+      const signature = validation.signed && verdict.statusMessage ? `[${name}] ` : "";
       denials.push({
         code: isErrorCode(code) ? code : (review.options.denialCode ?? 403),
-        message: validation.signed && verdict.statusMessage ? `[${name}] ${message}` : message,
+        message: message.startsWith(signature) ? message : signature + message,
       });
     }
     for (const warning of answer.warnings ?? []) addWarning(response, warning);

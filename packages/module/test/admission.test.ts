@@ -94,6 +94,19 @@ test.for([
   expect(status.message).toBe(message);
 });
 
+test.for([
+  ["[root] is refused", "[root] is refused"],
+  ["[rootless] is better", "[root] [rootless] is better"],
+])("the denial %j names its alias once", async ([given, shown]) => {
+  const rules = capability();
+  rules
+    .When(a.Pod)
+    .IsCreated()
+    .Alias("root")
+    .Validate(pod => pod.Deny(given));
+  expect((await admission(define(rules)).admission.validate(request())).status.message).toBe(shown);
+});
+
 test("a handler's logger carries its alias and the review's uid", async () => {
   const rules = capability();
   const created = () => rules.When(a.Pod).IsCreated();
