@@ -58,7 +58,11 @@ test(
 
     const cli = (...args: string[]) => runCli(["crd", ...args], { cwd, env: { KUBECONFIG: kubeconfig } });
     const old = `kind: 'CustomResourceDefinition'\nmetadata: { name: olds.example.com }\nspec: { names: {}, versions: [] }`;
-    await writeFiles(directory, { "quoted/old.yaml": old, "wide/old.yaml": Buffer.from(`\uFEFF${old}`, "utf16le") });
+    await writeFiles(directory, {
+      "quoted/old.yaml": old,
+      "quoted/shared.yaml": old.replace("olds.example.com", "policyexceptions.keelson.dev"),
+      "wide/old.yaml": Buffer.from(`\uFEFF${old}`, "utf16le"),
+    });
     const [quoted, wide, built, missing, unasked] = await Promise.all([
       cli("diff", "../quoted"),
       cli("diff", "../wide"),
@@ -71,6 +75,7 @@ test(
       stdout: expect.stringMatching(/spec.title +maxLength changes from 80 to 40 +yes/),
     });
     expect(quoted).toMatchObject({ code: 1, stdout: expect.stringMatching(/olds.example.com +is no longer declared/) });
+    expect(quoted.stdout).not.toContain("policyexceptions");
     expect(wide).toMatchObject({ code: 2, stderr: expect.stringContaining("old.yaml: it is not UTF-8 text") });
     expect(missing).toMatchObject({ code: 2, stderr: expect.stringContaining("samples holds no CRD") });
     expect(unasked).toMatchObject({ code: 1, stderr: expect.stringContaining("pass --yes") });
@@ -95,6 +100,14 @@ test(
       { crd: "sites.example.org", change: "is added", breaking: false },
       { crd: "sites.example.com", change: "is no longer declared", breaking: true },
     ]);
+
+    const sites = { name: "sites.example.com" };
+    const releases = (await client.get(a.CustomResourceDefinition, sites)).metadata.annotations["keelson.dev/releases"];
+    const annotations = { "keelson.dev/releases": `another@1.0.0#0 ${releases}` };
+    await client.patch(a.CustomResourceDefinition, sites, { metadata: { annotations } });
+    expect(await cli("diff", "--entry-point", "renamed.ts"), "when another module shares it").toMatchObject({
+      code: 0,
+    });
 
     const manifest = JSON.parse(await read("package.json"));
     Object.assign(manifest.keelson, { crds: "external", reports: true });

@@ -1,7 +1,7 @@
 import { a, ApiError, type Client } from "@keelson/client";
 import { diffCrds, wasDeclaredBy, type Crd, type CrdChange } from "@keelson/kinds";
 import { releaseOf, type Description } from "@keelson/module";
-import { reportCrds } from "@keelson/policy";
+import { exceptionCrd, reportCrds } from "@keelson/policy";
 import { storeCrd } from "@keelson/store";
 import { table, warn } from "../output.js";
 
@@ -28,9 +28,9 @@ export function namesake(crd: Crd, among: readonly Crd[]): Crd | undefined {
   return among.find(({ metadata }) => metadata?.name === crd.metadata?.name);
 }
 
-/** Keelson's own CRDs are installed beside a module's, which never declares them. */
+/** Keelson's own CRDs are shared by all modules, so that one module's leaving them is no reason to delete them. */
 export function droppedCrds(before: readonly Crd[], after: readonly Crd[]): Crd[] {
-  const declared = [...after, storeCrd, ...reportCrds()];
+  const declared = [...after, storeCrd, exceptionCrd() as Crd, ...reportCrds()];
   return before.filter(crd => !namesake(crd, declared));
 }
 

@@ -31,9 +31,10 @@ export function laterRelease(crd: Crd, live: Crd | undefined, release: Release |
   return history.includes(id) ? history.at(-1) : history.findLast(isHigher);
 }
 
-/** Whether the latest release to declare the CRD was one of that program. */
+/** Whether that program has declared the CRD, and no other, which might still need it. */
 export function wasDeclaredBy(live: Crd, { name }: Release): boolean {
-  return historyOf(live).at(-1)?.startsWith(`${name}@`) ?? false;
+  const history = historyOf(live);
+  return history.length > 0 && history.every(id => id.startsWith(`${name}@`));
 }
 
 /** The annotation that makes this release the latest, after those of `live`. */
