@@ -2,11 +2,11 @@
 groups:
   - name: keelson
     rules:
-      # Every role serves this metric. Once it has been gone for an hour, the alert lasts only while the job has targets,
-      # so that it ends after an uninstall.
+      # Every role serves this metric. Once it has been gone for an hour, the alert lasts only while a target of the
+      # job fails its scrapes, so that it ends after an uninstall.
       - alert: KeelsonDown
         expr: >-
-          count by (job) (count_over_time(keelson_store_pending_writes[1h]) or (up and on (job) ALERTS{alertname="KeelsonDown"}))
+          count by (job) (count_over_time(keelson_store_pending_writes[1h]) or (up == 0 and on (job) ALERTS{alertname="KeelsonDown"}))
           unless count by (job) (keelson_store_pending_writes)
         for: 2m
         labels:

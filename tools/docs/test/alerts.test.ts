@@ -63,13 +63,15 @@ test.runIf(isDebian())("a healthy module raises no alert", ({ directory }) =>
   promtool(directory, [scenario("healthy", {}, [])]),
 );
 
-test.runIf(isDebian())("KeelsonDown lasts while Prometheus has pods to scrape, and no longer", ({ directory }) => {
+test.runIf(isDebian())("KeelsonDown lasts while scrapes fail, and no longer", ({ directory }) => {
   const served = 'keelson_store_pending_writes{store="s"}';
   const down = { [served]: "0x20 stale", up: "1x20 0x100" };
   return promtool(directory, [
     later(down, "KeelsonDown", "120m", 1),
     later({ ...down, up: "1x20 stale" }, "KeelsonDown", "120m", 0),
     later({ ...down, [served]: "0x20 stale _x90 0x9" }, "KeelsonDown", "120m", 0),
+    // The job's other targets are healthy.
+    later({ ...down, up: "1x120" }, "KeelsonDown", "120m", 0),
     // Another program's job.
     later({ ...down, [served]: "_" }, "KeelsonDown", "120m", 0),
   ]);
