@@ -384,6 +384,30 @@ describe.concurrent("a reconciler", () => {
     },
   );
 
+  test("that fights over a cluster-scoped object is named, although it gives that a namespace", async ({
+    cluster,
+    namespace,
+    api,
+    onTestFinished,
+    expect,
+  }) => {
+    const metadata = { name: namespace, namespace, labels: { size: "ours" } };
+    const { lines, edit, records } = await operate({ cluster, namespace, api, onTestFinished }, (rules, client) =>
+      rules
+        .When(a.PodDisruptionBudget)
+        .IsCreatedOrUpdated()
+        .References(a.ClusterRole, () => namespace)
+        .Reconcile(async () => (await client()).apply(a.ClusterRole, { metadata }, { force: true })),
+    );
+    await until(() => records().some(({ wrote }) => wrote));
+    const role = `/apis/rbac.authorization.k8s.io/v1/clusterroles/${namespace}`;
+    await until(async () => {
+      await edit(role, { metadata: { labels: { size: "theirs" } } });
+      return loopsIn(lines).some(({ loop }) => loop === "fight");
+    });
+    expect(loopsIn(lines).at(-1)).toMatchObject({ manager: "editor", paths: ["/metadata/labels/size"] });
+  });
+
   test("that merely answers many edits is left alone", async ({ cluster, namespace, api, onTestFinished, expect }) => {
     const held = deferred();
     const { lines, edit, budget, records } = await operate(

@@ -126,8 +126,9 @@ function takesBack(handled: Handled, cause: Cause): boolean {
   if (!cause.taken) return false;
   const { applied = [], wrote = [], status } = handled.did ?? {};
   if (status && cause.type === "object" && cause.taken.some(isInStatus)) return true;
-  // A list that was cut short may have left it out.
-  return [...applied, ...wrote].some(place => place === objectOf(handled, cause) || place === "…");
+  // A list that was cut short may have left it out, and a write may give a cluster-scoped object a namespace.
+  const object = objectOf(handled, cause);
+  return [...applied, ...wrote].some(place => place === "…" || [place, place.replace(/ .*\//, " ")].includes(object));
 }
 
 function isInStatus(path: string): boolean {
