@@ -216,6 +216,8 @@ describe("findings", () => {
     const doubt = [expect.stringMatching(/^warning: .*takes its labels for its namespace's/)];
     expect(found(rule)).toEqual([]);
     expect(found(rule, { block })).toEqual(doubt);
+    const validationModes = { bus: [{ namespaces: ["a"], mode: "enforce" }, { mode: "audit" }] };
+    expect(found(When => buses(When).Alias("bus").Validate(nothing), { block: { validationModes } })).toEqual(doubt);
     expect(found(When => buses(When).InNamespaceWithLabel("tier").Validate(nothing), strict)).toEqual(doubt);
   });
 

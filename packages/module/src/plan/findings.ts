@@ -200,12 +200,12 @@ const tooManyFilters: Remark = [
   `merge rules, or divide the namespaces by label into at most ${mostClasses} sets`,
 ];
 
-/** A match condition can stand in for the selector of a rule's namespaces, but not for one of labels or of a zone. */
+/** A match condition can stand in for the selector of a rule's namespaces, but not for one of labels, modes or zones. */
 function unselectable({ config }: Declared, binding: DescribedBinding): Remark | false {
   return (
     isAdmission(binding) &&
     passesForNamespace(binding.kind) &&
-    (binding.filters.namespaceLabels !== undefined || config.additionalWebhooks.length > 0) && [
+    Boolean(binding.filters.namespaceLabels ?? binding.modes ?? config.additionalWebhooks[0]) && [
       "the API server takes its labels for its namespace's",
       "test the namespace in the handler",
     ]
