@@ -321,7 +321,7 @@ describe.concurrent("a running module", () => {
       .IsCreated()
       .Reconcile((secret, _phase, log) => {
         const bytes = Buffer.from(secret.data.password, "base64");
-        log.info({ secret, pin: Number(atob(secret.data.pin)), bytes, count: 3 }, "seen");
+        log.info({ secret, pin: Number(atob(secret.data.pin)), bytes, count: 250 }, "seen");
         const password = atob(secret.data.password);
         throw Object.assign(new Error(`cannot use ${password}`), { password, status: 403 });
       });
@@ -329,14 +329,14 @@ describe.concurrent("a running module", () => {
     const password = "correct horse battery";
     await api("POST", `/api/v1/namespaces/${namespace}/secrets`, {
       metadata: { name: "db" },
-      stringData: { password, pin: "7391846" },
+      stringData: { password, pin: "7391846", shard: "25" },
     });
     await expect.poll(() => JSON.stringify(lines)).toContain("cannot use [redacted]");
     expect(JSON.stringify(lines)).not.toContain("horse");
     expect(JSON.stringify(lines)).not.toContain(btoa(password));
     expect
       .soft(lines.find(({ msg }) => msg === "seen"))
-      .toMatchObject({ pin: "[redacted]", bytes: "[redacted]", count: 3 });
+      .toMatchObject({ pin: "[redacted]", bytes: "[redacted]", count: 250 });
     await expect.poll(() => lines.find(({ msg }) => msg === "Run")?.error).toBe("Error 403");
   });
 

@@ -47,7 +47,7 @@ export function maskError(given: unknown, redact: Redact): unknown {
   const masked = {
     message: { value: redact(message) },
     stack: { value: redact(stack) },
-    ...(typeof status === "number" && { status: { value: status, enumerable: true } }),
+    ...(typeof status === "number" && { status: { value: status, enumerable: true, configurable: true } }),
   };
   try {
     for (const key of [...Object.keys(thrown), "cause", "errors"]) {
@@ -79,10 +79,9 @@ function maskFields(fields: object, redact: Redact): object {
     // JSON would spell out each byte as a number, which nothing recognises.
     if (this[key] instanceof Uint8Array) return "[redacted]";
     if (value instanceof Error) return { ...serializeError(value) };
-    if (typeof value !== "string" && typeof value !== "number") return value;
     // A value that has been parsed, such as a PIN, is written with the same digits.
-    const masked = redact(String(value));
-    return masked === String(value) ? value : masked;
+    if (typeof value === "number" && redact(String(value)) === "[redacted]") return "[redacted]";
+    return typeof value === "string" ? redact(value) : value;
   }
   try {
     return JSON.parse(JSON.stringify(fields, mask)) as object;
