@@ -3,11 +3,13 @@ import { defineConfig } from "vitest/config";
 
 const packages = fileURLToPath(new URL("packages", import.meta.url));
 const tests = "{packages,examples,tools}/*/test/**";
-/** The slowest tests: of installing the packages, and of installing and upgrading a module. */
+/** The slowest tests: of installing the packages, and of building, installing and upgrading a module. */
 const installs = [
   "tools/packaging/test/installs.cluster.test.ts",
   "packages/keelson/test/package.test.ts",
   "packages/cli/test/install.test.ts",
+  "packages/cli/test/build.test.ts",
+  "packages/cli/test/platforms.test.ts",
   "packages/cli/test/size.cluster.test.ts",
   "packages/cli/test/kinds.test.ts",
   "examples/app-operator/test/releases.test.ts",
