@@ -88,6 +88,7 @@ describe.concurrent("a run", () => {
       () => Promise.reject(new RangeError("hush-error")),
       async client => {
         await client.K8s(a.ServiceAccount).Apply({ metadata: { name: "extra", namespace } });
+        await client.K8s(a.ServiceAccount).Create({ metadata: { generateName: "made-", namespace } });
         return { requeueAfterMs: 1 };
       },
     );
@@ -96,7 +97,7 @@ describe.concurrent("a run", () => {
     expect(await next()).toMatchObject({ causes: [child], outcome: "retrying", error: "RangeError", attempt: 1 });
     expect(await next()).toMatchObject({
       ...{ causes: [child, { type: "retry" }], attempt: 2, requeueAfterMs: 1 },
-      wrote: [`ServiceAccount ${namespace}/extra`],
+      wrote: [`ServiceAccount ${namespace}/extra`, expect.stringMatching(/^ServiceAccount .*\/made-\w{5}$/)],
     });
     expect(await next()).toMatchObject({ causes: [{ type: "requeue" }], attempt: 1 });
 
@@ -167,6 +168,9 @@ describe.concurrent("a run", () => {
     expect([kept("quiet"), kept("small-2001")]).toEqual([0, 1]);
     for (let n = 0; n < 30; n++) review(`large-${n}`, "u".repeat(100_000));
     expect([kept("large-0"), kept("large-29")]).toEqual([0, 1]);
+    const proxy = request({}, { operation: "CONNECT", subResource: "proxy", name: "https:web:443" });
+    history.reviewed(proxy, { phase: "validate", allowed: true }, []);
+    expect(kept("web"), "a proxy request is kept under its pod's name").toBe(1);
 
     const ran = (objectName, type) =>
       history.ran({ group: "", kind: "Pod", objectName, outcome: "succeeded", causes: () => [{ type }] });
@@ -400,6 +404,7 @@ describe.concurrent("a reconciler", () => {
         .Reconcile(async () => (await client()).apply(a.ClusterRole, { metadata }, { force: true })),
     );
     await until(() => records().some(({ wrote }) => wrote));
+    expect(records().find(({ wrote }) => wrote).wrote).toEqual([`ClusterRole ${namespace}`]);
     const role = `/apis/rbac.authorization.k8s.io/v1/clusterroles/${namespace}`;
     await until(async () => {
       await edit(role, { metadata: { labels: { size: "theirs" } } });

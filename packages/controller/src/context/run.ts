@@ -1,4 +1,4 @@
-import { kindOf, readable, withWriteScope, type Write } from "@keelson/client";
+import { kindOf, readable, withWriteScope, type KubernetesObject, type Write } from "@keelson/client";
 import type { Call, Outcome } from "@keelson/queue";
 import type { Author, AuthoredScope, Metadata } from "@keelson/watch";
 import type { Cause } from "../events/causes.js";
@@ -98,7 +98,12 @@ export class Run implements AuthoredScope {
   }
 
   onWrite(write: Write): void {
-    const note = (): unknown => this.#state.onEnd && this.facts.noteObject("wrote", kindOf(write.kind).kind, write.at);
+    const note = (reply: unknown): void => {
+      // The server generates names, and drops the namespace of a cluster-scoped object. A `Status` has no name.
+      const { metadata } = Object(reply) as KubernetesObject;
+      if (this.#state.onEnd)
+        this.facts.noteObject("wrote", kindOf(write.kind).kind, metadata?.name ? metadata : write.at);
+    };
     if (this.#state.onEnd) write.reply.then(note, () => {});
     this.#follow(write);
   }

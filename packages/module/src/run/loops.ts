@@ -126,9 +126,9 @@ function takesBack(handled: Handled, cause: Cause): boolean {
   if (!cause.taken) return false;
   const { applied = [], wrote = [], status } = handled.did ?? {};
   if (status && cause.type === "object" && cause.taken.some(isInStatus)) return true;
-  // A list that was cut short may have left it out, and a write may give a cluster-scoped object a namespace.
+  // A list that was cut short may have left it out.
   const object = objectOf(handled, cause);
-  return [...applied, ...wrote].some(place => place === "…" || [place, place.replace(/ .*\//, " ")].includes(object));
+  return [...applied, ...wrote].some(place => place === "…" || place === object);
 }
 
 function isInStatus(path: string): boolean {
