@@ -30,10 +30,24 @@ export function namespaceRefresher(definition: Definition, log: Logger): Prepara
         [...new Set(waiting.map(entry => entry.namespaceView!))].map(view => view.fresh({ name, timeoutMs })),
       );
     } catch (cause) {
-      const failsClosed = (entry: Entry): boolean =>
-        failurePoliciesOf(entry, zoneAt(definition, name), []).policies.includes("Fail");
-      if (waiting.some(failsClosed)) throw new Error(`Cannot read the labels of the namespace ${name}`, { cause });
-      log.warn({ uid: request.uid, namespace: name, err: cause }, "Going by a namespace's last known labels");
+      goByLastLabels(waiting, definition, { uid: request.uid, namespace: name, err: cause }, log);
     }
   };
+}
+
+/**
+ * For a namespace that could not be read. It throws if one of the bindings may fail closed there: a review that fails
+ * leaves it to the API server, whose selectors know the namespace's labels.
+ */
+export function goByLastLabels(
+  entries: readonly Entry[],
+  definition: Definition,
+  failure: { uid: string; namespace: string; err: unknown },
+  log: Logger,
+): void {
+  const zone = zoneAt(definition, failure.namespace);
+  if (entries.some(entry => failurePoliciesOf(entry, zone, []).policies.includes("Fail"))) {
+    throw new Error(`Cannot read the labels of the namespace ${failure.namespace}`, { cause: failure.err });
+  }
+  log.warn(failure, "Going by a namespace's last known labels");
 }

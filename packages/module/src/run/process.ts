@@ -29,7 +29,8 @@ export class ModuleProcess {
     const { role, namespace } = settings;
     const findings = findingsAtStart(defined, namespace);
     const webhooks = role === "watcher" ? undefined : variable(process.env, "KEELSON_WEBHOOKS_FILE", readWebhooksFile);
-    const definition = { ...defined, ...webhooks?.planned };
+    const { failurePolicy, exempt } = webhooks?.planned ?? {};
+    const definition = { ...defined, failurePolicy, exempt };
     const surroundings = { client: adoptDefaultClient(definition.names.fieldManager), namespace, log: Log };
     const { signal } = this.#stopping;
     this.#settings = settings;

@@ -14,9 +14,9 @@ import { isNamespace } from "../plan/built-in.js";
 import type { Definition } from "../plan/definition.js";
 import type { Entry, EntryOf } from "../plan/entries.js";
 import { metadataOf, nameIn, namespaceOf } from "../plan/matcher.js";
-import { failurePoliciesOf } from "../plan/modes.js";
 import { exceptable } from "../plan/rollout.js";
 import { failurePolicyOf, zoneAt } from "../plan/zones.js";
+import { goByLastLabels } from "./namespace-labels.js";
 
 export interface RulingOptions {
   /**
@@ -75,11 +75,7 @@ export class Rulings {
       try {
         await this.#once(request, "namespace", () => this.#definition.rollout?.namespaces?.fresh({ name, timeoutMs }));
       } catch (cause) {
-        // A review that fails leaves it to the API server, whose selectors know the namespace's labels.
-        if (failurePoliciesOf(entry, zoneAt(this.#definition, name), []).policies.includes("Fail")) {
-          throw new Error(`Cannot read the labels of the namespace ${name}`, { cause });
-        }
-        this.#log.warn({ uid: request.uid, namespace: name, err: cause }, "Going by a namespace's last known labels");
+        goByLastLabels([entry], this.#definition, { uid: request.uid, namespace: name, err: cause }, this.#log);
       }
     }
     return this.modeOf(entry, request);
