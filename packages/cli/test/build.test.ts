@@ -1,6 +1,6 @@
 import { execFile } from "node:child_process";
 import { createHash, randomBytes } from "node:crypto";
-import { appendFile, chmod, mkdtemp, readdir, readFile, rm } from "node:fs/promises";
+import { appendFile, chmod, mkdtemp, readdir, readFile, rm, symlink } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join, relative } from "node:path";
 import { promisify } from "node:util";
@@ -357,6 +357,16 @@ describe.concurrent("keelson build", slow, () => {
     const out = await readAll(join(cwd, "dist"));
     expect(Object.keys(out)).toContain(`shop-image/app/load/module-${JSON.parse(stdout).hash}.js.br`);
     expect(out["keelson-module-shop.yaml"]).not.toMatch(/kind: "Secret"|projected/);
+  });
+
+  test("names a link among the included files that leads nowhere", async ({ expect }) => {
+    const cwd = await writeShop(join(home, "dangling"), "keelson", { includedFiles: ["data"] });
+    await writeFiles(cwd, { "data/a.txt": "a" });
+    await symlink("absent", join(cwd, "data/b.txt"));
+    expect(await runCli(["build"], { cwd })).toMatchObject({
+      code: 1,
+      stderr: expect.stringContaining('keelson.includedFiles includes "data/b.txt", a link that leads nowhere'),
+    });
   });
 
   test("with --image, writes an archive that the manifests name by digest", async ({ expect }) => {

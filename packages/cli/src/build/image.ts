@@ -10,6 +10,11 @@ import type { Project } from "../project/index.js";
 /** The included files by their path within the project, which is also their path under the pod's working directory. */
 export function readIncluded({ directory, config }: Project): Record<string, Buffer> {
   const key = `${config.flavor}.includedFiles`;
+  const isFile = (path: string): boolean => {
+    const found = statSync(path, { throwIfNoEntry: false });
+    if (found) return found.isFile();
+    throw new UserError(`${key} includes "${relative(directory, path)}", a link that leads nowhere; mend or delete it`);
+  };
   const files = config.includedFiles.flatMap(name => {
     const path = resolve(directory, name);
     const inside = relative(directory, path);
@@ -19,7 +24,7 @@ export function readIncluded({ directory, config }: Project): Record<string, Buf
     const found = statSync(path, { throwIfNoEntry: false });
     if (!found) throw new UserError(`${key} lists "${name}", which does not exist; create it, or remove it there`);
     const all = found.isDirectory() ? readdirSync(path, { recursive: true, encoding: "utf8" }).sort() : [""];
-    return all.map(file => join(path, file)).filter(file => statSync(file).isFile());
+    return all.map(file => join(path, file)).filter(isFile);
   });
   return Object.fromEntries(files.map(file => [relative(directory, file).replaceAll(sep, "/"), readFileSync(file)]));
 }
