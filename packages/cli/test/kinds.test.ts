@@ -100,6 +100,11 @@ test(
       { crd: "sites.example.org", change: "is added", breaking: false },
       { crd: "sites.example.com", change: "is no longer declared", breaking: true },
     ]);
+    await writeFiles(cwd, { "tsconfig.json": quickTypeCheck });
+    const deploy = ["deploy", "--yes", "--timeout", "0", "--entry-point", "renamed.ts"];
+    const deployed = await runCli(deploy, { cwd, env: { KUBECONFIG: kubeconfig } });
+    expect(deployed.stdout, deployed.stderr).toMatch(/sites.example.com +is no longer declared +yes/);
+    expect(deployed.code).toBe(0);
 
     const sites = { name: "sites.example.com" };
     const releases = (await client.get(a.CustomResourceDefinition, sites)).metadata.annotations["keelson.dev/releases"];
@@ -109,16 +114,21 @@ test(
       code: 0,
     });
 
+    await edit(await read("renamed/site.ts"));
+    await soon(() =>
+      expect(dev.output.stderr).toContain("A breaking change to sites.example.com: is no longer declared"),
+    );
+
     const manifest = JSON.parse(await read("package.json"));
     Object.assign(manifest.keelson, { crds: "external", reports: true });
-    await writeFiles(cwd, { "package.json": manifest, "tsconfig.json": quickTypeCheck });
+    await writeFiles(cwd, { "package.json": manifest });
     expect(await runCli(["build"], { cwd })).toMatchObject({ code: 0 });
     expect(await read("dist/keelson-module-sites.yaml")).not.toContain("customresourcedefinitions");
     expect(await cli("diff", "dist")).toMatchObject({ code: 0 });
     expect(await readdir(join(cwd, "dist/sites-crds"))).toEqual([
       "clusterpolicyreports.wgpolicyk8s.io.yaml",
       "policyreports.wgpolicyk8s.io.yaml",
-      "sites.example.com.yaml",
+      "sites.example.org.yaml",
       "storebuckets.keelson.dev.yaml",
     ]);
   },

@@ -6,7 +6,7 @@ import { releaseOf, type Description } from "@keelson/module";
 import { connect, type ClusterOptions } from "../cluster.js";
 import { confirm, count, messageOf, print, progress, UserError, warn } from "../output.js";
 import { describeProject, readProject } from "../project/index.js";
-import { changesBetween, liveCrds, liveCrdsOf, namesake, showChanges } from "./changes.js";
+import { changesBetween, liveCrds, liveAndDroppedCrds, namesake, showChanges } from "./changes.js";
 
 export interface AlterOptions extends ClusterOptions {
   entryPoint?: string;
@@ -63,7 +63,7 @@ async function runOn(
 /** What a deployment does before it changes anything: it shows breaking changes to the CRDs, and asks. */
 export async function reviewCrds(client: Client, description: Description, options: { yes?: boolean }): Promise<void> {
   if (description.config.crds === "external") return;
-  const live = await liveCrdsOf(client, description);
+  const live = await liveAndDroppedCrds(client, description);
   const breaking = changesBetween(live, description.crds).filter(each => each.breaking);
   for (const crd of description.crds) {
     const found = namesake(crd, live);

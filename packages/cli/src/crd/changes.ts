@@ -14,7 +14,7 @@ export async function liveCrds(client: Client, crds: readonly Crd[]): Promise<Cr
 }
 
 /** The cluster's CRDs that the module declares, and the metadata of those that it no longer does. */
-export async function liveCrdsOf(client: Client, description: Description): Promise<Crd[]> {
+export async function liveAndDroppedCrds(client: Client, description: Description): Promise<Crd[]> {
   const { items } = await client.list(a.CustomResourceDefinition, { metadataOnly: true }).catch((error: unknown) => {
     if (!(error instanceof ApiError && error.status === 403)) throw error;
     warn("Without permission to list CRDs, one that the module no longer declares goes unnoticed");

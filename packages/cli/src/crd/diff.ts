@@ -7,7 +7,7 @@ import { connect, type ClusterOptions } from "../cluster.js";
 import { decode } from "../files.js";
 import { count, messageOf, print, printJson, UserError } from "../output.js";
 import { describeProject, readProject } from "../project/index.js";
-import { changesBetween, droppedCrds, liveCrdsOf, showChanges } from "./changes.js";
+import { changesBetween, droppedCrds, liveAndDroppedCrds, showChanges } from "./changes.js";
 
 export interface DiffOptions extends ClusterOptions {
   entryPoint?: string;
@@ -33,7 +33,7 @@ async function bothSides(earlier: string | undefined, options: DiffOptions): Pro
   const description = await describeProject(readProject({ directory: process.cwd(), entry: options.entryPoint }));
   if (earlier !== undefined) return [await crdsIn(earlier), description.crds];
   const { client } = await connect(options);
-  return [await liveCrdsOf(client, description).finally(() => client.close()), description.crds];
+  return [await liveAndDroppedCrds(client, description).finally(() => client.close()), description.crds];
 }
 
 async function crdsIn(path: string): Promise<Crd[]> {
