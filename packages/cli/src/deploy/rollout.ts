@@ -2,7 +2,7 @@ import { registrationAnnotation, registrationDigest, whyUnreachable } from "@kee
 import { a, ApiError, sleep, type Client } from "@keelson/client";
 import { podPort, webhooksFileAnnotation } from "@keelson/module";
 import { labelSelector } from "@keelson/watch";
-import { portName, registrationOf, type ClusterObject, type Installation } from "../manifests/index.js";
+import { portName, webhooksFileOf, type ClusterObject, type Installation } from "../manifests/index.js";
 import { oneLine, progress, UserError } from "../output.js";
 import { webhookKinds } from "./objects.js";
 
@@ -88,7 +88,7 @@ async function whyNotRegistered(client: Client, plan: Installation): Promise<str
   const { description, namespace, roles } = plan;
   if (!roles.admission) return [];
   const name = description.names.module;
-  const registration = registrationOf(plan);
+  const registration = webhooksFileOf(plan);
   for (const phase of ["mutate", "validate"] as const) {
     if (registration[phase].length === 0) continue;
     const live = await client.find<a.MutatingWebhookConfiguration>(webhookKinds[phase], { name });

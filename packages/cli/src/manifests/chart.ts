@@ -2,7 +2,7 @@ import { profileOf } from "@keelson/compat";
 import { planOf, type FailurePolicy } from "@keelson/module";
 import { installedCrds } from "./crds.js";
 import { enforcementScript } from "./enforcement.js";
-import { partsOf, registrationOf } from "./objects.js";
+import { partsOf, webhooksFileOf } from "./objects.js";
 import { sides, type Installation, type Side } from "./plan.js";
 import { valuesSchema } from "./schema.js";
 import { namespacePlaceholder, templatesOf } from "./templates.js";
@@ -20,7 +20,7 @@ export function chartOf(plan: Installation): Record<string, string> {
   const { config, names } = plan.description;
   const generic = { ...plan, ...planOf(plan.description, { namespace: namespacePlaceholder }) };
   const registrationFor = (failurePolicy: FailurePolicy): object =>
-    registrationOf(planOf(plan.description, { namespace: namespacePlaceholder, failurePolicy }), failurePolicy);
+    webhooksFileOf(planOf(plan.description, { namespace: namespacePlaceholder, failurePolicy }), failurePolicy);
   const { common, payload, admission, watcher } = partsOf(generic);
   const bySide = (make: (side: Side, plan: Installation) => unknown): object =>
     Object.fromEntries(sides.map(side => [side, make(side, generic)]));

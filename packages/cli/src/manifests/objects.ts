@@ -30,7 +30,7 @@ export type Parts = { namespace: ClusterObject } & Record<"common" | "payload" |
  * A pod plans its entries itself, with its own variables. Those given here are for whoever reads the manifests, and for
  * pods of a release that does not plan.
  */
-export function registrationOf({ description, webhooks }: Plan, failurePolicy?: FailurePolicy): Required<WebhooksFile> {
+export function webhooksFileOf({ description, webhooks }: Plan, failurePolicy?: FailurePolicy): Required<WebhooksFile> {
   const { names, config, exempt } = description;
   const planned = {
     failurePolicy: failurePolicy ?? defaultFailurePolicy(config),
@@ -45,7 +45,7 @@ export function partsOf(plan: Installation): Parts {
   const { module } = description.names;
   const roles = clusterRolesOf(description.config);
   const { cluster, own, confined } = plan.permissions;
-  const webhooks = JSON.stringify(registrationOf(plan), null, 2);
+  const webhooks = JSON.stringify(webhooksFileOf(plan), null, 2);
   const core = (kind: string, name: string, fields = {}): ClusterObject => ({
     ...{ apiVersion: "v1", kind, metadata: { name, namespace } },
     ...fields,

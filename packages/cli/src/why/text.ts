@@ -123,24 +123,24 @@ function holderOf(answers: Answered[], isIdle: boolean, isWhole: boolean): strin
   return isIdle ? [`Nothing is running or waiting on ${leader.pod}, which leads`] : [];
 }
 
+/** What each of a module's bindings does about a finalizer. A capability's bindings share one. */
 function holding(finalizer: string, module: string, answers: Answered[], terminating: boolean): string[] {
   const bindings = bindingsOf(answers).filter(each => each.finalizer === finalizer);
-  const isOrphan = bindings.every(({ skipped }) => skipped !== undefined);
-  return [...new Map(bindings.map(({ binding, skipped }) => [binding, skipped === undefined]))].flatMap(
-    ([binding, matches]) => {
-      const isCleanUp = (name: string, action: string): boolean => name === binding && action === "finalize";
-      const pending = answers.flatMap(each => each.pending).find(({ name, action }) => isCleanUp(name, action));
-      const last = latest(answers, ({ runs }) => runs.filter(run => isCleanUp(run.binding, run.action))).at(-1)?.record;
-      // A capability's bindings share the finalizer. One that skips the object owes a clean-up only if it once matched, or none does.
-      if (!(matches || isOrphan || pending || last)) return [];
-      const doing = pending
-        ? `is ${pending.state}`
-        : terminating || !matches
-          ? endOf(last)
-          : "cleans up once the object is deleted";
-      return `${binding} of ${module} ${doing}`;
-    },
-  );
+  const matching = new Set(bindings.filter(({ skipped }) => skipped === undefined).map(({ binding }) => binding));
+
+  const doingOf = (binding: string): string | undefined => {
+    const isCleanUp = (name: string, action: string): boolean => name === binding && action === "finalize";
+    const pending = answers.flatMap(each => each.pending).find(({ name, action }) => isCleanUp(name, action));
+    if (pending) return `is ${pending.state}`;
+    const last = latest(answers, ({ runs }) => runs.filter(run => isCleanUp(run.binding, run.action))).at(-1)?.record;
+    if (matching.has(binding)) return terminating ? endOf(last) : "cleans up once the object is deleted";
+    // One that skips the object owes a clean-up only if it once matched, or if none matches.
+    return last || matching.size === 0 ? endOf(last) : undefined;
+  };
+  return [...new Set(bindings.map(({ binding }) => binding))].flatMap(binding => {
+    const doing = doingOf(binding);
+    return doing ? `${binding} of ${module} ${doing}` : [];
+  });
 }
 
 function endOf(last: RunRecord | undefined): string {
