@@ -54,6 +54,8 @@ export async function runMutations(
       changed = edits?.made(draft);
     } catch (thrown) {
       failure = { thrown };
+      // At once, since the handler goes on while the ruling is awaited.
+      if (isTimeout(thrown)) leaveBehind();
     }
 
     const ruling = (changed || failure) && mutation.ruling?.(objectionOf(review, mutation));
@@ -61,6 +63,7 @@ export async function runMutations(
     if (exception) {
       if (failure) edits?.made(draft);
       if (edits) draft.Raw = edits.undo();
+      // That gave back the object which a hung handler holds.
       if (isTimeout(failure?.thrown)) leaveBehind();
       edits?.made(draft);
       review.excepted(mutation.name, startedAt, {
@@ -70,11 +73,9 @@ export async function runMutations(
       continue;
     }
     if (failure) {
-      const { thrown } = failure;
-      recordFailure(review, response, review.failed(mutation.name, thrown, startedAt), mutation);
+      recordFailure(review, response, review.failed(mutation.name, failure.thrown, startedAt), mutation);
       if (!response.allowed) return response;
       try {
-        if (isTimeout(thrown)) leaveBehind();
         if (annotation) draft.SetAnnotation(annotation, "warning");
         edits?.made(draft);
       } catch (cause) {
@@ -133,8 +134,13 @@ function copyFinalizers({ oldObject }: AdmissionRequest, from: KubernetesObject,
 function detach(review: Review, draft: MutateRequest): MutateRequest {
   const detached = review.open(new MutateRequest(review.request));
   detached.Raw = {};
-  detached.Merge(draft.Raw);
-  return detached;
+  try {
+    detached.Merge(draft.Raw);
+    return detached;
+  } catch {
+    // A cycle, which the patch reports.
+    return draft;
+  }
 }
 
 function addPatch(

@@ -1,3 +1,4 @@
+import { once } from "node:events";
 import { Admission, applyPatch } from "@keelson/admission";
 import { afterEach, beforeEach, describe, expect, test, vi } from "vitest";
 import { mutate, named, never, patchOf, recorder, requestFor, reviewOf } from "./support.js";
@@ -259,6 +260,28 @@ describe("deadlines", () => {
     const { response } = await timed(new Admission({ mutations, onError: "ignore" }).mutate(requestFor(pod)));
     expect(applyPatch(pod, response).metadata.labels).toEqual({ early: "yes", next: "yes" });
     expect(response.warnings).toEqual([expect.stringContaining("h1 timed out")]);
+  });
+
+  test.for([
+    [undefined, { early: "yes", next: "yes" }],
+    ["legacy", { next: "yes" }],
+  ])("nor do those that it makes while an exception is looked for, and %s is found", async ([exception, labels]) => {
+    const [hung, next] = named(async (request, { signal }) => {
+      request.SetLabel("early", "yes");
+      await once(signal, "abort");
+      request.SetLabel("fallback", "yes");
+    }, label("next"));
+    const ruling = () => new Promise(resolve => setTimeout(resolve, 10, { exception }));
+    const admission = new Admission({ mutations: [{ ...hung, ruling }, next], onError: "ignore" });
+    const { response } = await timed(admission.mutate(requestFor(pod)));
+    expect(applyPatch(pod, response).metadata.labels).toEqual(labels);
+  });
+
+  test("a cycle that a hung mutation leaves follows onError", async () => {
+    const mutations = named(({ Raw }) => ((Raw.self = Raw), never()));
+    const { response } = await timed(new Admission({ mutations, onError: "ignore" }).mutate(requestFor(pod)));
+    const warnings = [expect.stringContaining("h1 timed out"), expect.stringContaining("as JSON")];
+    expect(response).toEqual({ uid: "uid-1", allowed: true, warnings });
   });
 
   test("synchronous handlers need no timer, and async ones leave none behind", async () => {
