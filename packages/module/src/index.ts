@@ -29,7 +29,7 @@ export { releaseOf } from "./plan/kinds.js";
 export type { Permissions } from "./plan/permissions.js";
 export { planOf, type Plan } from "./plan/plan.js";
 export type { PlannedRule } from "./plan/rules.js";
-export { sentTo } from "./plan/sent.js";
+export { mutatingCallsOf, sentTo, type MutatingCall } from "./plan/sent.js";
 export { findingsAtStart } from "./plan/start.js";
 export { unjudgedBy, type Unjudged } from "./plan/unjudged.js";
 export { podPort } from "./plan/variables.js";

@@ -1,7 +1,7 @@
-import { applyPatch, inEffect, type Admission, type AdmissionRequest } from "@keelson/admission";
-import type { AdmissionResponse, HandlerReport, Phase } from "@keelson/admission";
+import { inEffect, type AdmissionRequest } from "@keelson/admission";
+import type { HandlerReport, Phase } from "@keelson/admission";
 import type { KubernetesObject } from "@keelson/client";
-import { admissionOf, findingsAtStart, Log, sentTo, unjudgedBy, type Definition, type Unjudged } from "@keelson/module";
+import { admissionOf, findingsAtStart, Log, unjudgedBy, type Definition, type Unjudged } from "@keelson/module";
 import { attachMemory } from "@keelson/store";
 import { useNoCluster } from "./default-client.js";
 import { definitionOf, type ModuleParts } from "./definition.js";
@@ -10,9 +10,9 @@ import { asGiven, homeOf, placedIn } from "./home.js";
 import { Memory } from "./memory.js";
 import { reconcileOffline, type Reconciled, type ReconcileOptions } from "./reconcile.js";
 import { checkTyped, requestFor, type AdmitOptions } from "./request.js";
+import { Reviews } from "./reviews.js";
 import { seedRollout } from "./rollout.js";
-import { afterStatusWrite } from "./status.js";
-import { asPatched, asStored, Seeded } from "./stored.js";
+import { asStored, Seeded } from "./stored.js";
 
 export interface Seeds {
   /**
@@ -79,9 +79,9 @@ export function offlineFrom(definition: Definition, seeds: Seeds = {}): OfflineM
   }
   const takeViewsBack = fixViews(definition, seeded, log);
 
-  const isSent = sentTo(definition);
+  const reviews = new Reviews(definition);
   const unjudgedIn = (phase: Phase, request: AdmissionRequest, objected?: string[]): Unjudged[] =>
-    isSent(phase, request) ? unjudgedBy(definition, phase, request, objected) : [];
+    reviews.isSent(phase, request) ? unjudgedBy(definition, phase, request, objected) : [];
   let reconciling: Parameters<typeof reconcileOffline>[0] | undefined;
   return {
     reconcile(object, options = {}) {
@@ -113,7 +113,7 @@ export function offlineFrom(definition: Definition, seeds: Seeds = {}): OfflineM
         namespace,
         oldObject: options.oldObject && received(options.oldObject),
       });
-      const { responses, mutated: sent } = await review(definition, isSent, admission, request, options);
+      const { responses, mutated: sent, validated } = await reviews.run(admission, request, options);
       const mutated = sent && inEffect({ ...request, object: sent }).object;
       const denial = responses.find(({ allowed }) => !allowed);
       const objected = handled
@@ -121,7 +121,7 @@ export function offlineFrom(definition: Definition, seeds: Seeds = {}): OfflineM
         .map(({ name }) => name);
       const all = [
         ...(options.asIs ? [] : unjudgedIn("mutate", inEffect(request))),
-        ...unjudgedIn("validate", { ...request, object: mutated! }, objected),
+        ...unjudgedIn("validate", inEffect(validated), objected),
       ];
       // The actions of one chain share their alias.
       const unjudged = [...new Map(all.map(each => [`${each.name} ${each.lacks}`, each])).values()];
@@ -139,20 +139,4 @@ export function offlineFrom(definition: Definition, seeds: Seeds = {}): OfflineM
       };
     },
   };
-}
-
-async function review(
-  definition: Definition,
-  isSent: ReturnType<typeof sentTo>,
-  admission: Admission,
-  request: AdmissionRequest,
-  { asIs }: AdmitOptions,
-): Promise<{ responses: AdmissionResponse[]; mutated: KubernetesObject | null }> {
-  const send = async (phase: Phase, sent: AdmissionRequest): Promise<AdmissionResponse> =>
-    isSent(phase, sent) ? admission[phase](sent) : { uid: sent.uid, allowed: true };
-  const mutation: AdmissionResponse = asIs ? { uid: request.uid, allowed: true } : await send("mutate", request);
-  if (!mutation.allowed) return { responses: [mutation], mutated: request.object };
-  const patched = mutation.patch ? asPatched(definition, applyPatch(request.object, mutation)) : request.object;
-  const mutated = afterStatusWrite(request, patched);
-  return { responses: [mutation, await send("validate", { ...request, object: mutated })], mutated };
 }

@@ -1,7 +1,7 @@
 import { describe } from "vitest";
 import { a, GenericKind } from "@keelson/client";
 import { Capability, defineModule, describeModule, K8s, readConfig } from "@keelson/module";
-import { registerWebhooks, runModule, unregisterWebhooks } from "@keelson/testing";
+import { offline, registerWebhooks, runModule, unregisterWebhooks } from "@keelson/testing";
 import { apiFor, defineKind, serviceAccount, test, uniqueName } from "../../../tools/test-support/src/index.js";
 
 const manifestOf = block => ({ keelson: { uuid: "test", onError: "reject", webhookTimeout: 30, ...block } });
@@ -690,3 +690,43 @@ describe.concurrent("an older object that breaks a rule can lose its finalizers,
     await expect(api("GET", `${deployments}/web`)).rejects.toMatchObject({ status: 404 });
   });
 });
+
+test.concurrent(
+  "offline runs the rules that the API server does, as often and in its order",
+  async ({ cluster, namespace, api, onTestFinished, expect }) => {
+    const ran = [];
+    const label = (name, key) => map => void (ran.push(name), key && map.SetLabel(key, "yes"));
+    const declare = When => {
+      const maps = () => When(a.ConfigMap).IsCreated();
+      maps().WithLabel("open").Mutate(label("open", "closed"), { failurePolicy: "Ignore" });
+      maps().WithLabel("closed").Mutate(label("closed"));
+      maps().WithLabel("late").Mutate(label("again", "seen"), { reinvocationPolicy: "IfNeeded" });
+      maps().WithLabel("early").Mutate(label("early", "late"));
+      maps()
+        .WithLabel("nameless")
+        .Mutate(map => void (map.Raw.metadata.name = "web-given"));
+      maps()
+        .WithNameRegex(/^web-/)
+        .Validate(map => (ran.push(`named ${map.Request.name.length}`), map.Approve()));
+    };
+    await run({ cluster, namespace, onTestFinished }, declare);
+    const { admit } = offline({ capabilities: [declared(declare)], manifest: manifestOf() });
+
+    for (const [metadata, expected] of [
+      [{ name: "a", labels: { open: "" } }, ["open", "open", "closed"]],
+      [{ name: "a", labels: { early: "" } }, ["early", "again", "again"]],
+      [{ generateName: "web-" }, ["named 9"]],
+      [{ generateName: "db-", labels: { nameless: "" } }, ["named 9"]],
+    ]) {
+      const map = { apiVersion: "v1", kind: "ConfigMap", metadata: { ...metadata, namespace } };
+      const created = await api("POST", `/api/v1/namespaces/${namespace}/configmaps?dryRun=All`, map);
+      expect.soft(ran.splice(0), "in the cluster").toEqual(expected);
+      const { object } = await admit(map);
+      expect.soft(ran.splice(0), "offline").toEqual(expected);
+      expect.soft(object.metadata.labels).toEqual(created.metadata.labels);
+    }
+    expect(
+      (await admit({ apiVersion: "v1", kind: "ConfigMap", metadata: { generateName: "web-" } })).object.metadata,
+    ).toEqual({ generateName: "web-" });
+  },
+);

@@ -62,13 +62,14 @@ export function awaitsMetadata({ reinvocationPolicy, addsFinalizer, filters }: D
   return reinvocationPolicy === "IfNeeded" && !addsFinalizer && keys.length > 0;
 }
 
+export const anyMetadata = { labels: {}, annotations: {}, oldOrNewLabels: {}, withoutLabels: [] };
+
 /**
  * The API server calls an entry again only if it matched the first time, so this one must take the objects that do not
  * match yet. Most never will, so it fails open.
  */
 function withAnyMetadata({ binding, version }: Member): Member {
-  const filters = { ...binding.filters, labels: {}, annotations: {}, oldOrNewLabels: {}, withoutLabels: [] };
-  return memberOf({ ...binding, filters, failurePolicy: "Ignore" }, version);
+  return memberOf({ ...binding, filters: { ...binding.filters, ...anyMetadata }, failurePolicy: "Ignore" }, version);
 }
 
 /** A binding that names no version takes each request as it was sent, in whichever review leaves it so. */
