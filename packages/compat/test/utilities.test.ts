@@ -1,8 +1,9 @@
 import { once } from "node:events";
 import { createServer } from "node:http";
+import { text as readText } from "node:stream/consumers";
 import { fetch, fetchStatus, getOwnerRefFrom, PeprUtils, R, readVariable, sanitizeResourceName } from "@keelson/compat";
 import * as ramda from "ramda";
-import { getGlobalDispatcher, MockAgent, setGlobalDispatcher } from "undici";
+import { getGlobalDispatcher, Headers, MockAgent, Request, setGlobalDispatcher } from "undici";
 import { describe, expect, test } from "vitest";
 
 test("R is all of Ramda, and fetchStatus has the status codes", () => {
@@ -89,6 +90,31 @@ describe("fetch", () => {
     });
     expect(await fetch("not a URL")).toMatchObject({ ok: false, status: 400 });
     server.close();
+  });
+
+  test("sends its arguments as they were at the call", async ({ onTestFinished }) => {
+    const server = createServer(async (request, response) => {
+      const sent = [request.method, request.url, request.headers["x-page"], await readText(request)];
+      response.writeHead(200, { connection: "close" }).end(sent.join(" "));
+    });
+    await once(server.listen(0, "127.0.0.1"), "listening");
+    onTestFinished(() => void server.close());
+    const url = new URL(`http://127.0.0.1:${server.address().port}`);
+    const plain = { method: "POST", headers: { "x-page": "" }, body: "" };
+    const form = { method: "POST", headers: new Headers(), body: new URLSearchParams() };
+    const bytes = { method: "POST", headers: [["x-page", ""]], body: Buffer.alloc(3) };
+
+    const replies = ["1", "2"].flatMap(page => {
+      url.pathname = plain.headers["x-page"] = bytes.headers[0][1] = page;
+      form.headers.set("x-page", page);
+      form.body.set("p", page);
+      bytes.body.write((plain.body = `p=${page}`));
+      return [plain, form, bytes, new Request(url, plain)].map(init => fetch(url, init));
+    });
+    expect((await Promise.all(replies)).map(({ data }) => data)).toEqual([
+      ...Array(4).fill("POST /1 1 p=1"),
+      ...Array(4).fill("POST /2 2 p=2"),
+    ]);
   });
 
   test("goes through undici's global dispatcher", async ({ onTestFinished }) => {
