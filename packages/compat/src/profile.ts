@@ -31,6 +31,8 @@ export interface Profile {
   denialCode: number;
   /** Whether a denial's message begins with its rule's alias. */
   signsDenials: boolean;
+  /** Whether admission replicas load `ScheduleStore` too, although they run no schedules. */
+  sharesScheduleStore: boolean;
 
   /** Whether a bundle's Secrets are immutable and named after their content. Otherwise updates overwrite them. */
   keepsBundles: boolean;
@@ -69,6 +71,7 @@ const keelson: Profile = {
   annotatesMutations: false,
   denialCode: 403,
   signsDenials: true,
+  sharesScheduleStore: false,
   keepsBundles: true,
   priorityClassName: "",
   imagesStartNode: false,
@@ -90,6 +93,7 @@ const pepr: Profile = {
   annotatesMutations: true,
   denialCode: 422,
   signsDenials: false,
+  sharesScheduleStore: true,
   keepsBundles: false,
   priorityClassName: "system-node-critical",
   imagesStartNode: true,

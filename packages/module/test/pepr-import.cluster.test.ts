@@ -114,6 +114,22 @@ describe.concurrent("a module with a pepr block", () => {
     expect(JSON.parse(shop.ScheduleStore.getItem("due"))).toMatchObject({ completions: 0 });
   });
 
+  test("has its ScheduleStore in an admission replica too", async ({
+    cluster,
+    api,
+    namespace,
+    onTestFinished,
+    expect,
+  }) => {
+    const context = { cluster, api, namespace, onTestFinished };
+    await createPeprStore(context, { "shop-v2-note": "Pepr's" }, "pepr-demo-schedule");
+    const shop = capability({ name: "shop" });
+    shop.OnSchedule({ name: "job", every: 1, unit: "hour", run() {} });
+    await start(context, { role: "admission" }, shop);
+    expect(shop.ScheduleStore.getItem("note")).toBe("Pepr's");
+    expect(await shop.ScheduleStore.setItemAndWait("note", "mine")).toBe("ok");
+  });
+
   test("carries old pods' writes over, but never over its own, also after a restart", async ({
     cluster,
     api,

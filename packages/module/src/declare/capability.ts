@@ -43,7 +43,7 @@ export class Capability {
   readonly schedules: Schedule[] = [];
   /** Strings that every replica shares and that survive restarts. Not for secrets. */
   readonly Store: Store;
-  /** The state of this capability's schedules. Only processes that run schedules load it. */
+  /** The state of this capability's schedules. Admission replicas load it only with a `pepr` block. */
   readonly ScheduleStore: Store;
   #namespaceView: View<KubernetesObject> | undefined;
 

@@ -3,7 +3,7 @@ import type { Definition } from "../plan/definition.js";
 
 /**
  * Splits a module's budget for etcd among its databases, by name. The parts are fixed, so that none starves another,
- * and so that admission replicas, which open only the first, agree with the watcher.
+ * and so that admission replicas, which may open only the first, agree with the watcher.
  */
 export function budgetsOf({ names, entries, capabilities }: Definition, mib: number | undefined): Map<string, number> {
   const bytes = mib === undefined ? defaultBudgetBytes : mib * 1024 * 1024;

@@ -101,6 +101,16 @@ export class ModuleData {
     return database;
   }
 
+  /** Adds the database of the capabilities' `ScheduleStore`s, if there are schedules. */
+  scheduleDatabase(): Database | undefined {
+    const { names, capabilities } = this.#definition;
+    if (!capabilities.some(({ hasSchedule }) => hasSchedule)) return undefined;
+    return this.database(
+      names.scheduleStore,
+      capabilities.map(({ ScheduleStore }) => ScheduleStore),
+    );
+  }
+
   /** Keeps trying, and rejects only when the module stops first. */
   async load(onWatching: () => void): Promise<void> {
     const { signal } = this.#surroundings;

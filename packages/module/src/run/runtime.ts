@@ -1,6 +1,7 @@
 import { setMaxListeners } from "node:events";
 import { WebhookServer, type Admission, type WebhookServerOptions } from "@keelson/admission";
 import { sleep } from "@keelson/client";
+import { profileOf } from "@keelson/compat";
 import type { Watcher } from "@keelson/watch";
 import type { Role, Settings } from "../config/settings.js";
 import type { Definition } from "../plan/definition.js";
@@ -53,6 +54,7 @@ export class Runtime {
     const history = (this.history = new History(log));
     if (role !== "watcher") this.#admission = admissionOf(definition, { log, history, ...this.metrics.admission() });
     if (role !== "admission") this.worker = new Worker(definition, this.#data, { ...options, signal });
+    else if (profileOf(definition.config).sharesScheduleStore) this.#data.scheduleDatabase();
     const recorder = (this.recorder = this.worker && new Recorder(history, this.worker.loops));
     const admits = role !== "watcher";
     const waitingFor = (): string[] => this.waitingFor();

@@ -78,13 +78,7 @@ export class Worker {
     this.controller.start({ standby: true });
 
     this.scheduler = new Scheduler({ logger });
-    const scheduled = capabilities.some(({ hasSchedule }) => hasSchedule);
-    if (scheduled) {
-      data.database(
-        names.scheduleStore,
-        capabilities.map(({ ScheduleStore }) => ScheduleStore),
-      );
-    }
+    const scheduled = data.scheduleDatabase() !== undefined;
     for (const { schedules, ScheduleStore } of capabilities) {
       for (const schedule of schedules) this.scheduler.add(observed(schedule, logger), ScheduleStore);
     }
