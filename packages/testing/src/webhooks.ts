@@ -15,7 +15,7 @@ export interface WebhookRegistration {
   path: string;
   /** PEM. */
   ca: string;
-  /** When given, only requests in these namespaces, or about cluster-scoped objects, are sent. */
+  /** When given, only requests in these namespaces, or about cluster-scoped objects, are sent. A Namespace is in itself. */
   only?: readonly string[];
 }
 
@@ -31,14 +31,12 @@ export async function registerWebhooks(
   description: Description,
   { name, namespace, url, path, ca, only }: WebhookRegistration,
 ): Promise<void> {
-  const limit = only ? [{ key: "kubernetes.io/metadata.name", operator: "In", values: [...only] }] : [];
   await Promise.all(
     phases.map(async phase => {
       const clientConfig = { url: `${url}/${phase}/${path}`, caBundle: Buffer.from(ca).toString("base64") };
-      const webhooks = webhooksOf(description, phase, { namespace, clientConfig }).map(webhook => ({
-        ...webhook,
-        namespaceSelector: { matchExpressions: [...(webhook.namespaceSelector?.matchExpressions ?? []), ...limit] },
-      }));
+      const webhooks = webhooksOf(description, phase, { namespace, clientConfig }).map(webhook =>
+        only ? confined(webhook, only) : webhook,
+      );
       if (webhooks.length === 0) return void (await client.delete(kinds[phase], { name }));
 
       const token = randomUUID();
@@ -51,6 +49,28 @@ export async function registerWebhooks(
 
 export async function unregisterWebhooks(client: Client, name: string): Promise<void> {
   await Promise.all(phases.map(phase => client.delete(kinds[phase], { name })));
+}
+
+/**
+ * The API server holds a namespace selector against the object's own labels if its plural is `namespaces`, in any group.
+ * An entry that can get such objects needs a condition instead. The others keep the selector, which can also place a
+ * Namespace whose name is generated.
+ */
+function confined(webhook: Webhook, only: readonly string[]): Webhook {
+  const { rules = [], matchConditions = [], namespaceSelector } = webhook;
+  const escapesSelectors = rules.some(
+    ({ apiGroups = [], resources = [] }) =>
+      apiGroups.some(group => group !== "") && resources.some(name => /^(namespaces|\*)(\/|$)/.test(name)),
+  );
+  if (escapesSelectors) {
+    const expression = `request.?namespace.orValue("") in ${JSON.stringify(["", ...only])}`;
+    return { ...webhook, matchConditions: [...matchConditions, { name: "only", expression }] };
+  }
+  const limit = { key: "kubernetes.io/metadata.name", operator: "In", values: [...only] };
+  return {
+    ...webhook,
+    namespaceSelector: { matchExpressions: [...(namespaceSelector?.matchExpressions ?? []), limit] },
+  };
 }
 
 /**

@@ -287,11 +287,14 @@ describe.concurrent("no way around a rule:", () => {
     const bus = await defineKind(cluster, { kind: "Namespace" });
     const { apiVersion, kind } = bus;
     const declare = When => When(GenericKind, bus).IsCreated().InNamespace(namespace).Validate(deny("not here"));
-    // `only` is a selector, which would keep out every such request.
     await run({ cluster, namespace, onTestFinished }, declare, { only: null, home: uniqueName("own") });
     const body = { apiVersion, kind, metadata: { name: "x" } };
     const create = where => verdict(api("POST", `/apis/${apiVersion}/namespaces/${where}/namespaces?dryRun=All`, body));
     expect([await create(namespace), await create("default")]).toEqual(["not here", "allowed"]);
+
+    const anywhere = When => When(GenericKind, bus).IsCreated().Validate(deny("confined"));
+    await run({ cluster, namespace, onTestFinished }, anywhere, { only: ["default"] });
+    expect([await create("default"), await create("kube-public")]).toEqual(["confined", "allowed"]);
   });
 
   test("the filters of another rule, where a plural is a wildcard or names a subresource", async ({
