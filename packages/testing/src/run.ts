@@ -73,7 +73,7 @@ export interface RunningModule {
  * uses it at a time.
  */
 export async function runModule(options: RunOptions): Promise<RunningModule> {
-  const definition = confine(definitionOf(options), options.only);
+  const definition = definitionOf(options);
   const undo: (() => Promise<unknown>)[] = [];
   const stop = async (): Promise<void> => {
     const failures: unknown[] = [];
@@ -127,7 +127,7 @@ async function start(
   undo.push(() => own.close());
   useTestCluster(own);
 
-  const runtime = new Runtime(definition, { role: "dev", client: own, namespace, log });
+  const runtime = new Runtime(confine(definition, only), { role: "dev", client: own, namespace, log });
   undo.push(() => runtime.stop());
   const path = randomBytes(16).toString("hex");
   const port = await runtime.server({ tls: cluster.tls, path }).listen(0, "127.0.0.1");
@@ -172,7 +172,10 @@ async function start(
   };
 }
 
-/** Narrows the watches that would otherwise see other tests' objects. Webhooks are narrowed where they are registered. */
+/**
+ * Narrows the watches that would otherwise see other tests' objects. Webhooks are narrowed where they are registered.
+ * Findings and permissions must not come from the result, which is not the module that is deployed.
+ */
 function confine(definition: Definition, only: readonly string[] | undefined): Definition {
   if (!only) return definition;
   const entries = definition.entries.map(entry =>

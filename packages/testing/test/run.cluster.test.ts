@@ -155,6 +155,31 @@ describe.concurrent("a module on the control plane", () => {
     expect(seenAtOnce).toContainEqual(expect.stringMatching(/^old-/));
   });
 
+  test("is judged and given permissions as deployed, whatever `only` hides", async ({
+    cluster,
+    namespace,
+    onTestFinished,
+    expect,
+  }) => {
+    const declare = ({ When }) => {
+      When(a.Node)
+        .IsCreated()
+        .Watch(() => {});
+      When(a.Secret)
+        .IsCreated()
+        .NotInNamespace(namespace)
+        .Watch(() => {});
+      When(a.ConfigMap)
+        .IsCreated()
+        .Watch(() => {});
+    };
+    const manifest = { keelson: { uuid: uniqueName("wide"), onError: "reject", strict: true, namespacedRbac: true } };
+    const module = await run({ cluster, namespace, onTestFinished }, declare, { manifest });
+    const { items } = await module.client.list(a.ClusterRole);
+    const own = items.filter(({ metadata }) => metadata.name.includes(manifest.keelson.uuid));
+    expect(own.flatMap(({ rules }) => rules.flatMap(({ resources }) => resources))).toContain("configmaps");
+  });
+
   test("that never becomes ready says what it waits for", async ({ cluster, namespace, onTestFinished, expect }) => {
     const { kubeconfig } = await serviceAccount(cluster, namespace, "powerless");
     const options = { kubeconfig, timeoutMs: 500, logLevel: "silent" };
