@@ -1,4 +1,5 @@
-import { defineModule, readConfig, type Capability, type Definition, type Hooks, type Manifest } from "@keelson/module";
+import { defineModule, describeModule, planOf, readConfig } from "@keelson/module";
+import type { Capability, Config, Definition, Hooks, Manifest } from "@keelson/module";
 
 /** What a module's entry gives to `new Module`. Tests import these parts, since importing the entry would start it. */
 export interface ModuleParts extends Hooks {
@@ -14,13 +15,17 @@ export interface ModuleParts extends Hooks {
 
 const defaultManifest = { keelson: { uuid: "test", onError: "reject" } };
 
-export function definitionOf({
-  manifest = defaultManifest,
-  capabilities,
-  allCapabilities,
-  ...hooks
-}: ModuleParts): Definition {
-  const config = readConfig(manifest);
+export function definitionOf({ manifest = defaultManifest, ...parts }: ModuleParts): Definition {
+  const written = define(readConfig(manifest), parts);
+  if (Object.keys(written.config.env).length === 0) return written;
+  // The pods get the block's variables, some of which override the block.
+  return define(planOf(describeModule(written)).description.config, parts);
+}
+
+function define(
+  config: Config,
+  { capabilities, allCapabilities, ...hooks }: Omit<ModuleParts, "manifest">,
+): Definition {
   if (allCapabilities) return defineModule(config, capabilities, hooks);
   // A test may run only some of a module's capabilities, so an override for one of the others is no mistake here.
   const { entries } = defineModule({ ...config, validationModes: {}, namespaceModes: {} }, capabilities);

@@ -33,6 +33,13 @@ const moduleWith = (block: object, objects: object[] = [], more?: Parameters<typ
 const planWith = (block: object) => planOf(describeModule(defineModule(readConfig(manifestOf(block)), rules())));
 const outcome = async (admitted: Promise<{ handled: { outcome: string }[] }>) => (await admitted).handled[0]!.outcome;
 
+test("the block's env changes modes and ignored namespaces, as it does in the pods", async () => {
+  const env = { KEELSON_VALIDATION_MODES: "no-latest=warn", PEPR_ADDITIONAL_IGNORED_NAMESPACES: "lab" };
+  const { admit } = moduleWith({ env, validationModes: { "no-latest": "enforce" } });
+  expect(await outcome(admit(pod()))).toBe("warned");
+  expect((await admit(pod({ namespace: "lab" }))).handled).toEqual([]);
+});
+
 describe("modes by namespace", () => {
   const byNamespace = (...entries: object[]) => ({ validationModes: { "no-latest": entries } });
   const inProd = { mode: "enforce", namespaceLabels: { tier: "prod" } };
