@@ -9,12 +9,16 @@ const tokenSeconds = 7 * 86_400;
 /** A ServiceAccount with the permissions that a module's manifests would give it, and no others. */
 export interface Account {
   token: string;
-  /** Deletes the account, its roles and their bindings. */
+  /** Deletes the roles and their bindings, and the account unless it is shared. */
   remove(): Promise<void>;
 }
 
-/** Resolves once the permissions are in effect. `name` must be new, and the plan's namespaces must exist. */
-export async function createAccount(client: Client, plan: Plan, name: string): Promise<Account> {
+/**
+ * Resolves once the permissions are in effect. `name` must be new, and the plan's namespaces must exist. The account has
+ * that name too, unless `shared` names one that others may be using, which is created if need be.
+ */
+export async function createAccount(client: Client, plan: Plan, name: string, shared?: string): Promise<Account> {
+  const account = shared ?? name;
   const { namespace: home, roles, permissions } = plan;
   const { cluster, own, confined } = permissions;
   // As separate roles, since a namespace can be both the module's own and one that it is confined to.
@@ -35,7 +39,9 @@ export async function createAccount(client: Client, plan: Plan, name: string): P
     undo.push(() => client.delete(kind, at));
   };
   try {
-    await create({ group: "", version: "v1", kind: "ServiceAccount" }, { name, namespace: home });
+    if (shared)
+      await client.apply(a.ServiceAccount, { metadata: { name: shared, namespace: home } }, { fieldManager: name });
+    else await create({ group: "", version: "v1", kind: "ServiceAccount" }, { name, namespace: home });
     for (const [index, [namespace, rules]] of grants.entries()) {
       if (rules.length === 0) continue;
       const kind = namespace ? "Role" : "ClusterRole";
@@ -43,12 +49,12 @@ export async function createAccount(client: Client, plan: Plan, name: string): P
       await create({ group, version: "v1", kind }, at, { rules });
       await create({ group, version: "v1", kind: `${kind}Binding` }, at, {
         roleRef: { apiGroup: group, kind, name: at.name },
-        subjects: [{ kind: "ServiceAccount", name, namespace: home }],
+        subjects: [{ kind: "ServiceAccount", name: account, namespace: home }],
       });
-      await inEffect(client, `system:serviceaccount:${home}:${name}`, namespace, rules.at(-1)!);
+      await inEffect(client, `system:serviceaccount:${home}:${account}`, namespace, rules.at(-1)!);
     }
     const request = {
-      ...{ apiVersion: "authentication.k8s.io/v1", kind: "TokenRequest", metadata: { name, namespace: home } },
+      ...{ apiVersion: "authentication.k8s.io/v1", kind: "TokenRequest", metadata: { name: account, namespace: home } },
       spec: { expirationSeconds: tokenSeconds },
     };
     const issued = await client.create<object>(a.ServiceAccount, request, { subresource: "token" });

@@ -116,7 +116,8 @@ async function start(
   if (permissions === "generated") {
     const plan = planOf(describeModule(definition), { namespace });
     for (const [name] of plan.permissions.confined) await client.apply(a.Namespace, { metadata: { name } });
-    const { token, remove } = await createAccount(client, plan, name);
+    // Rules and the webhooks' own exemptions know the module by the name of its account.
+    const { token, remove } = await createAccount(client, plan, name, names.module);
     undo.push(remove);
     const folder = await mkdtemp(join(tmpdir(), "keelson-"));
     undo.push(() => rm(folder, { recursive: true, force: true }));

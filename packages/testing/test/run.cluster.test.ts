@@ -180,6 +180,33 @@ describe.concurrent("a module on the control plane", () => {
     expect(own.flatMap(({ rules }) => rules.flatMap(({ resources }) => resources))).toContain("configmaps");
   });
 
+  test("writes as its deployed account, also once a second replica has stopped", async ({
+    cluster,
+    namespace,
+    onTestFinished,
+    expect,
+  }) => {
+    const uuid = uniqueName("self");
+    const home = uniqueName("home");
+    const declare = ({ When }) => {
+      When(a.Secret)
+        .IsCreated()
+        .NotByUser(`system:serviceaccount:${home}:keelson-${uuid}`)
+        .Validate(secret => secret.Deny("only the operator may"));
+      When(a.ConfigMap)
+        .IsCreated()
+        .Owns(a.Secret)
+        .Reconcile((map, _phase, _log, context) => context.apply(a.Secret, { metadata: { name: map.metadata.name } }));
+    };
+    const options = { manifest: { keelson: { uuid, onError: "reject", strict: true } }, namespace: home };
+    const { client, waitFor } = await run({ cluster, namespace, onTestFinished }, declare, options);
+    await (await run({ cluster, namespace, onTestFinished }, declare, options)).stop();
+    const metadata = { name: "a", namespace };
+    await expect(client.create(a.Secret, { metadata })).rejects.toThrow("only the operator may");
+    await client.create(a.ConfigMap, { metadata });
+    await waitFor(a.Secret, metadata);
+  });
+
   test("that never becomes ready says what it waits for", async ({ cluster, namespace, onTestFinished, expect }) => {
     const { kubeconfig } = await serviceAccount(cluster, namespace, "powerless");
     const options = { kubeconfig, timeoutMs: 500, logLevel: "silent" };
