@@ -111,11 +111,14 @@ async function start(
   }
   const client = new Client({ kubeconfig: cluster.kubeconfig, fieldManager: "test" });
   undo.push(() => client.close());
-  await client.apply(a.Namespace, { metadata: { name: namespace } });
+  // An apply by the client's own field manager would remove the labels that a test has applied.
+  const ensureNamespace = (name: string): Promise<unknown> =>
+    client.apply(a.Namespace, { metadata: { name } }, { fieldManager: "keelson-testing" });
+  await ensureNamespace(namespace);
   let kubeconfig = options.kubeconfig ?? cluster.kubeconfig;
   if (permissions === "generated") {
     const plan = planOf(describeModule(definition), { namespace });
-    for (const [name] of plan.permissions.confined) await client.apply(a.Namespace, { metadata: { name } });
+    for (const [name] of plan.permissions.confined) await ensureNamespace(name);
     // Rules and the webhooks' own exemptions know the module by the name of its account.
     const { token, remove } = await createAccount(client, plan, name, names.module);
     undo.push(remove);

@@ -207,6 +207,15 @@ describe.concurrent("a module on the control plane", () => {
     await waitFor(a.Secret, metadata);
   });
 
+  test("leaves its namespace's labels alone at a restart", async ({ cluster, namespace, onTestFinished, expect }) => {
+    const start = () => run({ cluster, namespace, onTestFinished }, () => {}, { namespace });
+    const first = await start();
+    await first.client.apply(a.Namespace, { metadata: { name: namespace, labels: { tier: "prod" } } });
+    await first.stop();
+    const { client } = await start();
+    expect((await client.get(a.Namespace, { name: namespace })).metadata.labels).toMatchObject({ tier: "prod" });
+  });
+
   test("that never becomes ready says what it waits for", async ({ cluster, namespace, onTestFinished, expect }) => {
     const { kubeconfig } = await serviceAccount(cluster, namespace, "powerless");
     const options = { kubeconfig, timeoutMs: 500, logLevel: "silent" };
