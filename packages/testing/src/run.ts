@@ -75,11 +75,14 @@ export interface RunningModule {
 export async function runModule(options: RunOptions): Promise<RunningModule> {
   const definition = definitionOf(options);
   const undo: (() => Promise<unknown>)[] = [];
-  const stop = async (): Promise<void> => {
+  const undoAll = async (): Promise<void> => {
     const failures: unknown[] = [];
     for (const step of undo.splice(0).reverse()) await step().catch((error: unknown) => failures.push(error));
     if (failures.length > 0) throw failures[0];
   };
+  let stopped: Promise<void> | undefined;
+  // Every call waits for the work, and only the first reports its failure.
+  const stop = (): Promise<void> => stopped?.catch(() => undefined) ?? (stopped = undoAll());
   try {
     return { ...(await start(definition, options, undo)), stop };
   } catch (error) {

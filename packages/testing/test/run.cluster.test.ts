@@ -216,6 +216,13 @@ describe.concurrent("a module on the control plane", () => {
     expect((await client.get(a.Namespace, { name: namespace })).metadata.labels).toMatchObject({ tier: "prod" });
   });
 
+  test("has stopped when any call of stop resolves", async ({ cluster, namespace, onTestFinished, expect }) => {
+    const { stop } = await run({ cluster, namespace, onTestFinished }, () => {});
+    const ended = [];
+    await Promise.all(["first", "second"].map(call => stop().then(() => ended.push(call))));
+    expect(ended).toEqual(["first", "second"]);
+  });
+
   test("that never becomes ready says what it waits for", async ({ cluster, namespace, onTestFinished, expect }) => {
     const { kubeconfig } = await serviceAccount(cluster, namespace, "powerless");
     const options = { kubeconfig, timeoutMs: 500, logLevel: "silent" };
