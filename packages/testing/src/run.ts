@@ -59,7 +59,7 @@ export interface RunningModule {
     options?: WaitOptions,
   ): Promise<T>;
   waitForGone(kind: KindRef<unknown>, at: ObjectRef, options?: WaitOptions): Promise<void>;
-  /** A capability's store as the API server holds it now, read as another replica would. */
+  /** A capability's store as the API server holds it now, read as another replica would. Rejects after `stop()`. */
   stored(capability: { name: string }): Promise<Record<string, string>>;
   /** What `/metrics` would answer. */
   metrics(): Promise<string>;
@@ -154,13 +154,19 @@ async function start(
   undo.push(() => unregisterWebhooks(client, name));
   await registerWebhooks(client, describeModule(definition), { name, namespace, url, path, ca: cluster.tls.ca, only });
 
+  // A store would keep trying to load through the closed client.
+  const running = new AbortController();
+  undo.push(async () => running.abort());
+
   const named = (kind: KindRef<unknown>, at: ObjectRef): string =>
     `${kindOf(kind).kind} ${[at.namespace, at.name].filter(Boolean).join("/")}`;
   return {
     ...{ cluster, client, namespace, K8s: client.K8s },
     metrics: () => runtime.metrics.text(),
     async stored(capability) {
-      const store = await openStore({ client, namespace, name: names.store, store: capability.name });
+      const { signal } = running;
+      if (signal.aborted) throw new Error("The module has stopped; read its store before stop(), or after a restart");
+      const store = await openStore({ client, namespace, name: names.store, store: capability.name, signal });
       const entries = store.keys().map(key => [key, store.getItem(key)]);
       await store.close();
       return Object.fromEntries(entries) as Record<string, string>;

@@ -217,10 +217,11 @@ describe.concurrent("a module on the control plane", () => {
   });
 
   test("has stopped when any call of stop resolves", async ({ cluster, namespace, onTestFinished, expect }) => {
-    const { stop } = await run({ cluster, namespace, onTestFinished }, () => {});
+    const { stop, stored } = await run({ cluster, namespace, onTestFinished }, () => {});
     const ended = [];
     await Promise.all(["first", "second"].map(call => stop().then(() => ended.push(call))));
     expect(ended).toEqual(["first", "second"]);
+    await expect(stored({ name: "rules" })).rejects.toThrow("has stopped");
   });
 
   test("that never becomes ready says what it waits for", async ({ cluster, namespace, onTestFinished, expect }) => {
