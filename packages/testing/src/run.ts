@@ -132,7 +132,8 @@ async function start(
   }
   const own = new Client({ kubeconfig, fieldManager: names.fieldManager, logger: log });
   undo.push(() => own.close());
-  useTestCluster(own);
+  const giveBack = useTestCluster(own);
+  undo.push(async () => giveBack());
 
   const runtime = new Runtime(confine(definition, only), { role: "dev", client: own, namespace, log });
   undo.push(() => runtime.stop());

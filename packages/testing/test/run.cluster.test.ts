@@ -1,6 +1,6 @@
 import { describe } from "vitest";
 import { a } from "@keelson/client";
-import { Capability } from "@keelson/module";
+import { Capability, K8s } from "@keelson/module";
 import { runModule } from "@keelson/testing";
 import { serviceAccount, test, uniqueName } from "../../../tools/test-support/src/index.js";
 
@@ -231,4 +231,20 @@ describe.concurrent("a module on the control plane", () => {
       /not ready.*keelson-test-store/,
     );
   });
+});
+
+// Apart from the concurrent tests, since a process has one K8s().
+test("K8s() goes back to the running module when a later one stops", async ({
+  cluster,
+  namespace,
+  onTestFinished,
+  expect,
+}) => {
+  const start = () => run({ cluster, namespace, onTestFinished }, () => {});
+  const read = () => K8s(a.Namespace).Get(namespace);
+  const first = await start();
+  await (await start()).stop();
+  expect((await read()).metadata.name).toBe(namespace);
+  await first.stop();
+  await expect(read()).rejects.toThrow();
 });
