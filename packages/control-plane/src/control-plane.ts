@@ -197,7 +197,11 @@ async function startServers(
           extras.push({ child: await start(), start });
           url = `https://127.0.0.1:${candidate}`;
         }),
-      );
+      ).catch((error: unknown) => {
+        // A stop may have come before the port was open.
+        way.close();
+        throw error;
+      });
       return { url, lag: ms => void (way.lagMs = ms) };
     },
     loseHistory: () => inTurn(allDown, () => compact(etcd), allUp),

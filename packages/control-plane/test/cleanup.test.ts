@@ -55,6 +55,10 @@ describe.concurrent("nothing is left after", () => {
     ["SIGTERM", owner => owner.kill("SIGTERM")],
     ["SIGKILL of the owner's whole group", owner => process.kill(-owner.pid, "SIGKILL")],
     ["an abort, and the owner ends by itself", owner => owner.send("abort.abort(); process.disconnect()")],
+    [
+      "a stop that overtakes addApiServer(), and the owner ends by itself",
+      owner => owner.send("plane.addApiServer().catch(() => {}); plane.stop(); process.disconnect()"),
+    ],
   ])("%s", async ([, end], { env, leftovers, expect }) => {
     const owner = startOwner(env);
     expect(await owner.outcome).toMatch(/^https:\/\/127\.0\.0\.1:/);
