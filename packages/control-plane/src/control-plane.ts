@@ -36,7 +36,7 @@ export interface Snapshot {
 /** Calls that stop or start the API server take effect one at a time, in the order made. */
 export interface ExtraApiServer {
   readonly url: string;
-  /** From now on it hears from etcd this much later, so its watches fall behind the first server's. 0 ends that. */
+  /** From now on it hears from etcd this much later, so its watches fall behind the first server's. 0 ends that at once. */
   lag(ms: number): void;
 }
 
@@ -202,7 +202,7 @@ async function startServers(
         way.close();
         throw error;
       });
-      return { url, lag: ms => void (way.lagMs = ms) };
+      return { url, lag: way.lag };
     },
     loseHistory: () => inTurn(allDown, () => compact(etcd), allUp),
     async snapshot() {

@@ -1,27 +1,50 @@
 import { once } from "node:events";
 import { connect, createServer, type AddressInfo } from "node:net";
-import { setTimeout as sleep } from "node:timers/promises";
 
 /** A way to a port on loopback, over which what comes back can be held up. */
 export interface LaggingPort {
   port: number;
-  lagMs: number;
+  /** Also applies to what is being held. */
+  lag(ms: number): void;
   close(): void;
 }
 
 export async function openLaggingPort(target: number): Promise<LaggingPort> {
+  let lagMs = 0;
+  const relays = new Set<() => void>();
   const server = createServer({ noDelay: true }, client => {
     const upstream = connect({ host: "127.0.0.1", port: target, noDelay: true });
-    const end = (): void => [client, upstream].forEach(socket => socket.destroy());
+    const held: { chunk: Buffer; arrivedAt: number }[] = [];
+    let timer: NodeJS.Timeout | undefined;
+    const relay = (): void => {
+      clearTimeout(timer);
+      while (held[0]) {
+        const leftMs = held[0].arrivedAt + lagMs - performance.now();
+        // Node fires a very long timer at once.
+        if (leftMs > 0) return void (timer = setTimeout(relay, Math.min(leftMs, 60_000)));
+        client.write(held.shift()!.chunk);
+      }
+    };
+    const end = (): void => {
+      clearTimeout(timer);
+      relays.delete(relay);
+      for (const socket of [client, upstream]) socket.destroy();
+    };
+    relays.add(relay);
     for (const socket of [client, upstream]) socket.on("error", end).on("close", end);
     client.pipe(upstream);
-    let relayed: Promise<unknown> = Promise.resolve();
     upstream.on("data", (chunk: Buffer) => {
-      const due = way.lagMs > 0 ? sleep(way.lagMs) : undefined;
-      relayed = Promise.all([relayed, due]).then(() => client.write(chunk));
+      held.push({ chunk, arrivedAt: performance.now() });
+      relay();
     });
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
-  const way: LaggingPort = { port: (server.address() as AddressInfo).port, lagMs: 0, close: () => void server.close() };
-  return way;
+  return {
+    port: (server.address() as AddressInfo).port,
+    lag(ms) {
+      lagMs = ms;
+      for (const relay of relays) relay();
+    },
+    close: () => void server.close(),
+  };
 }

@@ -73,7 +73,12 @@ test("a control plane survives lost ports, restarts on its data, loses its histo
   const askedAt = performance.now();
   expect((await throughSecond("GET", `${path}/kept`)).metadata.uid).toBe(metadata.uid);
   expect(performance.now() - askedAt).toBeGreaterThan(290);
+  second.lag(3_600_000);
+  const secrets = "/api/v1/namespaces/default/secrets";
+  const held = throughSecond("POST", secrets, { metadata: { name: "held" } });
+  await expect.poll(() => api("GET", `${secrets}/held`)).toBeDefined();
   second.lag(0);
+  await held;
 
   const snapshot = await plane.snapshot();
   for (let count = 0; count < 50; count++) await api("PATCH", `${path}/kept`, { data: { count: `${count}` } });
