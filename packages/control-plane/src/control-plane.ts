@@ -132,8 +132,8 @@ async function startServers(
   const probeApiServer = async (port: number): Promise<void> => {
     const server = { url: `https://127.0.0.1:${port}`, token, tls };
     await call(server, "/readyz");
-    // It is created in the background, and /readyz does not wait for it.
-    await call(server, "/api/v1/namespaces/default");
+    // They are created in the background, and /readyz does not wait for them.
+    for (const name of ["default", "kube-system"]) await call(server, `/api/v1/namespaces/${name}`);
   };
   const startApiServerOn = (port: number, etcdUrl = etcd.url): Promise<Child> =>
     start(programs.apiServer, [...apiServerFlags(port, etcdUrl), ...apiServerArgs], () => probeApiServer(port));
@@ -221,7 +221,8 @@ async function startServers(
 
 /** Creates an object whose owner does not exist. The probe that it returns passes once that has been collected. */
 async function plantOrphan(access: Access): Promise<() => Promise<void>> {
-  const path = "/api/v1/namespaces/default/configmaps";
+  // After a restore there may be webhooks, and those leave this namespace alone.
+  const path = "/api/v1/namespaces/kube-system/configmaps";
   const name = "garbage-collector-probe";
   const ownerReferences = [{ apiVersion: "v1", kind: "ConfigMap", name: "absent", uid: "absent" }];
   await call(access, path, { metadata: { name, ownerReferences } });

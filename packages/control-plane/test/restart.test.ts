@@ -3,7 +3,7 @@ import { mkdir, readdir, readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { findPrograms, startControlPlane } from "@keelson/control-plane";
 import { expect, vi } from "vitest";
-import { apiFor, test } from "../../../tools/test-support/src/index.js";
+import { apiFor, isEquipped, test } from "../../../tools/test-support/src/index.js";
 import { processesMentioning, script, watch } from "./support.js";
 
 /** Runs the real program, but the first time takes the port that it was given before it can. */
@@ -26,7 +26,8 @@ test("a control plane survives lost ports, restarts on its data, loses its histo
   directory,
   onTestFinished,
 }) => {
-  const real = await findPrograms({ env: { ...process.env, KEELSON_ENVTEST_INDEX: "off" } });
+  const garbageCollector = await isEquipped();
+  const real = await findPrograms({ garbageCollector, env: { ...process.env, KEELSON_ENVTEST_INDEX: "off" } });
   const assets = join(directory, "my programs");
   await script(join(assets, "etcd"), losingItsFirstPort(real.etcd, "--listen-client-urls"));
   await script(join(assets, "kube-apiserver"), losingItsFirstPort(real.apiServer, "--secure-port"));
@@ -37,7 +38,13 @@ test("a control plane survives lost ports, restarts on its data, loses its histo
   onTestFinished(() => void vi.unstubAllEnvs());
 
   const plane = await startControlPlane({
-    env: { KUBEBUILDER_ASSETS: assets, HOME: directory, KEELSON_ENVTEST_INDEX: "off" },
+    garbageCollector,
+    env: {
+      TEST_ASSET_KUBE_CONTROLLER_MANAGER: real.controllerManager,
+      KUBEBUILDER_ASSETS: assets,
+      HOME: directory,
+      KEELSON_ENVTEST_INDEX: "off",
+    },
     apiServerArgs: ["--service-cluster-ip-range=127.97.0.0/24"],
   });
   onTestFinished(plane.stop);
@@ -80,6 +87,16 @@ test("a control plane survives lost ports, restarts on its data, loses its histo
   second.lag(0);
   await held;
 
+  // A restore must get past a module's webhook, which fails closed outside kube-system.
+  const webhook = {
+    ...{ name: "down.example.com", admissionReviewVersions: ["v1"], sideEffects: "None" },
+    clientConfig: { url: `${plane.url}/absent` },
+    matchConditions: [{ name: "others", expression: 'request.namespace != "kube-system" && request.name != "lost"' }],
+    rules: [{ apiGroups: [""], apiVersions: ["v1"], operations: ["CREATE"], resources: ["configmaps"] }],
+  };
+  const configurations = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations";
+  await api("POST", configurations, { metadata: { name: "down" }, webhooks: [webhook] });
+
   const snapshot = await plane.snapshot();
   for (let count = 0; count < 50; count++) await api("PATCH", `${path}/kept`, { data: { count: `${count}` } });
   const lost = await api("POST", path, { metadata: { name: "lost" } });
@@ -90,7 +107,7 @@ test("a control plane survives lost ports, restarts on its data, loses its histo
   expect(restored.items.map(item => item.metadata)).toEqual([metadata]);
   expect(Number(restored.metadata.resourceVersion)).toBeLessThan(Number(lost.metadata.resourceVersion));
 
-  expect(processesMentioning(directory)).toHaveLength(7);
+  expect(processesMentioning(directory)).toHaveLength(garbageCollector ? 8 : 7);
   await plane.stop();
   expect(processesMentioning(directory)).toEqual([]);
   expect(await readdir(temporary)).toEqual([]);
