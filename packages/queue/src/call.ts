@@ -6,6 +6,8 @@ export class RunningCall implements QueuedCall {
   /** Why the call was first aborted. */
   aborted: { by: "timeout" | "interrupt"; reason: unknown } | undefined = undefined;
   startedAt = 0;
+  /** Its timeout runs only while this is 0. Each pending `startAfter` counts, and so does the end of the call. */
+  #holds = 1;
   waiting = false;
   #controller: AbortController | undefined;
   #stopTimeout: (() => void) | undefined;
@@ -20,12 +22,14 @@ export class RunningCall implements QueuedCall {
   ) {}
 
   start(): void {
+    if (--this.#holds > 0) return;
     this.waiting = false;
     this.startedAt = this.clock.monotonic();
     this.#stopTimeout = this.limit?.(this);
   }
 
   stop(): void {
+    this.#holds++;
     this.#stopTimeout?.();
   }
 

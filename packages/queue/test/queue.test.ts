@@ -316,3 +316,24 @@ test("what a call starts after counts as waiting, and not towards its timeout", 
   await last("late").succeed();
   expect(outcomes).toEqual(["late retrying"]);
 });
+
+test("a call's timeout waits for all that it starts after, and ends with the call", async () => {
+  const timedOut = [];
+  const { queue, last, advance, outcomes } = manualQueue({
+    timeoutMs: 100,
+    onTimeout: ({ key }) => timedOut.push(key),
+  });
+  for (const key of ["twice", "left"]) queue.add(key, key);
+  await advance(0);
+  let open;
+  const gate = new Promise(resolve => (open = resolve));
+  const { call } = last("twice");
+  const started = [call.startAfter(Promise.resolve()), call.startAfter(gate), last("left").call.startAfter(gate)];
+  await last("left").succeed();
+  await advance(500);
+  open();
+  await Promise.all(started);
+  await last("twice").succeed();
+  await advance(500);
+  expect([outcomes, timedOut]).toEqual([["left succeeded", "twice succeeded"], []]);
+});
