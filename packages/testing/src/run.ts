@@ -152,7 +152,7 @@ async function start(
   await Promise.all([runtime.start(), runtime.ready(signal)]);
   await kinds;
 
-  undo.push(() => unregisterWebhooks(client, name));
+  undo.push(() => unregisterWebhooks(client, name, namespace));
   await registerWebhooks(client, describeModule(definition), { name, namespace, url, path, ca: cluster.tls.ca, only });
 
   // A store would keep trying to load through the closed client.

@@ -24,6 +24,7 @@ const kinds: Record<Phase, KindRef<a.ValidatingWebhookConfiguration>> = {
   validate: a.ValidatingWebhookConfiguration,
 };
 const phases = ["mutate", "validate"] as const;
+const probeLabel = "keelson.dev/probe";
 
 /** Points the API server at a module that listens on a URL, and resolves once the server has begun to call it. */
 export async function registerWebhooks(
@@ -47,8 +48,19 @@ export async function registerWebhooks(
   );
 }
 
-export async function unregisterWebhooks(client: Client, name: string): Promise<void> {
-  await Promise.all(phases.map(phase => client.delete(kinds[phase], { name })));
+/** Given the `namespace` that they were registered with, it resolves only once the API server has stopped calling them. */
+export async function unregisterWebhooks(client: Client, name: string, namespace?: string): Promise<void> {
+  await Promise.all(
+    phases.map(async phase => {
+      const found = namespace ? await client.find(kinds[phase], { name }) : undefined;
+      await client.delete(kinds[phase], { name });
+      const token = found?.webhooks?.at(-1)?.objectSelector?.matchLabels?.[probeLabel];
+      if (!namespace || !token) return;
+      // A test may have deleted the namespace, and that must not fail its stop.
+      const isLoaded = (): Promise<boolean> => trips(client, namespace, token).catch(() => false);
+      await waitUntil(async () => !(await isLoaded()), { what: `the API server to drop the ${phase} webhook` });
+    }),
+  );
 }
 
 /**
@@ -84,14 +96,14 @@ function tripwire(token: string, clientConfig: Webhook["clientConfig"]): Webhook
     clientConfig,
     failurePolicy: "Fail",
     sideEffects: "None",
-    objectSelector: { matchLabels: { "keelson.dev/probe": token } },
+    objectSelector: { matchLabels: { [probeLabel]: token } },
     matchConditions: [{ name: "loaded", expression: `object.absent == "${token}"` }],
     rules: [{ apiGroups: [""], apiVersions: ["v1"], operations: ["CREATE"], resources: ["configmaps"] }],
   };
 }
 
 async function trips(client: Client, namespace: string, token: string): Promise<boolean> {
-  const probe = { metadata: { name: "keelson-probe", namespace, labels: { "keelson.dev/probe": token } } };
+  const probe = { metadata: { name: "keelson-probe", namespace, labels: { [probeLabel]: token } } };
   try {
     await client.create(a.ConfigMap, probe, { dryRun: true });
     return false;

@@ -39,8 +39,8 @@ describe.concurrent("a module on the control plane", () => {
     expect((await client.create(a.Pod, pod("bad", other))).metadata.labels).toBeUndefined();
 
     await stop();
-    const create = () => api("POST", `/api/v1/namespaces/${namespace}/pods`, pod("bad", namespace));
-    await expect.poll(create).toMatchObject({ metadata: { name: "bad" } });
+    const created = await api("POST", `/api/v1/namespaces/${namespace}/pods`, pod("bad", namespace));
+    expect(created).toMatchObject({ metadata: { name: "bad" } });
   });
 
   test("guards exec, scale and ephemeral containers", async ({ cluster, namespace, onTestFinished, api, expect }) => {
