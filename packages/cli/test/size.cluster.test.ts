@@ -54,14 +54,18 @@ test("Keelson leaves the scaffold's bundle at 250 KiB or less", slow, async ({ e
   expect(stderr).toMatch(/^The bundle is \d+ KiB compressed, \d+% of the 700 KiB that Secrets can carry$/m);
   expect(JSON.parse(stdout).compressedBytes).toBeLessThanOrEqual(250 * 1024);
   const { sources } = JSON.parse(await readFile(join(cwd, "dist/keelson-lean.cjs.map"), "utf8"));
-  expect(sources.filter(name => /croner|thread-stream|undici.lib.web|client-h2|simd/.test(name))).toEqual([]);
+  expect(
+    sources.filter(name => /croner|thread-stream|pino.lib.transport.js|undici.lib.web|client-h2|simd/.test(name)),
+  ).toEqual([]);
 });
 
 test("a module gets what others' bundles leave out, once it uses it", slow, async ({ expect }) => {
   const source = `
     import { createServer } from "node:http";
     import { Capability, R } from "keelson";
+    import pino from "pino";
     import { FormData, request } from "undici";
+    try { pino.transport({ target: "absent" }); } catch ({ message }) { console.log(message); }
     new Capability({ name: "c", description: "" }).OnSchedule({ name: "daily", cron: "0 3 * * *", run() {} });
     const server = createServer((incoming, outgoing) => incoming.pipe(outgoing)).listen(0, "127.0.0.1", async () => {
       const body = new FormData();
@@ -70,9 +74,11 @@ test("a module gets what others' bundles leave out, once it uses it", slow, asyn
       console.log(await reply.body.text());
       process.exit();
     });`;
-  const cwd = await writeModule(join(home, "rich"), { "keelson.ts": source }, ["undici"]);
+  const cwd = await writeModule(join(home, "rich"), { "keelson.ts": source }, ["pino", "undici"]);
   await writeFiles(cwd, { "out.cjs": (await bundle(readProject({ directory: cwd }))).code });
-  expect((await promisify(execFile)(process.execPath, [join(cwd, "out.cjs")])).stdout).toMatch(/name="sum"\s+3\s/);
+  const { stdout } = await promisify(execFile)(process.execPath, [join(cwd, "out.cjs")]);
+  expect(stdout).toContain('unable to determine transport target for "absent"');
+  expect(stdout).toMatch(/name="sum"\s+3\s/);
 });
 
 test(

@@ -44,8 +44,8 @@ const parts: Part[] = [
     isNeededBy: isUndiciIndex,
   },
   {
-    // It serves pino's transports, of which Keelson uses none.
-    specifier: /^thread-stream$/,
+    // Keelson uses none of pino's transports.
+    specifier: /^\.\/(lib\/)?transport$/,
     importer: /^node_modules\/pino\//,
     contents: `module.exports = ${refusal('To use a transport, import "pino" itself')};`,
     isNeededBy: input => !/^node_modules\/pino[/-]/.test(input.name) && mentions(input, /["']pino["']/),
