@@ -2,6 +2,7 @@ import { inspect } from "node:util";
 import type { GenericKind, Operation, PartialDeep } from "kubernetes-fluent-client";
 import type { Secret } from "./built-in-kinds.js";
 import { systemClock } from "./clock.js";
+import { asGiven } from "./copy.js";
 import { Credentials } from "./credentials/credentials.js";
 import { Discovery, type DiscoveryCache } from "./discovery.js";
 import { ApiError, hasStatus, unlessMissing } from "./errors.js";
@@ -98,7 +99,7 @@ export class Client {
 
   /** The plural and scope of a kind, cached. A missing CRD is a 404, and is asked for again next time. */
   async resolve(kind: KindRef<unknown>, options: CallOptions = {}): Promise<Resource> {
-    const gvk = kindOf(kind);
+    const gvk = asGiven(kindOf(kind));
     return (
       this.#discovery.known(gvk) ??
       this.#transport.call(`look up ${gvk.kind}`, options, call => this.#discovery.resolve(call, gvk))
@@ -110,10 +111,8 @@ export class Client {
     at: ObjectRef,
     options: CallOptions & { subresource?: string; text?: boolean } = {},
   ): Promise<T> {
-    return this.#objects.send("get", kind, named(at, options.subresource), options, () => ({
-      method: "GET",
-      text: options.text,
-    }));
+    const request = { method: "GET", text: options.text };
+    return this.#objects.send("get", kind, named(at, options.subresource), options, () => request);
   }
 
   /** Like `get`, but gives undefined on 404. */
@@ -122,17 +121,15 @@ export class Client {
   }
 
   /** One consistent snapshot, a page at a time, with `kind` and `apiVersion` filled in. Throws 410 if it expires. */
-  async *pages<T = GenericKind>(kind: KindRef<T>, options: ListOptions = {}): AsyncIterable<Page<T>> {
-    let token: string | undefined;
-    do {
-      const { items, metadata } = await this.#page(kind, options, token);
-      token = metadata.continue;
-      yield { items: (items ?? []) as T[], resourceVersion: metadata.resourceVersion ?? "" };
-    } while (token);
+  pages<T = GenericKind>(kind: KindRef<T>, options: ListOptions = {}): AsyncIterable<Page<T>> {
+    // A generator would read its arguments only once it is iterated.
+    return this.#pages(asGiven(kind), asGiven(options));
   }
 
   /** All pages. It starts again if the snapshot expires. It does so twice at most. */
   async list<T = GenericKind>(kind: KindRef<T>, options: ListOptions = {}): Promise<Page<T>> {
+    kind = asGiven(kind);
+    options = asGiven(options);
     const attempts = options.retry === false ? 1 : LIST_ATTEMPTS;
     return retry(
       async () => {
@@ -152,24 +149,24 @@ export class Client {
     const { name, namespace } = requests.metadataOf(object);
     const at = options.subresource ? named({ name, namespace }, options.subresource) : { namespace, label: name };
     object = asSent(kindOf(kind), object);
-    return this.#write("create", kind, at, options, resource =>
-      requests.whole("POST", resource, object, this.#query(options)),
-    );
+    const query = this.#query(options);
+    return this.#write("create", kind, at, options, resource => requests.whole("POST", resource, object, query));
   }
 
   /** Never repeated after a lost reply. */
   async replace<T = GenericKind>(kind: KindRef<T>, object: T, options: WriteOptions = {}): Promise<T> {
     const at = named(requests.metadataOf(object), options.subresource);
     object = asSent(kindOf(kind), object);
-    return this.#write("replace", kind, at, options, resource =>
-      requests.whole("PUT", resource, object, this.#query(options)),
-    );
+    const query = this.#query(options);
+    return this.#write("replace", kind, at, options, resource => requests.whole("PUT", resource, object, query));
   }
 
   /** Server-side apply, refusing unknown fields. Repeated after a lost reply, unless it holds a `resourceVersion`. */
   async apply<T = GenericKind>(kind: KindRef<T>, object: PartialDeep<T>, options: ApplyOptions<T> = {}): Promise<T> {
     const at = named(requests.metadataOf(object), options.subresource);
     object = asSent(kindOf(kind), object);
+    kind = asGiven(kind);
+    options = asGiven(options);
     const send = <R>(
       intent: unknown,
       { force, idempotent = options.idempotent }: { force?: boolean; idempotent?: true },
@@ -195,7 +192,8 @@ export class Client {
 
   /** False when the object was not there. Repeated after a lost reply only with a `uid` precondition. */
   async delete(kind: KindRef<unknown>, at: ObjectRef, options: DeleteOptions = {}): Promise<boolean> {
-    const reply = this.#write("delete", kind, named(at), options, () => requests.remove(options));
+    const request = requests.remove(options);
+    const reply = this.#write("delete", kind, named(at), options, () => request);
     return (await unlessMissing(reply, options.requireKind)) !== undefined;
   }
 
@@ -215,6 +213,7 @@ export class Client {
 
   /** Any API path. Gives parsed JSON, or text when the reply is not JSON. */
   request<T = unknown>(request: RawRequest): Promise<T> {
+    request = asGiven(request, 2);
     return this.#transport.call(`${request.method} ${request.path}`, request, call =>
       this.#transport.send(call, request),
     );
@@ -262,6 +261,15 @@ export class Client {
     this.#closing.abort();
     this.#transport.close();
     this.#family.delete(this.#transport);
+  }
+
+  async *#pages<T>(kind: KindRef<T>, options: ListOptions): AsyncIterable<Page<T>> {
+    let token: string | undefined;
+    do {
+      const { items, metadata } = await this.#page(kind, options, token);
+      token = metadata.continue;
+      yield { items: (items ?? []) as T[], resourceVersion: metadata.resourceVersion ?? "" };
+    } while (token);
   }
 
   /** A page that outgrows V8's longest string, as 500 large Secrets can, is asked for again at half the size. */

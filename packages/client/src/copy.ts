@@ -14,3 +14,17 @@ export function copy<T>(json: T): T {
   }
   return result as T;
 }
+
+/**
+ * An argument as it is now, for whoever reads it later, when a loop may have edited it for its next call. Plain objects,
+ * arrays and Buffers are copied, `depth` levels down. An instance is shared, since a copy would lose its getters and methods.
+ */
+export function asGiven<T>(given: T, depth = 1): T {
+  if (depth < 1 || typeof given !== "object" || given === null) return given;
+  if (Array.isArray(given)) return given.map(item => asGiven(item, depth - 1)) as T;
+  if (given instanceof Buffer) return Buffer.from(given) as T;
+  if (Object.getPrototypeOf(given) !== Object.prototype) return given;
+  const result = { ...given };
+  if (depth > 1) for (const key in result) result[key] = asGiven(result[key], depth - 1);
+  return result;
+}

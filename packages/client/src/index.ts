@@ -15,7 +15,7 @@ export type { Filters } from "kubernetes-fluent-client/dist/fluent/shared-types.
 export { unlessAborted } from "./abort.js";
 export { Client, type Update } from "./client.js";
 export { backoffMs, sleep, systemClock, type Clock } from "./clock.js";
-export { copy } from "./copy.js";
+export { asGiven, copy } from "./copy.js";
 export { defaultClient, K8s, setDefaultClient } from "./default-client.js";
 export { ApiError, isMissingKind, isMissingObject } from "./errors.js";
 export { createK8s } from "./fluent/k8s.js";

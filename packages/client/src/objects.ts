@@ -1,3 +1,4 @@
+import { asGiven } from "./copy.js";
 import type { Discovery } from "./discovery.js";
 import { ApiError, hasStatus, NAMESPACE_REQUIRED } from "./errors.js";
 import type { Transport } from "./http/transport.js";
@@ -34,6 +35,7 @@ export class Objects {
     this.#discovery = discovery;
   }
 
+  /** `build` is called later, so it must read nothing that the caller can still edit. */
   send<T>(
     verb: string,
     kind: KindRef<unknown>,
@@ -41,7 +43,8 @@ export class Objects {
     options: CallOptions,
     build: (resource: Resource) => Request,
   ): Promise<T> {
-    const gvk = kindOf(kind);
+    const gvk = asGiven(kindOf(kind));
+    const { sensitive } = options;
     const action = `${verb} ${describe(gvk.kind, at)}`;
     const scope = isSecret(gvk) ? currentWriteScope() : undefined;
     return this.#transport.call(action, options, async call => {
@@ -54,7 +57,7 @@ export class Objects {
           data: { message },
         });
       }
-      const request = { path: resourcePath(resource, at), sensitive: options.sensitive, ...build(resource) };
+      const request = { path: resourcePath(resource, at), sensitive, ...build(resource) };
       try {
         const reply = await this.#transport.send<T & { items?: object[] | null }>(call, request);
         if (scope?.onSecret) for (const secret of reply.items ?? [reply]) scope.onSecret(secret);

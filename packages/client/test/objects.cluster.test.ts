@@ -220,3 +220,75 @@ test.concurrent("a selector of nothing but commas deletes nothing", async ({ cli
   await client.create(a.ConfigMap, { metadata: { namespace, name: "a" } });
   await expect(client.deleteMatching(a.ConfigMap, { namespace, fieldSelector: "," })).rejects.toThrow("Refusing");
 });
+
+describe.concurrent("options that a loop reuses are read at each call", () => {
+  const ConfigMap = { group: "", version: "v1", kind: "ConfigMap" };
+  const names = ({ items }) => items.map(item => item.metadata.name).join();
+
+  test("a dry run stays one, and a write keeps its manager and force", async ({ client, namespace, expect }) => {
+    for (const name of ["replaced", "deleted", "contested"])
+      await client.create(a.ConfigMap, configMap(namespace, name, { v: "old" }));
+    const options = { dryRun: true, force: true, fieldManager: "first" };
+    const writes = Promise.all([
+      client.create(a.ConfigMap, configMap(namespace, "created"), options),
+      client.apply(a.ConfigMap, configMap(namespace, "contested", { v: "new" }), options),
+      client.apply(a.Secret, configMap(namespace, "secret"), options),
+      client.replace(a.ConfigMap, configMap(namespace, "replaced", { v: "new" }), options),
+      client.delete(a.ConfigMap, { namespace, name: "deleted" }, options),
+    ]);
+    Object.assign(options, { dryRun: false, force: false, fieldManager: "second" });
+    const [, applied] = await writes;
+    expect(applied.metadata.managedFields.map(({ manager }) => manager)).toContain("first");
+    const { items } = await client.list(a.ConfigMap, { namespace });
+    expect(items.map(({ metadata, data }) => `${metadata.name}=${data?.v}`).join()).toBe(
+      "contested=old,deleted=old,replaced=old",
+    );
+    expect(names(await client.list(a.Secret, { namespace }))).toBe("");
+  });
+
+  test("a deletion keeps its preconditions, and a call its signal", async ({ client, namespace, expect }) => {
+    const at = { namespace, name: "a" };
+    const { metadata } = await client.create(a.ConfigMap, { metadata: at });
+    const options = { preconditions: { uid: "other" }, signal: undefined };
+    const deleted = client.delete(a.ConfigMap, at, options);
+    options.preconditions.uid = metadata.uid;
+    options.signal = AbortSignal.abort();
+    await expect(deleted).rejects.toMatchObject({ status: 409 });
+  });
+
+  test("reads keep their selectors, paths and kinds", async ({ client, namespace, expect }) => {
+    for (const name of ["a", "b"])
+      await client.create(a.ConfigMap, { metadata: { namespace, name, labels: { name } } });
+    await client.create(a.Secret, { metadata: { namespace, name: "a" } });
+    const [kind, labels] = [{ ...ConfigMap }, { name: "a" }];
+    const options = { namespace, labelSelector: "name=a" };
+    const raw = {
+      method: "GET",
+      path: `/api/v1/namespaces/${namespace}/configmaps`,
+      query: { labelSelector: "name=a" },
+    };
+    const pages = client.pages(kind, options);
+    const chain = () => client.K8s(a.GenericKind, { kindOverride: kind, namespace, labels });
+    const [kept, found, resolved] = [chain(), client.get(kind, { namespace, name: "a" }), client.resolve(kind)];
+    const lists = [client.list(kind, options), client.request(raw), chain().Get()];
+    const finalized = chain().Finalize("add", "example.com/hold", "a");
+    options.labelSelector = raw.query.labelSelector = "name=b";
+    [kind.kind, labels.name] = ["Secret", "b"];
+
+    expect((await Promise.all([...lists, kept.Get()])).map(names)).toEqual(["a", "a", "a", "a"]);
+    const paged = [];
+    for await (const page of pages) paged.push(names(page));
+    expect([paged, (await found).kind, (await resolved).kind]).toEqual([["a"], "ConfigMap", "ConfigMap"]);
+    await finalized;
+    expect((await client.get(ConfigMap, { namespace, name: "a" })).metadata.finalizers).toEqual(["example.com/hold"]);
+  });
+
+  test("a request keeps its bytes, and options may inherit", async ({ client, namespace, expect }) => {
+    const body = Buffer.from(JSON.stringify(configMap(namespace, "sent")));
+    const sent = client.request({ method: "POST", path: `/api/v1/namespaces/${namespace}/configmaps`, body });
+    body.write("late", body.indexOf('"sent"') + 1);
+    await sent;
+    await client.apply(a.ConfigMap, configMap(namespace, "dry"), Object.create({ dryRun: true }));
+    expect(names(await client.list(a.ConfigMap, { namespace }))).toBe("sent");
+  });
+});

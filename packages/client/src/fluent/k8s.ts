@@ -7,6 +7,7 @@ import type {
 } from "kubernetes-fluent-client";
 import { anySignal } from "../abort.js";
 import type { Client } from "../client.js";
+import { asGiven } from "../copy.js";
 import { kindOf } from "../kinds.js";
 import type { CallOptions, ObjectRef, WriteOptions } from "../options.js";
 import { metadataOf } from "../requests.js";
@@ -24,7 +25,7 @@ export function createK8s<Extra extends object = object>(
   extend?: (model: GenericClass, filters: K8sOptions) => Extra,
 ): K8sFunction<Extra> {
   return ((model: GenericClass, given: K8sOptions = {}) => {
-    const filters = { ...given };
+    const filters = asGiven({ ...given }, 2);
     return chain(getClient, model, filters, extend?.(model, filters));
   }) as K8sFunction<Extra>;
 }

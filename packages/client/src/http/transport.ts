@@ -48,8 +48,10 @@ export class Transport {
 
   /** Runs `work` under one deadline. */
   async call<T>(action: string, options: CallOptions, work: (call: Call) => Promise<T>): Promise<T> {
+    // The caller may edit its options during the wait.
+    const given = { signal: options.signal, timeoutMs: options.timeoutMs, retry: options.retry };
     await this.#options.credentials.loadLibraries();
-    const call = new Call(action, options, this.#options);
+    const call = new Call(action, given, this.#options);
     try {
       return await work(call);
     } finally {
