@@ -1,5 +1,6 @@
 import { EventEmitter } from "node:events";
 import {
+  asGiven,
   kindOf,
   shielded,
   silentLogger,
@@ -58,7 +59,9 @@ export class Watcher<T = KubernetesObject> implements AsyncIterable<Change<T>> {
   ) {
     const { client, transform, logger = silentLogger, clock = systemClock } = options;
     checkOptions(options);
-    this.#options = options;
+    this.#options = asGiven(options);
+    const { namespace, labelSelector, fieldSelector, metadataOnly } = options;
+    const selection = { kind: asGiven(options.kind), namespace, labelSelector, fieldSelector, metadataOnly };
     this.#kind = kindOf(options.kind).kind;
     this.#optional = shared?.optional ?? false;
     this.#logger = logger;
@@ -67,7 +70,7 @@ export class Watcher<T = KubernetesObject> implements AsyncIterable<Change<T>> {
     const cache = shared?.cache ?? new KindCache<T>(reportThrows(logger, name));
     const health = (this.#health = new Health(clock, logger, name));
     const filler = (this[fillerOf] = new Filler({
-      ...{ client, clock, cache, health, name, selection: options, ...shared },
+      ...{ client, clock, cache, health, name, selection, ...shared },
       toEntry:
         shared?.toEntry ??
         ((item, resource) =>

@@ -122,3 +122,11 @@ describe.concurrent("K8s(kind).Watch", () => {
     expect(events.reconnect.slice(-2)).toEqual([1, 2]);
   });
 });
+
+test.concurrent("Watch keeps the config that it was given", async ({ fluent, expect }) => {
+  const config = { relistIntervalSec: 0.05 };
+  const { watcher, events } = fluent(() => {}, config);
+  config.relistIntervalSec = 3600;
+  await watcher.start();
+  await expect.poll(() => events[WatchEvent.LIST].length).toBeGreaterThan(1);
+});

@@ -1,6 +1,6 @@
 import { getEventListeners, once } from "node:events";
 import { a, Client } from "@keelson/client";
-import { WatchPool } from "@keelson/watch";
+import { Watcher, WatchPool } from "@keelson/watch";
 import { describe } from "vitest";
 import { defineKind, ManualClock, serviceAccount, uniqueName, until } from "../../../tools/test-support/src/index.js";
 import { relist } from "../../../tools/test-support/src/watches.js";
@@ -278,5 +278,25 @@ test.concurrent(
     await write("newest", "105");
     await relist(pool.watchers[0]);
     expect(seen).toEqual([...turns.slice(4, -1), "newest"].map(v => `MODIFIED a=${v}`));
+  },
+);
+
+test.concurrent(
+  "watchers and feeds keep the options that they were made with",
+  async ({ client, maps, namespace, expect, onTestFinished }) => {
+    for (const name of ["a", "b"]) await maps.create(name, "1", { name });
+    const kind = { group: "", version: "v1", kind: "ConfigMap" };
+    const options = { client, kind, namespace, labelSelector: "name=a" };
+    const scope = { namespaces: [namespace], labels: { name: "a" } };
+    const [wanted, ofPool] = [{ metadataOnly: false }, { client, signal: undefined }];
+    const pool = new WatchPool(ofPool);
+    const [watcher, feed] = [new Watcher(options).start(), pool.feed(kind, scope, wanted)];
+    onTestFinished(async () => void (await Promise.all([watcher.stop(), pool.stop()])));
+    [options.labelSelector, scope.labels.name, kind.kind, wanted.metadataOnly] = ["name=b", "b", "Secret", true];
+    scope.namespaces[0] = "default";
+    ofPool.signal = AbortSignal.abort();
+    pool.start();
+    await Promise.all([watcher.synced(), pool.synced()]);
+    expect([contents(watcher.cache.list()), contents(feed.peekAll())]).toEqual([["a=1"], ["a=1"]]);
   },
 );

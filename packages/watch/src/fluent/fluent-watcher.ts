@@ -1,5 +1,5 @@
 import { EventEmitter } from "node:events";
-import { backoffMs, copy, selectorsOf, systemClock, type Client, type K8sOptions } from "@keelson/client";
+import { asGiven, backoffMs, copy, selectorsOf, systemClock, type Client, type K8sOptions } from "@keelson/client";
 import type { GenericClass, WatchPhase } from "@keelson/client";
 import { Latch } from "../latch.js";
 import { keyOf, metadataOf } from "../objects.js";
@@ -62,7 +62,7 @@ export class FluentWatcher<T extends GenericClass = GenericClass> {
     }
     this.#watcher = watcher;
     this.#callback = callback;
-    this.#config = config;
+    this.#config = asGiven(config);
     this.#abort.signal.addEventListener("abort", () => this.#stop());
     watcher.subscribe(change => this.#onChange(change));
     watcher.events

@@ -1,4 +1,4 @@
-import { kindOf, type Client, type Clock, type KindRef, type Logger, type Write } from "@keelson/client";
+import { asGiven, kindOf, type Client, type Clock, type KindRef, type Logger, type Write } from "@keelson/client";
 import type { Watcher } from "../watcher.js";
 import { digestsOf, feedsLike, type Digests } from "./digests.js";
 import { PooledFeed, type FeedOptions } from "./feed.js";
@@ -31,7 +31,7 @@ export class WatchPool {
   #stopRecording: (() => void) | undefined;
 
   constructor(options: WatchPoolOptions) {
-    this.#options = options;
+    this.#options = asGiven(options);
   }
 
   /** Read it anew each time: when discovery finds a kind to be cluster-scoped, one watcher replaces its several. */
@@ -45,10 +45,10 @@ export class WatchPool {
     checkScope(scope);
     const versions = this.#kinds.get(groupKindOf(kind)) ?? new Map<string, SharedKind<unknown>>();
     const key = version || (group ? "" : "v1");
-    const shared = versions.get(key) ?? new SharedKind<unknown>(kind, this.#options);
+    const shared = versions.get(key) ?? new SharedKind<unknown>(asGiven(kind), this.#options);
     this.#kinds.set(groupKindOf(kind), versions.set(key, shared));
     for (const each of versions.values()) each.otherVersions = [...versions.values()].filter(other => other !== each);
-    const feed = new PooledFeed(shared, scope, options, this.#options.clock);
+    const feed = new PooledFeed(shared, asGiven(scope, 2), asGiven(options), this.#options.clock);
     shared.feeds.push(feed);
     return feed as PooledFeed<T>;
   }
