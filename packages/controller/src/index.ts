@@ -12,7 +12,7 @@ export type { StatusUpdate } from "./context/status.js";
 export { ensureCrds, type EnsureCrdsOptions } from "@keelson/kinds";
 export { Election, type ElectionOptions } from "./ownership/election.js";
 export { Sharding, type ShardingOptions, type ShardsChange, type Whereabouts } from "./ownership/sharding.js";
-export { checkSchedule, type Schedule } from "./schedules/schedule.js";
+export { checkSchedule, readSchedule, type Schedule } from "./schedules/schedule.js";
 export { Scheduler, type ScheduleRun, type ScheduleState } from "./schedules/scheduler.js";
 export type {
   ControllerEvents,

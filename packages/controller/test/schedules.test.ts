@@ -475,3 +475,27 @@ test("a schedule that a dry run starts is no part of it", async () => {
   await clock.advance(MINUTE);
   expect(scopes.map(scope => Boolean(scope.dryRun))).toEqual([false]);
 });
+
+test("a schedule is read when it is added, and its job keeps its `this`", async () => {
+  const { clock, saved } = world();
+  const state = {
+    getItem: key => saved.get(key) ?? null,
+    fresh: async () => {},
+    update: async (key, change) => saved.set(key, change(saved.get(key) ?? null)),
+  };
+  const scheduler = new Scheduler({ clock });
+  const runs: string[] = [];
+  const schedule = { every: 1, unit: "minute", completions: 1, startTime: new Date(START), total: 0 };
+  for (const name of ["early", "late"]) {
+    schedule.startTime.setTime(schedule.startTime.getTime() + MINUTE);
+    function run() {
+      runs.push(`${name} ${(clock.now() - START) / MINUTE}`);
+      this.total++;
+    }
+    scheduler.add(Object.assign(schedule, { name, run }) as Schedule, state);
+  }
+  scheduler.activate();
+  await clock.advance(5 * MINUTE);
+  await scheduler.stop();
+  expect([runs, schedule.total]).toEqual([["early 2", "late 3"], 2]);
+});

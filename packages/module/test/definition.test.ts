@@ -198,3 +198,17 @@ describe("the description", () => {
     ]);
   });
 });
+
+test("schedules are read when they are declared", () => {
+  const rules = capability();
+  const schedule = { every: 1, unit: "hour", startTime: new Date(0), run: nothing };
+  for (const name of ["first", "second"]) {
+    schedule.startTime.setUTCFullYear(schedule.startTime.getUTCFullYear() + 1);
+    rules.OnSchedule({ ...schedule, name });
+  }
+  for (const name of ["third", "fourth"]) rules.OnSchedule(Object.assign(schedule, { name }));
+  const { schedules } = describeModule(define(rules));
+  expect(schedules.map(({ name, startTime }) => `${name} ${startTime.slice(0, 4)}`).join()).toBe(
+    "first 1971,second 1972,third 1972,fourth 1972",
+  );
+});

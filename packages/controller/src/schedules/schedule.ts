@@ -42,6 +42,14 @@ export function checkSchedule(schedule: Schedule): void {
   cadenceOf(schedule);
 }
 
+/** Checks it too. A copy, since a loop may edit its schedule, or the date in it, for the next one. */
+export function readSchedule(schedule: Schedule): Schedule {
+  checkSchedule(schedule);
+  const { name, every, unit, cron, timeZone, completions, timeoutMs } = schedule;
+  const startTime = schedule.startTime && new Date(schedule.startTime);
+  return { name, every, unit, cron, timeZone, startTime, completions, timeoutMs, run: schedule.run.bind(schedule) };
+}
+
 export function cadenceOf(schedule: Schedule): Cadence {
   if (typeof schedule?.name !== "string" || schedule.name === "") {
     throw new TypeError(`A schedule's name must be a non-empty string; received ${inspect(schedule?.name)}`);

@@ -10,7 +10,7 @@ import {
   type Logger,
 } from "@keelson/client";
 import { Job, type ScheduleRun, type ScheduleState } from "./job.js";
-import type { Schedule } from "./schedule.js";
+import { readSchedule, type Schedule } from "./schedule.js";
 
 export type { ScheduleRun, ScheduleState };
 
@@ -50,7 +50,7 @@ export class Scheduler extends EventEmitter<{ ran: [ScheduleRun] }> {
   /** Throws if the schedule is invalid, or if `state` already has one of its name. */
   add(schedule: Schedule, state: ScheduleState): void {
     const onRan = (run: ScheduleRun): void => void this.emit("ran", run);
-    const job = new Job({ schedule, state, logger: this.#logger, clock: this.#clock, onRan });
+    const job = new Job({ schedule: readSchedule(schedule), state, logger: this.#logger, clock: this.#clock, onRan });
     const { name } = schedule;
     if (this.#entries.some(entry => entry.name === name && entry.state === state)) {
       throw new Error(`Two schedules are named ${inspect(name)}; each needs its own name to save its state under`);

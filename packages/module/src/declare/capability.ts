@@ -1,5 +1,5 @@
 import { a, type GenericClass, type GroupVersionKind, type KindRef, type KubernetesObject } from "@keelson/client";
-import { checkSchedule, type Schedule } from "@keelson/controller";
+import { readSchedule, type Schedule } from "@keelson/controller";
 import type { ServedKind } from "@keelson/kinds";
 import type { WorkloadSet } from "@keelson/policy";
 import { Store } from "@keelson/store";
@@ -79,7 +79,7 @@ export class Capability {
 
   /** Runs a job at an interval or on a cron pattern, on one replica, keeping its cadence across restarts. */
   readonly OnSchedule = (schedule: Schedule): void => {
-    checkSchedule(schedule);
+    schedule = readSchedule(schedule);
     if (this.schedules.some(({ name }) => name === schedule.name)) {
       throw new ConfigurationError(`Capability ${this.name} has two schedules named "${schedule.name}"; rename one`);
     }
