@@ -236,3 +236,12 @@ describe("conversion", () => {
     expect(() => Site.review("{}")).toThrow("A ConversionReview has a request");
   });
 });
+
+test("a kind keeps the conversions that it was defined with", () => {
+  const spec = z.object({ size: z.number() });
+  const times = factor => old => ({ spec: { size: old.spec.size * factor } });
+  const older = { v1alpha1: { spec, up: times(2), down: times(1 / 2) } };
+  const Site = defineKind({ ...names(), version: "v1", spec, older });
+  Object.assign(older.v1alpha1, { up: times(10), down: times(1 / 10) });
+  expect(Site.convert(object("v1alpha1", { size: 3 }), "v1").spec).toEqual({ size: 6 });
+});

@@ -1,4 +1,5 @@
 import { inspect } from "node:util";
+import { asGiven } from "@keelson/client";
 import { migrateObjects } from "../cluster/migrate.js";
 import { publishConverter } from "../cluster/publish.js";
 import { Converter, type Steps } from "../convert/converter.js";
@@ -34,7 +35,7 @@ export function defineKind<
   const source = options as Source;
   const { group, kind, plural, version, older = {} } = source;
   const crd = about(`The kind ${kind}`, () => crdOf(source));
-  const converter = new Converter(crd, version, older);
+  const converter = new Converter(crd, version, asGiven(older, 2));
   const classOf = (version: string): object => {
     const named = Object.defineProperty(class {}, "name", { value: kind });
     return Object.assign(named, { groupVersionKind: Object.freeze({ group, version, kind, plural }) });
