@@ -186,3 +186,11 @@ test("a rule has one name and one finding, and the rules share one webhook entry
   expect(findings).toMatchObject([{ binding: "rules/Workloads/validate", fix: "use IsCreatedOrUpdated()" }]);
   expect(webhooks.validate).toHaveLength(1);
 });
+
+test("a kind joins the set as it was at the call", async () => {
+  const kind = { ...Rollout };
+  const first = Workloads.with(kind, "spec.template");
+  const both = first.with(Object.assign(kind, { kind: "Canary", plural: "canaries" }), "spec.template");
+  const { admit } = moduleOf(When => When(both).IsCreated().Validate(noBad));
+  expect(await admit(make("example.com/v1", "Rollout", inSpec(templateOf("bad"))))).toMatchObject({ allowed: false });
+});

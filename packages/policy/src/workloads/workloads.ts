@@ -1,5 +1,5 @@
 import { inspect } from "node:util";
-import { kindOf, type a, type GroupVersionKind, type KindRef, type KubernetesObject } from "@keelson/client";
+import { asGiven, kindOf, type a, type GroupVersionKind, type KindRef, type KubernetesObject } from "@keelson/client";
 import { mutating, validating, type DraftHandler } from "./handlers.js";
 import { workloadKinds, type TemplatePlace } from "./kinds.js";
 
@@ -39,7 +39,7 @@ function setOf<T extends KubernetesObject>(members: WorkloadSet["members"]): Wor
     members,
     adapt: (action, place, handler) => (action === "mutate" ? mutating : validating)(place, handler),
     with(model, path, options = {}) {
-      const kind = kindOf(model);
+      const kind = asGiven(kindOf(model));
       const group = kind.group ?? "";
       if (typeof path !== "string" || !/^[\w-]+(\.[\w-]+)*$/.test(path)) {
         refuse("The path", 'keys with dots between them, such as "spec.template"', path);
