@@ -34,8 +34,9 @@ export class MetricsCollector {
 
   incCounter = (name: string): void => this.#counters.get(name)?.inc();
 
+  /** The labels are copied, since prom-client keeps the first object of each series. */
   incGauge = (name: string, labels: Record<string, string> = {}, value = 1): void =>
-    this.#gauges.get(name)?.inc(labels, value);
+    this.#gauges.get(name)?.inc({ ...labels }, value);
 
   /** Records a duration in a summary. */
   observe = (name: string, ms: number): void => this.#summaries.get(name)?.observe(ms);

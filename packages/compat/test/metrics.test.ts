@@ -68,3 +68,14 @@ test("only the newest cache-miss windows are kept", async ({ onTestFinished }) =
     'pepr_cache_miss{window="c"} 0',
   ]);
 });
+
+test("a gauge's series keep their labels when the caller reuses the object", async () => {
+  const collector = new MetricsCollector();
+  collector.addGauge("pods", "Pods", ["team"]);
+  const labels = { team: "" };
+  for (const team of ["a", "b"]) collector.incGauge("pods", Object.assign(labels, { team }));
+  expect((await lines(collector)).filter(line => line.startsWith("pepr_pods"))).toEqual([
+    'pepr_pods{team="a"} 1',
+    'pepr_pods{team="b"} 1',
+  ]);
+});
