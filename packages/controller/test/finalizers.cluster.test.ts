@@ -179,6 +179,31 @@ test.concurrent(
   },
 );
 
+test.concurrent("a watch route meets an object that returns only after its clean-up", async ({ rig, expect }) => {
+  const calls: string[] = [];
+  const held = gate();
+  const controller = rig.controller();
+  const route = (id: string) => ({ ...rig.route(id), ...labelled(rig, "on"), phases: ["ADDED" as const] });
+  async function run() {
+    calls.push("cleaning");
+    await held;
+    calls.push("cleaned");
+  }
+  controller.watch({ ...route("x"), handler: () => void calls.push("set up"), finalizer: { name, run } });
+  controller.watch({ ...route("witness"), handler: () => void calls.push("seen") });
+  await rig.start(controller);
+  await rig.create("a", { labels: { on: "1" } });
+  await rig.quiet(controller);
+  await rig.label("a", { on: null });
+  await until(() => calls.includes("cleaning"));
+  await rig.label("a", { on: "1" });
+  await until(() => calls.lastIndexOf("seen") > calls.indexOf("cleaning"));
+  held.open();
+  await rig.quiet(controller);
+  expect(calls).toEqual(["set up", "seen", "cleaning", "seen", "cleaned", "set up"]);
+  expect(await finalizersOf(rig, "a")).toEqual([name]);
+});
+
 test.concurrent("a failed reconcile is not retried once clean-up has begun", async ({ rig, expect }) => {
   const setup = setUp(rig);
   finalizing(setup, "x", { phases: ["ADDED"], handler: () => Promise.reject(new Error("no")), run: () => false });
