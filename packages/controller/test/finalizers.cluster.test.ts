@@ -204,6 +204,38 @@ test.concurrent("a watch route meets an object that returns only after its clean
   expect(await finalizersOf(rig, "a")).toEqual([name]);
 });
 
+test.concurrent.for(["is seen to leave", "leaves while the watch is late", "leaves and returns unseen"])(
+  "another route's finalizer allows no reconcile without a clean-up, if an object that had none %s",
+  async (how, { rig, expect }) => {
+    const setup = setUp(rig);
+    const { controller, calls } = setup;
+    const held = gate();
+    controller.reconcile({ ...rig.route("busy"), phases: ["ADDED"], handler: () => held });
+    finalizing(setup, "all", { phases: ["ADDED"] });
+    finalizing(setup, "x", { filterMetadata: ({ labels }) => Boolean(labels?.on), phases: ["ADDED"] });
+    await rig.start(controller);
+    await rig.create("a", { labels: { on: "1" } });
+    await rig.caughtUp(controller);
+    if (how !== "is seen to leave") rig.link.delay(Infinity, { match: ({ watch }) => watch });
+    await rig.label("a", { on: null });
+    if (how === "is seen to leave") await rig.caughtUp(controller);
+    held.open();
+    const pending = () => controller.pending({ group: "", kind: "ConfigMap", namespace: rig.namespace, name: "a" });
+    await until(() => pending().every(({ state }) => state === "backing off"));
+    const returns = how === "leaves and returns unseen";
+    if (returns) {
+      await rig.label("a", { on: "1" });
+      for (const watcher of controller.watchers) watcher.relist();
+      await until(() => controller.watchers.every(({ state }) => state.relists > 0));
+    }
+    rig.link.heal();
+    await rig.quiet(controller);
+    await rig.remove("a");
+    await rig.quiet(controller);
+    expect(calls.filter(call => call.startsWith("x"))).toEqual(returns ? ["x ADDED a 1", "x finalize a"] : []);
+  },
+);
+
 test.concurrent("a failed reconcile is not retried once clean-up has begun", async ({ rig, expect }) => {
   const setup = setUp(rig);
   finalizing(setup, "x", { phases: ["ADDED"], handler: () => Promise.reject(new Error("no")), run: () => false });

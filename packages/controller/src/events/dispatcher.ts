@@ -172,12 +172,12 @@ export class Dispatcher implements Work {
     }
 
     let read = stateFor(route, delivery, this.#mailboxes.get(key)?.at(-1)?.id === id);
+    if (typeof read === "function" && finalizers && route.action === "reconcile" && phase !== "DELETED")
+      read = await finalizers.protect(route, state, read, call);
     if (read === "later") {
       this.#step(key, { type: "put off", id });
       throw notYet;
     }
-    if (read && finalizers && route.action === "reconcile" && phase !== "DELETED")
-      read = await finalizers.protect(route, state, read, call);
     if (!read) return;
     this.#requeues.cancel(uid);
     task.current = this.newRun(state, call, false, task.facts!);

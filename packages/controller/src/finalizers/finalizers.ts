@@ -102,13 +102,16 @@ export class Finalizers {
     );
   }
 
-  /** Puts the finalizer in place, and gives `read` so that it shows. Undefined if the route must no longer reconcile. */
+  /**
+   * Puts the finalizer in place, and gives `read` so that it shows. Undefined if the route must no longer reconcile, and
+   * "later" while only a reply says so: should the object return, a list may never tell that it was away.
+   */
   async protect(
     route: DeclaredRoute,
     state: State,
     read: () => Stored,
     call: Call,
-  ): Promise<(() => Stored) | undefined> {
+  ): Promise<(() => Stored) | "later" | undefined> {
     const debt = this.#debtOf(route, state);
     if (debt?.paid) return undefined;
     // A clean-up that has overtaken this run and declined may be waiting for its writes, which wake nothing of the route's.
@@ -116,6 +119,11 @@ export class Finalizers {
       this.wake(route, state, { type: "object" });
     const current = await this.#claim(state, [route], call);
     if (!current || !this.#entry.isOn(current)) return undefined;
+    // The finalizer may be there for another route alone, and then no clean-up would follow this run.
+    if (route.matches(current) === false && !this.#debtOf(route, state)) {
+      const streamed = route.feed.streamed(state.metadata.name, state.metadata.namespace);
+      return streamed && route.passes(streamed) ? "later" : undefined;
+    }
     return () => {
       const object = read();
       if (this.#entry.isClaimedOn(object)) return object;
