@@ -179,30 +179,33 @@ test.concurrent(
   },
 );
 
-test.concurrent("a watch route meets an object that returns only after its clean-up", async ({ rig, expect }) => {
-  const calls: string[] = [];
-  const held = gate();
-  const controller = rig.controller();
-  const route = (id: string) => ({ ...rig.route(id), ...labelled(rig, "on"), phases: ["ADDED" as const] });
-  async function run() {
-    calls.push("cleaning");
-    await held;
-    calls.push("cleaned");
-  }
-  controller.watch({ ...route("x"), handler: () => void calls.push("set up"), finalizer: { name, run } });
-  controller.watch({ ...route("witness"), handler: () => void calls.push("seen") });
-  await rig.start(controller);
-  await rig.create("a", { labels: { on: "1" } });
-  await rig.quiet(controller);
-  await rig.label("a", { on: null });
-  await until(() => calls.includes("cleaning"));
-  await rig.label("a", { on: "1" });
-  await until(() => calls.lastIndexOf("seen") > calls.indexOf("cleaning"));
-  held.open();
-  await rig.quiet(controller);
-  expect(calls).toEqual(["set up", "seen", "cleaning", "seen", "cleaned", "set up"]);
-  expect(await finalizersOf(rig, "a")).toEqual([name]);
-});
+test.concurrent.for(["succeeds", "fails"])(
+  "a watch route runs again after a clean-up that %s, if the object has returned meanwhile",
+  async (ending, { rig, expect }) => {
+    const calls: string[] = [];
+    const held = gate();
+    const controller = rig.controller();
+    async function run() {
+      calls.push("cleaning");
+      await held;
+      calls.push("cleaned");
+      if (ending === "fails") throw new Error("no");
+    }
+    const route = { ...rig.route("x"), ...labelled(rig, "on"), phases: ["ADDED" as const] };
+    controller.watch({ ...route, handler: () => void calls.push("set up"), finalizer: { name, run } });
+    await rig.start(controller);
+    await rig.create("a", { labels: { on: "1" } });
+    await rig.quiet(controller);
+    await rig.label("a", { on: null });
+    await until(() => calls.includes("cleaning"));
+    await rig.label("a", { on: "1" });
+    await until(() => calls.length === 3);
+    held.open();
+    await rig.quiet(controller);
+    expect(calls).toEqual(["set up", "cleaning", "set up", "cleaned", "set up"]);
+    expect(await finalizersOf(rig, "a")).toEqual([name]);
+  },
+);
 
 test.concurrent.for(["is seen to leave", "leaves while the watch is late", "leaves and returns unseen"])(
   "another route's finalizer allows no reconcile without a clean-up, if an object that had none %s",
@@ -233,6 +236,30 @@ test.concurrent.for(["is seen to leave", "leaves while the watch is late", "leav
     await rig.remove("a");
     await rig.quiet(controller);
     expect(calls.filter(call => call.startsWith("x"))).toEqual(returns ? ["x ADDED a 1", "x finalize a"] : []);
+  },
+);
+
+test.concurrent(
+  "an object with its finalizer gets a waiting change, although a reply shows it to have left",
+  async ({ rig, expect }) => {
+    const setup = setUp(rig);
+    const { controller, calls } = setup;
+    async function leave({ metadata: { labels } }) {
+      if (!labels?.go || !labels.on) return;
+      rig.link.delay(Infinity, { match: ({ watch }) => watch });
+      const at = { name: "a", namespace: rig.namespace };
+      await rig.client.patch(kind.ConfigMap, at, { metadata: { labels: { on: null } } });
+    }
+    controller.reconcile({ ...rig.route("first"), phases: ["MODIFIED"], handler: leave });
+    finalizing(setup, "x", labelled(rig, "on"));
+    await rig.start(controller);
+    await rig.create("a", { labels: { on: "1" } });
+    await rig.quiet(controller);
+    await rig.label("a", { go: "1" });
+    await until(() => calls.length > 1);
+    rig.link.heal();
+    await rig.quiet(controller);
+    expect(calls).toEqual(["x ADDED a 1", "x MODIFIED a 1", "x DELETED a 1", "x finalize a"]);
   },
 );
 

@@ -30,8 +30,6 @@ export class Dispatcher implements Work {
   readonly #tasks = new Map<number, RouteTask>();
   /** By key, what the object's next run has to wait for. */
   readonly #gates = new Map<string, Promise<unknown>>();
-  /** By key, the end of a watch route's clean-up that is under way. A reconcile route's queue keeps that order itself. */
-  readonly #cleanUps = new Map<string, Promise<unknown>>();
   /** Keys whose last run to end has failed, while they have deliveries. */
   readonly #failing = new Set<string>();
   /** Uids whose last delivery failed for good. Only a later success moves their progress on. */
@@ -125,14 +123,7 @@ export class Dispatcher implements Work {
   /** For a clean-up. No earlier reconcile is retried after it, which could undo it. */
   async beforeCleanUp({ key, metadata }: State, call: QueuedCall): Promise<void> {
     const { uid } = metadata;
-    const { action, feed, surroundings } = this.route;
-    const { loop } = surroundings;
-    if (action === "watch") {
-      const end = loop.idle(task => loop.running.get(task) === call);
-      this.#cleanUps.set(key, end);
-      void end.then(() => this.#cleanUps.get(key) === end && this.#cleanUps.delete(key));
-    }
-    this.waitFor(key, feed.pooled.elsewhere(metadata));
+    this.waitFor(key, this.route.feed.pooled.elsewhere(metadata));
     this.#step(key, { type: "superseded", uid });
     this.#requeues.cancel(uid);
     if (this.#gates.has(key)) await call.startAfter(unlessAborted(this.#gates.get(key)!, call.signal));
@@ -228,8 +219,6 @@ export class Dispatcher implements Work {
     if (!wanted) return this.#step(key, { type: "skipped", uid, version });
 
     this.waitFor(key, entered);
-    // The object has returned, and the clean-up would undo what a run beside it sets up.
-    if (phase !== "DELETED" && !isTerminating(state)) this.waitFor(key, this.#cleanUps.get(key));
     this.waitFor(key, route.feed.pooled.elsewhere(metadata));
     const readsLatest = Boolean(route.options.coalesce) && route.action === "reconcile" && phase !== "DELETED";
     const letter: Letter<State> = {

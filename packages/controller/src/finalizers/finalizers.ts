@@ -122,7 +122,9 @@ export class Finalizers {
     // The finalizer may be there for another route alone, and then no clean-up would follow this run.
     if (route.matches(current) === false && !this.#debtOf(route, state)) {
       const streamed = route.feed.streamed(state.metadata.name, state.metadata.namespace);
-      return streamed && route.passes(streamed) ? "later" : undefined;
+      if (!streamed || !route.passes(streamed)) return undefined;
+      // If it had the finalizer while it matched, its leaving will make a debt.
+      if (!this.#entry.isOn(streamed)) return "later";
     }
     return () => {
       const object = read();
@@ -240,10 +242,14 @@ export class Finalizers {
         debt.tried = true;
         const current = this.#isHeld(state) ? this.#latest(state)! : state;
         task.current = dispatcher.newRun(state, call, true, task.facts!);
-        const result = await task.current.call(
+        const cleaning = task.current.call(
           () => current.copy(),
           (...given) => route.options.finalizer!.run(...given),
         );
+        const result = await cleaning.finally(() => {
+          // A watch route's runs take no turn, so this may have undone the one for the object's return.
+          if (route.action === "watch" && !this.#debtOf(route, state)) dispatcher.wake(state, { type: "object" });
+        });
         call.signal.throwIfAborted();
         debt.paid = result !== false;
         if (!debt.paid) tell("Skipping removal of");
