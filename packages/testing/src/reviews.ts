@@ -50,7 +50,9 @@ export class Reviews {
       for (const call of calls) {
         if (!(isFirstRound || due.has(call)) || !call.takes(request)) continue;
         const response = await send(admission, call, request);
-        responses.push(response);
+        // The API server passes a warning on only once.
+        const isNew = (warning: string): boolean => !responses.some(({ warnings }) => warnings?.includes(warning));
+        responses.push({ ...response, warnings: response.warnings?.filter(isNew) });
         if (!response.allowed) return { responses, object: given.object };
         const object = response.patch
           ? asPatched(this.definition, applyPatch(request.object, response))

@@ -733,3 +733,35 @@ test.concurrent(
     ).toEqual({ generateName: "web-" });
   },
 );
+
+test.concurrent.for([
+  [
+    "is in no reviewed namespace",
+    When => When(a.ConfigMap).IsCreated().InNamespace("kube-system"),
+    "IfNeeded",
+    ["one"],
+  ],
+  [
+    "has a wildcard plural",
+    When => When(GenericKind, { group: "", version: "v1", kind: "ConfigMap", plural: "*" }).IsCreated(),
+    "Never",
+    ["one", "other"],
+  ],
+])(
+  "offline repeats no mutation for another that %s",
+  async ([, other, reinvocationPolicy, expected], { cluster, namespace, api, onTestFinished, expect }) => {
+    const ran = [];
+    const declare = When => {
+      When(a.ConfigMap)
+        .IsCreated()
+        .Mutate(() => void ran.push("one"), { reinvocationPolicy });
+      other(When).Mutate(() => void ran.push("other"));
+    };
+    await run({ cluster, namespace, onTestFinished }, declare);
+    const map = { apiVersion: "v1", kind: "ConfigMap", metadata: { name: "a", namespace } };
+    await api("POST", `/api/v1/namespaces/${namespace}/configmaps`, map);
+    expect(ran.splice(0), "in the cluster").toEqual(expected);
+    await offline({ capabilities: [declared(declare)] }).admit(map);
+    expect(ran).toEqual(expected);
+  },
+);

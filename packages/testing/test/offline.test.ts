@@ -50,6 +50,17 @@ test("the manifest's onError decides what a throwing mutation does", async () =>
   expect(await admit("ignore")).toMatchObject({ allowed: true, warnings: ["Action failed: broken"] });
 });
 
+test("a repeated mutation's warning is given once", async () => {
+  const rules = new Capability({ name: "rules" });
+  const maps = () => rules.When(a.ConfigMap).IsCreated();
+  maps().Mutate(() => Promise.reject(new Error("boom")), { reinvocationPolicy: "IfNeeded" });
+  maps().Mutate(map => map.SetLabel("a", "b"));
+  const { admit } = offline({ capabilities: [rules], manifest: { keelson: { uuid: "test", onError: "ignore" } } });
+  const { handled, warnings } = await admit({ apiVersion: "v1", kind: "ConfigMap", metadata: { name: "a" } });
+  expect(handled.map(({ outcome }) => outcome)).toEqual(["error", "mutated", "error"]);
+  expect(warnings).toEqual(["Action failed: boom"]);
+});
+
 test("updates, deletions and connections carry what the API server would send", async () => {
   const rules = new Capability({ name: "rules" });
   const tell = ({ Request: { userInfo, dryRun }, Raw, OldResource, Deny }) =>

@@ -3,11 +3,13 @@ import type { FailurePolicy } from "../config/config.js";
 import { groupsOf } from "./built-in.js";
 import type { Definition } from "./definition.js";
 import { declaredBy, type DescribedBinding } from "./description.js";
+import type { Entry } from "./entries.js";
+import { groupsBy } from "./lists.js";
 import { namespaceOf, whyNotFiltered, whyNotNamespace } from "./matcher.js";
 import { anyMetadata, passesOf, type Pass } from "./passes.js";
 import { changesGuardedMetadata, requestsOf } from "./requests.js";
 import { repeatReviewVersion } from "./webhooks.js";
-import { failurePolicyOf, zoneAt } from "./zones.js";
+import { failurePolicyOf, reaches, zonesOf, type Zone } from "./zones.js";
 
 /**
  * Gives a test that fails for a request which the module's webhooks do not ask for, where the matcher cannot tell: a binding
@@ -37,37 +39,46 @@ export interface MutatingCall {
 
 /** In the order in which the API server calls those that take one request. They convert nothing. */
 export function mutatingCallsOf(definition: Definition): MutatingCall[] {
-  const { entries } = definition;
-  const bindings = declaredBy(definition).bindings.map((binding, at) => ({ ...binding, entry: entries[at]! }));
-  const passes = passesOf(bindings.filter(({ action }) => action === "mutate"));
+  const module = declaredBy(definition);
+  const bindings = module.bindings.map((binding, at) => ({ ...binding, entry: definition.entries[at]! }));
+  const zones = zonesOf(module, {});
+  const zoneOf = ({ namespace }: AdmissionRequest): Zone =>
+    zones.find(zone => zone.namespace === namespace) ?? zones[0]!;
 
-  const policiesIn = ({ members, isLate }: Pass, given: AdmissionRequest): FailurePolicy[] => {
-    const request = inEffect(given);
-    return members.flatMap(({ binding, version }) => {
-      // A member has the binding that it was made from, or a copy.
-      const { entry } = binding as (typeof bindings)[number];
-      const { group, version: sentAs } = request.resource;
-      if (binding.kind.group !== group) return [];
-      if (version === "*" ? binding.otherVersions?.includes(sentAs) : version !== sentAs) return [];
-      const asPlanned = isLate ? { ...entry, filters: { ...entry.filters, ...anyMetadata } } : entry;
-      if (!asksFor(binding, request) || whyNotFiltered(asPlanned, request) !== undefined) return [];
-      if (whyNotNamespace(entry, namespaceOf(entry, request)) !== undefined) return [];
-      return failurePolicyOf(binding, zoneAt(definition, request.namespace ?? ""));
+  return zones.flatMap(zone => {
+    const passes = passesOf(bindings.filter(each => each.action === "mutate" && reaches(module, each, zone)));
+    // Alike passes of different resources share their entries.
+    const entries = groupsBy(passes, pass => JSON.stringify({ ...pass, members: undefined }));
+    const callOf = (alike: [Pass, ...Pass[]], policy: FailurePolicy): MutatingCall => ({
+      repeatVersion: alike[0].isRepeat ? repeatReviewVersion : undefined,
+      isReinvoked: alike[0].isReinvoked,
+      takes: request =>
+        zoneOf(request) === zone && alike.some(pass => policyFor(pass, zone, inEffect(request)) === policy),
     });
-  };
-  const callOf = (pass: Pass, policy: FailurePolicy): MutatingCall => ({
-    repeatVersion: pass.isRepeat ? repeatReviewVersion : undefined,
-    isReinvoked: pass.isReinvoked,
-    takes(request) {
-      const policies = policiesIn(pass, request);
-      return policies.includes(policy) && (policy === "Fail" || !policies.includes("Fail"));
-    },
+    return [false, true].flatMap(isRepeat =>
+      (["Ignore", "Fail"] as const).flatMap(policy =>
+        entries.filter(([pass]) => pass.isRepeat === isRepeat).map(alike => callOf(alike, policy)),
+      ),
+    );
   });
-  return [false, true].flatMap(isRepeat =>
-    (["Ignore", "Fail"] as const).flatMap(policy =>
-      passes.filter(pass => pass.isRepeat === isRepeat).map(pass => callOf(pass, policy)),
-    ),
-  );
+}
+
+/** That of the pass's entry which takes the request, if one does. */
+function policyFor({ members, isLate }: Pass, zone: Zone, request: AdmissionRequest): FailurePolicy | undefined {
+  const { group, version: sentAs } = request.resource;
+  const matching = members.filter(({ binding, version }) => {
+    // A member has the binding that it was made from, or a copy.
+    const { entry } = binding as DescribedBinding & { entry: Entry };
+    const asPlanned = isLate ? { ...entry, filters: { ...entry.filters, ...anyMetadata } } : entry;
+    return (
+      binding.kind.group === group &&
+      (version === "*" ? !binding.otherVersions?.includes(sentAs) : version === sentAs) &&
+      asksFor(binding, request) &&
+      (whyNotFiltered(asPlanned, request) ?? whyNotNamespace(entry, namespaceOf(entry, request))) === undefined
+    );
+  });
+  const policies = matching.map(({ binding }) => failurePolicyOf(binding, zone));
+  return policies.includes("Fail") ? "Fail" : policies[0];
 }
 
 function asksFor(binding: DescribedBinding, request: AdmissionRequest): boolean {
