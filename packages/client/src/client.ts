@@ -165,7 +165,6 @@ export class Client {
   async apply<T = GenericKind>(kind: KindRef<T>, object: PartialDeep<T>, options: ApplyOptions<T> = {}): Promise<T> {
     const at = named(requests.metadataOf(object), options.subresource);
     object = asSent(kindOf(kind), object);
-    kind = asGiven(kind);
     options = asGiven(options);
     const send = <R>(
       intent: unknown,

@@ -246,6 +246,15 @@ describe.concurrent("options that a loop reuses are read at each call", () => {
     expect(names(await client.list(a.Secret, { namespace }))).toBe("");
   });
 
+  test("a listener still gets the caller's own kind", async ({ client, namespace, expect }) => {
+    const isOwn = [];
+    const stop = client.onUpdate(({ kind, at }) => at.namespace === namespace && isOwn.push(kind === ConfigMap));
+    await client.apply(ConfigMap, configMap(namespace, "a"));
+    await client.patch(ConfigMap, { namespace, name: "a" }, { data: { v: "new" } });
+    stop();
+    expect(isOwn).toEqual([true, true]);
+  });
+
   test("a deletion keeps its preconditions, and a call its signal", async ({ client, namespace, expect }) => {
     const at = { namespace, name: "a" };
     const { metadata } = await client.create(a.ConfigMap, { metadata: at });
