@@ -227,6 +227,10 @@ describe("with shards", () => {
     expect(onMoves(...start, ...between, ...namesake, ...later).violations).toEqual(lost);
     expect(onMoves(...start, note(2, "DELETED"), ...move, ...namesake, ...later).violations).toEqual(lost);
 
+    const takenBack = [...start, gives, note(2, "DELETED"), leading({ shards: [x], continued: true }), ...later];
+    expect(onMoves(...takenBack).violations).toEqual([]);
+    expect(verdictOn(1, ...takenBack).pending, "it is still owed").not.toEqual([]);
+
     const blind = ["historyLost", { until: 4500 }];
     expect(onMoves(...start, blind, ...between, ...namesake, ...later).violations).toEqual([]);
     const older = ["note", { at: -60_000, seq: 0, phase: "ADDED", name: "x", uid: "x" }];

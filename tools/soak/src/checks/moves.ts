@@ -31,6 +31,8 @@ export function survivesMoves(history: History): Findings {
   for (const { process, facts } of terms) {
     const gaveAt = factsOf(facts, "paused").find(({ gave }) => gave)?.at ?? Infinity;
     const next = terms.find(({ ledAt }) => ledAt > gaveAt);
+    // One that takes its shard back goes on with its own watch, which may be behind.
+    if (next?.facts === facts) continue;
     if (!next || next.ledAt - gaveAt - stalled([process, next.process], gaveAt, next.ledAt) > moveMs) continue;
     // A call shows that a holder has begun, and so has delivered what it had noted.
     const [from, until] = [firstCallAt(facts), firstCallAt(next.facts)];
