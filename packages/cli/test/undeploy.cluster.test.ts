@@ -59,7 +59,7 @@ test.concurrent.for([
   ["Role", "sites"],
   ["ClusterRole", "*"],
 ] as const)(
-  "--purge spares a CRD that another module's %s grants as %s",
+  "--purge deletes its own Lease, and spares a CRD that another module's %s grants as %s",
   slow,
   async ([kind, resource], { api, link, namespace, directory, expect }) => {
     const cwd = await writeShop(directory, "keelson", { uuid: namespace });
@@ -72,6 +72,8 @@ test.concurrent.for([
       metadata: { name, labels: { "keelson.dev/module": name } },
       rules: [{ apiGroups: [group], resources: [resource], verbs: ["list", "watch"] }],
     });
+    const leases = `/apis/coordination.k8s.io/v1/namespaces/${namespace}/leases`;
+    for (const id of [namespace, name]) await api("POST", leases, { metadata: { name: `keelson-${id}-watcher` } });
     // Other tests share the store's CRD.
     link.respondWith(200, {
       match: ({ method, path }) => method === "DELETE" && path.includes("/customresourcedefinitions/"),
@@ -80,5 +82,6 @@ test.concurrent.for([
     const args = ["undeploy", "--purge", "--yes", "--namespace", namespace, "--kubeconfig", link.kubeconfig];
     const { stdout, stderr } = await runCli(args, { cwd });
     expect(stdout, stderr).toMatch(RegExp(`Kept \\w+ sites.${group}: another module's ${kind}, \\S*${name}, names it`));
+    expect((await api("GET", leases)).items.map(({ metadata }) => metadata.name)).toEqual([`keelson-${name}-watcher`]);
   },
 );

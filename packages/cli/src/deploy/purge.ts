@@ -7,13 +7,15 @@ import { moduleLabel } from "../manifests/index.js";
 import { createdAnnotation, listNames, refOf, type Ref } from "./objects.js";
 import { deployedModules } from "./uuid.js";
 
+const leaseKind = { group: "coordination.k8s.io", version: "v1", kind: "Lease" };
+
 export interface Purged {
   deleted: Ref[];
   kept: (Ref & { reason: string })[];
 }
 
 /**
- * Deletes the data, CRDs and namespace of a module that has been removed. `home` is where it ran, if that is known, and
+ * Deletes the data, Lease, CRDs and namespace of a module that has been removed. `home` is where it ran, if that is known, and
  * `held` still have its finalizer.
  */
 export async function purge(
@@ -37,6 +39,7 @@ export async function purge(
     }
     if (predecessor) await remove({ kind: predecessor.storeKind, name, namespace });
   }
+  await remove({ kind: leaseKind, name: names.lease, namespace });
 
   // With namespacedRbac, only Roles name the kinds that a module watches.
   const lists = await Promise.all([client.list(a.ClusterRole), client.list(a.Role)]);
