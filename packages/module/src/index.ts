@@ -32,7 +32,7 @@ export type { PlannedRule } from "./plan/rules.js";
 export { mutatingCallsOf, sentTo, type MutatingCall } from "./plan/sent.js";
 export { findingsAtStart } from "./plan/start.js";
 export { unjudgedBy, type Unjudged } from "./plan/unjudged.js";
-export { podPort } from "./plan/variables.js";
+export { podPort, withBlockVariables } from "./plan/variables.js";
 export type { PlannedWatch } from "./plan/watches.js";
 export { defaultFailurePolicy, type PlanOptions } from "./plan/zones.js";
 export { webhooksFileAnnotation, type WebhooksFile } from "./run/registration.js";

@@ -1,4 +1,4 @@
-import { defineModule, describeModule, planOf, readConfig } from "@keelson/module";
+import { defineModule, describeModule, readConfig, withBlockVariables } from "@keelson/module";
 import type { Capability, Config, Definition, Hooks, Manifest } from "@keelson/module";
 
 /** What a module's entry gives to `new Module`. Tests import these parts, since importing the entry would start it. */
@@ -19,7 +19,7 @@ export function definitionOf({ manifest = defaultManifest, ...parts }: ModulePar
   const written = define(readConfig(manifest), parts);
   if (Object.keys(written.config.env).length === 0) return written;
   // The pods get the block's variables, some of which override the block.
-  return define(planOf(describeModule(written)).description.config, parts);
+  return define(withBlockVariables(describeModule(written)).module.config, parts);
 }
 
 function define(

@@ -32,7 +32,7 @@ export function placedIn<T extends KubernetesObject>(namespace: string | undefin
 }
 
 /** Undoes `placedIn`, so that a result differs from what was `given` only by the mutations. */
-export function asGiven<T extends KubernetesObject>(given: T, namespace: string | undefined, result: T): T {
+export function unplaced<T extends KubernetesObject>(given: T, namespace: string | undefined, result: T): T {
   if (placedIn(namespace, given) === given || result.metadata?.namespace !== namespace) return result;
   return placedIn(given.metadata?.namespace, result);
 }

@@ -6,7 +6,7 @@ import { attachMemory } from "@keelson/store";
 import { useNoCluster } from "./default-client.js";
 import { definitionOf, type ModuleParts } from "./definition.js";
 import { fixViews } from "./fixed-view.js";
-import { asGiven, homeOf, placedIn } from "./home.js";
+import { homeOf, placedIn, unplaced } from "./home.js";
 import { Memory } from "./memory.js";
 import { reconcileOffline, type Reconciled, type ReconcileOptions } from "./reconcile.js";
 import { checkTyped, requestFor, type AdmitOptions } from "./request.js";
@@ -133,7 +133,7 @@ export function offlineFrom(definition: Definition, seeds: Seeds = {}): OfflineM
         allowed: denial === undefined,
         message: denial?.status?.message,
         warnings: responses.flatMap(({ warnings = [] }) => warnings),
-        object: asStored(definition, mutated ? asGiven(object, namespace, mutated as T) : object),
+        object: asStored(definition, mutated ? unplaced(object, namespace, mutated as T) : object),
         handled,
         ...(unjudged.length > 0 && { unjudged }),
       };

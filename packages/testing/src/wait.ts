@@ -7,7 +7,10 @@ export interface WaitOptions {
   what?: string;
 }
 
-/** Resolves with the first truthy result of `check`, which is called every 25 ms. A throw counts as "not yet". */
+/**
+ * Resolves with the first truthy result of `check`, which is called every 25 ms. A throw counts as "not yet". A call that
+ * is under way at the timeout is still awaited, so `check` always gets one whole try.
+ */
 export async function waitUntil<T>(
   check: () => T | Promise<T>,
   { timeoutMs = 30_000, what = "a condition" }: WaitOptions = {},

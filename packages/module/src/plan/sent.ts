@@ -8,7 +8,7 @@ import { groupsBy } from "./lists.js";
 import { namespaceOf, whyNotFiltered, whyNotNamespace } from "./matcher.js";
 import { anyMetadata, passesOf, type Pass } from "./passes.js";
 import { changesGuardedMetadata, requestsOf } from "./requests.js";
-import { repeatReviewVersion } from "./webhooks.js";
+import { inCallOrder, repeatReviewVersion } from "./webhooks.js";
 import { failurePolicyOf, reaches, zonesOf, type Zone } from "./zones.js";
 
 /**
@@ -48,27 +48,27 @@ export function mutatingCallsOf(definition: Definition): MutatingCall[] {
   return zones.flatMap(zone => {
     const passes = passesOf(bindings.filter(each => each.action === "mutate" && reaches(module, each, zone)));
     // Alike passes of different resources share their entries.
-    const entries = groupsBy(passes, pass => JSON.stringify({ ...pass, members: undefined }));
-    const callOf = (alike: [Pass, ...Pass[]], policy: FailurePolicy): MutatingCall => ({
-      repeatVersion: alike[0].isRepeat ? repeatReviewVersion : undefined,
-      isReinvoked: alike[0].isReinvoked,
-      takes: request =>
-        zoneOf(request) === zone && alike.some(pass => policyFor(pass, zone, inEffect(request)) === policy),
-    });
-    return [false, true].flatMap(isRepeat =>
-      (["Ignore", "Fail"] as const).flatMap(policy =>
-        entries.filter(([pass]) => pass.isRepeat === isRepeat).map(alike => callOf(alike, policy)),
-      ),
+    const entries = groupsBy(passes, pass => JSON.stringify({ ...pass, members: undefined })).flatMap(alike =>
+      (["Ignore", "Fail"] as const).map(failurePolicy => ({ ...alike[0], alike, failurePolicy })),
     );
+    return entries.sort(inCallOrder("mutate")).map(({ alike, failurePolicy, isRepeat, isReinvoked }): MutatingCall => ({
+      repeatVersion: isRepeat ? repeatReviewVersion : undefined,
+      isReinvoked,
+      takes: request =>
+        zoneOf(request) === zone && alike.some(pass => policyFor(pass, zone, inEffect(request)) === failurePolicy),
+    }));
   });
 }
 
 /** That of the pass's entry which takes the request, if one does. */
-function policyFor({ members, isLate }: Pass, zone: Zone, request: AdmissionRequest): FailurePolicy | undefined {
+function policyFor(
+  { members, isLate }: Pass<DescribedBinding & { entry: Entry }>,
+  zone: Zone,
+  request: AdmissionRequest,
+): FailurePolicy | undefined {
   const { group, version: sentAs } = request.resource;
   const matching = members.filter(({ binding, version }) => {
-    // A member has the binding that it was made from, or a copy.
-    const { entry } = binding as DescribedBinding & { entry: Entry };
+    const { entry } = binding;
     const asPlanned = isLate ? { ...entry, filters: { ...entry.filters, ...anyMetadata } } : entry;
     return (
       binding.kind.group === group &&

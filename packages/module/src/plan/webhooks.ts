@@ -36,6 +36,9 @@ interface Share extends Omit<Pass, "members"> {
   claim: Claim;
 }
 
+/** What decides an entry's place among the others. */
+type Placed = Pick<Share, "isRepeat" | "turn" | "failurePolicy">;
+
 /**
  * The entries of one phase. No two take the same request for the same pass, so a request is reviewed once unless its
  * bindings name several versions: through an entry that fails closed if one of them does, and else one that fails open.
@@ -68,7 +71,7 @@ export function planPhase(module: Declared, phase: Phase, options: PlanOptions):
     // The first to fail closed keeps the module's plain name, which users see in denials.
     return groupsBy(shares.sort(inOrder("Fail")), share => JSON.stringify({ ...share, claim: undefined }))
       .map((alike, index) => ({ ...alike[0], webhook: webhookOf(module, zone, alike, index, options) }))
-      .sort(inOrder(phase === "mutate" ? "Ignore" : "Fail"))
+      .sort(inCallOrder(phase))
       .map(({ webhook }) => webhook);
   });
   return { webhooks, widened: [...widened] };
@@ -78,10 +81,14 @@ export function planPhase(module: Declared, phase: Phase, options: PlanOptions):
  * Mutating entries are matched in turn, each against what the earlier ones left. One that fails open goes by "no
  * mutation that fails closed matches", so it comes first: those often remove the very label that selected them.
  */
-function inOrder(first: FailurePolicy): (one: Share, other: Share) => number {
-  const isLate = (share: Share): number => Number(share.failurePolicy !== first);
+export function inCallOrder(phase: Phase): (one: Placed, other: Placed) => number {
+  return inOrder(phase === "mutate" ? "Ignore" : "Fail");
+}
+
+function inOrder(first: FailurePolicy): (one: Placed, other: Placed) => number {
+  const isSecond = ({ failurePolicy }: Placed): number => Number(failurePolicy !== first);
   return (one, other) =>
-    Number(one.isRepeat) - Number(other.isRepeat) || one.turn - other.turn || isLate(one) - isLate(other);
+    Number(one.isRepeat) - Number(other.isRepeat) || one.turn - other.turn || isSecond(one) - isSecond(other);
 }
 
 function webhookOf(
