@@ -20,6 +20,9 @@ const MERGE_PATCH = { "content-type": "application/merge-patch+json" };
 /** Valid in JSON, but YAML, which is how the server reads an apply, refuses these or takes them for line breaks. */
 const NOT_YAML = /[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]/g;
 
+/** JSON escapes only a surrogate that has no partner. The first branch passes over a backslash that is itself escaped. */
+const LONE_SURROGATE = /(\\\\)|\\ud[89a-f]../g;
+
 export function checkCount(option: string, count: number): number {
   if (Number.isInteger(count) && count >= 1) return count;
   throw new RangeError(`${option} must be a whole number of at least 1; received ${inspect(count)}`);
@@ -64,10 +67,10 @@ export function apply(resource: Resource, object: unknown, query: Query, force =
     method: "PATCH",
     query: { fieldValidation: "Strict", force: String(force), ...query },
     headers: APPLY,
-    body: serialize(resource, object).replace(
-      NOT_YAML,
-      char => `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`,
-    ),
+    body: serialize(resource, object)
+      .replace(NOT_YAML, char => `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`)
+      // YAML refuses these, and in any other write the server makes this of them.
+      .replace(LONE_SURROGATE, (_, backslash?: string) => backslash ?? "\ufffd"),
     idempotent: unconditional(object),
   };
 }

@@ -27,6 +27,12 @@ describe.concurrent("objects", () => {
     expect((await client.apply(a.ConfigMap, configMap(namespace, "text", data))).data).toEqual(data);
   });
 
+  test("take text that was cut inside a character alike by apply and by create", async ({ client, namespace }) => {
+    const data = { cut: "a😀".slice(0, 2), rest: "😀".slice(1), spelt: "\\ud83d", after: "\\\ud83d" };
+    const created = await client.create(a.ConfigMap, configMap(namespace, "created", data));
+    expect((await client.apply(a.ConfigMap, configMap(namespace, "applied", data))).data).toEqual(created.data);
+  });
+
   test("with odd names are reached by those names", async ({ client, namespace }) => {
     for (const name of ["system:a b", "what?watch=true", "a#b", "é&+"]) {
       await client.apply(a.Role, { metadata: { namespace, name } });
