@@ -10,8 +10,10 @@ const RENAMED: Record<string, string> = { "networking.k8s.io/NetworkPolicy": "fr
 export function asSent<T>({ group, kind }: GroupVersionKind, body: T): T {
   const field = RENAMED[`${group ?? ""}/${kind}`];
   const rename = (key: string, value: unknown): unknown => {
-    // The path of a JSON Patch's operation.
-    if (key === "path" && typeof value === "string" && value.startsWith("/spec/")) return value.replace("/_", "/");
+    // The operations of a JSON Patch. Anywhere else, `path` is a key that a user chose.
+    if (key === "" && Array.isArray(value)) {
+      for (const step of value) if (step?.path?.startsWith?.("/spec/")) step.path = step.path.replace("/_", "/");
+    }
     if (typeof value !== "object" || !value || !(`_${field}` in value)) return value;
     const { [`_${field}`]: given, ...rest } = value as Record<string, unknown>;
     return { ...rest, [field!]: given ?? rest[field!] };

@@ -20,7 +20,9 @@ test("fields that the types spell with an underscore reach the server under thei
 test("they do in patches too", async ({ client, namespace }) => {
   const at = { name: "patched", namespace };
   const peers = app => [{ podSelector: { matchLabels: { app } } }];
-  await client.create(a.NetworkPolicy, { metadata: at, spec: {} });
+  const annotations = { path: "/spec/_from" };
+  const { metadata } = await client.create(a.NetworkPolicy, { metadata: { ...at, annotations }, spec: {} });
+  expect(metadata.annotations).toEqual(annotations);
   await client.patch(a.NetworkPolicy, at, { spec: { ingress: [{ _from: peers("merged") }, {}] } });
   const { spec } = await client.K8s(a.NetworkPolicy, at).Patch([
     { op: "add", path: "/spec/ingress/1/_from", value: peers("path") },
