@@ -86,6 +86,15 @@ describe.concurrent("apply", () => {
     await setServed(cluster, Widget, true);
   });
 
+  test("knows a kept child again, whatever its parent is called", async ({ bind, api, namespace }) => {
+    const { run, sees } = await bind({ kind: kind.Role });
+    const roles = `/apis/rbac.authorization.k8s.io/v1/namespaces/${namespace}/roles`;
+    const odd = await api("POST", roles, { metadata: { name: "a b\u2028c\n" } });
+    const rival = await api("POST", roles, { metadata: { name: "rival" } });
+    await sees(await run(odd).apply(ConfigMap, map("kept"), { onDelete: "orphan" }));
+    await expect(run(rival).apply(ConfigMap, map("kept"))).rejects.toThrow("controlled by Role a b");
+  });
+
   test("does not take back an orphan, even before it has heard of its parent's deletion", async ({
     bind,
     parent,

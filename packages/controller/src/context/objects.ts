@@ -52,8 +52,9 @@ export const KEPT_BY = "keelson.dev/parent";
 
 /** The parent of a child, whether or not the child goes with it. */
 export function parentOf(object: KubernetesObject | undefined): OwnerReference | undefined {
+  // A role's name may hold spaces and line breaks.
   const [, apiVersion, kind, name, uid] =
-    /^(\S+) (\S+) (.+) (\S+)$/.exec(object?.metadata?.annotations?.[KEPT_BY] ?? "") ?? [];
+    /^(\S+) (\S+) (.+) (\S+)$/s.exec(object?.metadata?.annotations?.[KEPT_BY] ?? "") ?? [];
   return controllerOf(object) ?? (uid ? { apiVersion: apiVersion!, kind: kind!, name: name!, uid } : undefined);
 }
 
