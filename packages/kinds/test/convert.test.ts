@@ -33,6 +33,17 @@ describe("conversion", () => {
     expect(Site.convert(again, "v1")).toEqual(site);
   });
 
+  test("leaves an embedded resource all of its metadata, as the server does", () => {
+    const child = z.object({ metadata: z.object({ name: z.string() }) }).meta({ embedded: "resource" });
+    const spec = z.object({ child });
+    const Kind = defineKind({
+      ...{ ...names(), version: "v1", spec },
+      older: { v1alpha1: { spec, up: old => old, down: site => site } },
+    });
+    const given = { child: { apiVersion: "v1", kind: "Pod", metadata: { name: "web", labels: { app: "web" } } } };
+    expect(Kind.convert(object("v1", given), "v1alpha1")).toEqual(object("v1alpha1", given));
+  });
+
   test("lets a hidden field follow its list item through edits, moves and removals", () => {
     const ports = [
       { name: "a", port: 1, tls: true },

@@ -2,12 +2,17 @@
 import { copy, type KubernetesObject } from "@keelson/client";
 import { fieldOf, isFields, keepsUnknown, own, schemaOf, type Crd, type Fields, type Schema } from "../crd.js";
 
+const embedded = "x-kubernetes-embedded-resource";
+
 /** Without the fields that the schema does not have, and without the nulls that it does not allow. */
 export function pruned(value: unknown, schema: Schema | undefined): unknown {
   if (!schema) return value;
   if (Array.isArray(value)) return value.map(item => pruned(item, schema.items));
   if (!isFields(value)) return value;
   const kept = Object.entries(value).flatMap(([key, inner]) => {
+    // A resource has these whatever its schema says of them.
+    if (schema[embedded] && inner !== null && ["apiVersion", "kind", "metadata"].includes(key))
+      return [[key, copy(inner)]];
     const field = fieldOf(schema, key);
     const stays = field ? inner !== null || field.nullable : schema[keepsUnknown];
     return stays ? [[key, pruned(inner, field)]] : [];
@@ -53,8 +58,7 @@ export function withDefaults<T extends KubernetesObject>(object: T, crd: Crd): T
 /** The object without what its version has no place for. One of another kind is returned as it is. */
 export function withoutUnknownFields<T extends KubernetesObject>(object: T, crd: Crd): T {
   const schema = schemaFor(object, crd);
-  const properties = { ...schema?.properties, apiVersion: {}, kind: {}, metadata: { [keepsUnknown]: true } };
-  return pruned(object, schema && { ...schema, properties }) as T;
+  return pruned(object, schema && { ...schema, [embedded]: true }) as T;
 }
 
 function schemaFor(object: KubernetesObject, { spec }: Crd): Schema | undefined {
