@@ -22,6 +22,16 @@ keys: { y: 1, off: 2, 010: 3, 1.50: 4, "no": 5, __proto__: 6, twice: 1, twice: 2
 base: &base { a: 1, b: 1 }
 other: &other { b: 2, c: 2 }
 merged: { a: 0, <<: [*base, *other], c: 3 }
+ports:
+  twice: first
+  <<: { 8080: base, 9090: base, twice: base }
+  8080: own
+  "9090": own
+  twice: last
+  "\\0merge:0": "\\0merge:1"
+  text: |
+    one
+  :symbol: 1
 block: |
   one
    two

@@ -1,3 +1,4 @@
+import { randomUUID } from "node:crypto";
 import { FAILSAFE_SCHEMA, loadAll, Type, YAMLException, type EventType, type State } from "js-yaml";
 import { scalarValue } from "./scalars.js";
 
@@ -23,7 +24,10 @@ const mostAliasedBytes = 4_000_000;
 /** What each value counts for, beside its text. Written out, it takes at least one character. */
 const bytesPerValue = 4;
 const mostLevels = 100;
-const mergeKey = "\0merge:";
+/** Random, so that no text in a file can pass for what is marked with it. */
+const mark = randomUUID();
+const mergeKey = `${mark}merge:`;
+const keyNumber = new RegExp(`^${mark}\\d+:`);
 
 export function isMapping(value: unknown): value is Record<string, unknown> {
   return typeof value === "object" && value !== null && !Array.isArray(value);
@@ -42,7 +46,7 @@ export function readDocuments(source: string): Documents {
   const expand = (value: unknown, line: number | undefined, level: number): unknown => {
     if (level > mostLevels) throw new InputError(`its aliases nest over ${mostLevels} levels deep; flatten it`, line);
     if (Number.isNaN(value)) throw new InputError("JSON has no .inf or .nan; quote it to mean the text", line);
-    if (typeof value === "string") return value.startsWith(mergeKey) ? "<<" : value;
+    if (typeof value === "string") return value.startsWith(mergeKey) ? "<<" : value.replace(keyNumber, "");
     if (typeof value !== "object" || value === null) return value;
     const at = lineOf(value) ?? line;
     const copy = Array.isArray(value)
@@ -55,7 +59,7 @@ export function readDocuments(source: string): Documents {
   const pairsOf = (mapping: object, line: number | undefined, level: number): [string, unknown][] =>
     Object.entries(mapping).flatMap(([key, item]): [string, unknown][] => {
       const value = expand(item, line, level);
-      if (!key.startsWith(mergeKey)) return [[key, value]];
+      if (!key.startsWith(mergeKey)) return [[key.replace(keyNumber, ""), value]];
       const merged = [value].flat().reverse();
       if (!merged.every(isMapping)) throw new InputError("<< must be given a mapping, or a list of them", line);
       return merged.flatMap(Object.entries);
@@ -67,6 +71,7 @@ function parse(text: string, lines: WeakMap<object, number>): unknown[] {
   // For each node that is being read, the line on which the first node within it ended.
   const open: (number | undefined)[] = [];
   const meter = aliasMeter(text.length * bytesPerValue + mostAliasedBytes);
+  const numberKey = text.includes("<<") ? keyNumberer() : undefined;
   try {
     return loadAll(text, null, {
       schema: kubectlSchema(),
@@ -76,6 +81,7 @@ function parse(text: string, lines: WeakMap<object, number>): unknown[] {
         const { result, line } = state;
         meter(event, state);
         if (event === "open") return void open.push(undefined);
+        numberKey?.(state);
         const first = open.pop() ?? line + 1;
         if (isMapping(result) && !lines.has(result)) lines.set(result, first);
         if (open.length > 0) open[open.length - 1] ??= first;
@@ -87,6 +93,21 @@ function parse(text: string, lines: WeakMap<object, number>): unknown[] {
     const message = `it is not valid YAML or JSON: ${error.reason}${pastingHint(text)}`;
     throw new InputError(message, error.mark && error.mark.line + 1);
   }
+}
+
+/**
+ * A merge goes by the order of keys, which an object does not keep: it puts those like `8080` first, and leaves a
+ * repeated one in its first place. So each key that has just been read gets a number in front.
+ */
+function keyNumberer(): (state: State) => void {
+  const colon = /[ \t]*:/y;
+  let keys = 0;
+  return state => {
+    colon.lastIndex = state.position;
+    if (typeof state.result === "object" || !colon.test(state.input)) return;
+    const key = String(state.result);
+    if (!key.startsWith(mark)) state.result = `${mark}${keys++}:${key}`;
+  };
 }
 
 /**
