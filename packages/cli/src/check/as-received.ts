@@ -4,6 +4,8 @@ import { foldStringData } from "@keelson/testing";
 import { isMapping } from "./documents.js";
 import { groupOf, isOfKind } from "./workloads.js";
 
+type Metadata = NonNullable<KubernetesObject["metadata"]>;
+
 const textMaps = ["labels", "annotations", "data", "stringData"];
 
 /**
@@ -15,9 +17,12 @@ export function asReceived(
   defaultNamespace: string,
 ): (manifest: KubernetesObject) => KubernetesObject {
   return manifest => {
-    const object = withoutNulls(manifest) as KubernetesObject;
-    const metadata = (object.metadata ??= {});
-    if (isNamespaced({ group: groupOf(object), kind: object.kind }, crds) === false) delete metadata.namespace;
+    const kind = { group: groupOf(manifest), kind: manifest.kind };
+    const isBuiltIn = isNamespaced(kind, []) !== undefined;
+    // Outside its metadata, a custom kind's fields are its own, whatever they are called.
+    const object = withoutNulls(manifest, isBuiltIn ? textMaps : []) as KubernetesObject;
+    const metadata = (object.metadata = withoutNulls(manifest.metadata ?? {}, textMaps) as Metadata);
+    if (isNamespaced(kind, crds) === false) delete metadata.namespace;
     else metadata.namespace ||= defaultNamespace;
 
     if (isOfKind(object, { group: "", kind: "Namespace" }) && metadata.name) {
@@ -28,9 +33,9 @@ export function asReceived(
 }
 
 /** In a map of texts, the server reads null as the empty text. */
-function withoutNulls(value: unknown, name = ""): unknown {
-  if (Array.isArray(value)) return value.map(item => withoutNulls(item));
+function withoutNulls(value: unknown, maps: readonly string[], name = ""): unknown {
+  if (Array.isArray(value)) return value.map(item => withoutNulls(item, maps));
   if (!isMapping(value)) return value;
-  const pairs = Object.entries(value).filter(([, item]) => item !== null || textMaps.includes(name));
-  return Object.fromEntries(pairs.map(([key, item]) => [key, withoutNulls(item ?? "", key)]));
+  const pairs = Object.entries(value).filter(([, item]) => item !== null || maps.includes(name));
+  return Object.fromEntries(pairs.map(([key, item]) => [key, withoutNulls(item ?? "", maps, key)]));
 }
