@@ -166,6 +166,26 @@ describe.concurrent("check", slow, () => {
     expect(code).toBe(0);
   });
 
+  test("goes by where a field is and by what it is, whatever it is called", async ({ directory, expect }) => {
+    const rules = `
+      When({ group: "example.com", version: "v1", kind: "Site", plural: "sites" }).IsCreated()
+        .Validate(site => site.Deny(JSON.stringify(site.Raw)));
+      When(a.Namespace).IsCreated().Validate(each => each.Deny("no"));`;
+    const site = { apiVersion: "example.com/v1", kind: "Site", metadata: { name: "a", labels: { empty: null } } };
+    const items = [
+      { ...site, spec: { data: { size: null }, labels: { a: null } } },
+      { apiVersion: "v1", kind: "Namespace", metadata: { generateName: "kube-system" } },
+    ];
+    const files = {
+      "keelson.ts": policies.replace("new Module", `${rules}new Module`),
+      "all.json": { apiVersion: "v1", kind: "List", items },
+    };
+    const { results } = JSON.parse((await check(directory, files, ["--json", "all.json"])).stdout);
+    const { metadata, spec } = JSON.parse(results[0].message);
+    expect.soft([metadata.labels, spec]).toEqual([{ empty: "" }, { data: {}, labels: {} }]);
+    expect(results[1].verdict).toBe("denied");
+  });
+
   test("names each thing that it cannot read, judges the rest, and exits 2", async ({ directory, expect }) => {
     const doubling = Array.from({ length: 40 }, (_, n) => `k${n + 1}: &k${n + 1} [*k${n}, *k${n}]`).join("\n");
     const files = {

@@ -64,7 +64,8 @@ export function judge(
   return async ({ object, file, line, templateLine }) => {
     const { apiVersion, kind, metadata: { namespace, name = object.metadata?.generateName } = {} } = object;
     const about = { file, line, apiVersion, kind, namespace, name, podTemplate: false };
-    const home = isOfKind(object, { group: "", kind: "Namespace" }) ? name : namespace;
+    // Not `generateName`, to which the server adds: no exempt namespace is made that way.
+    const home = isOfKind(object, { group: "", kind: "Namespace" }) ? object.metadata?.name : namespace;
     if (exempt.includes(home ?? "")) return [{ ...about, verdict: "exempt", warnings: [], changes: [], bindings: [] }];
 
     const admitted = await admit(object, { namespace: home, asIs });
