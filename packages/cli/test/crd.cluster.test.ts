@@ -32,6 +32,7 @@ describe.concurrent("crd and kfc", slow, () => {
        * @maxItems 3 */ mails?: string[];
       /** @default the name of the policy */ title?: string;
       /** @default 'on' */ state?: string;
+      "0B1"?: "0o14" | "0X1F" | "a\\u2028 b\\x85c";
       maybe?: Count | null; many?: Array<Count>; fixed?: readonly Count[]; named?: Record<string, Count>;
       codes?: Record<number, string>; headers?: Record<\`x-\${string}\`, string>; mixed?: { a: string; [n: number]: string };`;
     const count = "/** @integer\n @maximum 9 */ type Count = number;";
@@ -83,6 +84,7 @@ describe.concurrent("crd and kfc", slow, () => {
         mails: { type: "array", maxItems: 3, items: { type: "string", pattern: "^[a-z]+@x\\.io$" } },
         title: { type: "string" },
         state: { type: "string", default: "on" },
+        "0B1": { type: "string", enum: ["0o14", "0X1F", "a\u2028 b\x85c"] },
         maybe: { type: "integer", maximum: 9, nullable: true },
         many: { type: "array", items: { type: "integer", maximum: 9 } },
         fixed: { type: "array", items: { type: "integer", maximum: 9 } },

@@ -2,7 +2,7 @@ import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { mkdir, writeFile } from "node:fs/promises";
 import { basename, dirname, join, relative } from "node:path";
 import ts from "typescript";
-import { stringify } from "yaml";
+import { toYaml } from "../manifests/yaml.js";
 import { plain, print, UserError, warn } from "../output.js";
 import { checkNames, type CrdNames } from "./names.js";
 import { schemaOf, type Schema } from "./schema.js";
@@ -39,8 +39,7 @@ export async function generate({ output }: { output: string }): Promise<void> {
 
   await mkdir(output, { recursive: true });
   for (const [file, crd] of crds) {
-    // kubectl reads YAML 1.1, where a field called `on` or `y` must be quoted.
-    await writeFile(file, stringify(crd, { version: "1.1", aliasDuplicateObjects: false }));
+    await writeFile(file, toYaml(crd, { version: "1.1" }));
     print(plain(`Wrote ${file}`));
   }
 }
