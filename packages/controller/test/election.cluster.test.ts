@@ -1,4 +1,4 @@
-import { Client, type Clock, systemClock } from "@keelson/client";
+import { a, Client, type Clock, systemClock, withWriteScope } from "@keelson/client";
 import type { Link, LinkRequest } from "@keelson/control-plane";
 import { createLink } from "@keelson/control-plane";
 import { Election } from "@keelson/controller";
@@ -249,6 +249,19 @@ describe.concurrent("the leader", () => {
     await clock.advance(s(2));
     await leads(leader);
     expect(leader.events).toEqual(["leading", "paused", "continued"]);
+  });
+
+  test("pauses after a stall in time to stop the first write", async ({ join, cluster, clock, namespace }) => {
+    let stalledMs = 0;
+    const leader = join("a", cluster.kubeconfig, { ...clock, monotonic: () => clock.monotonic() + stalledMs });
+    await leads(leader);
+    const run = new AbortController();
+    leader.election.on("paused", () => run.abort(new Error("paused")));
+    const at = { name: "late", namespace };
+    stalledMs = s(10);
+    const write = withWriteScope({ signal: run.signal }, () => leader.client.K8s(a.ConfigMap).Apply({ metadata: at }));
+    await expect(write).rejects.toThrow("paused");
+    expect(await leader.client.find(a.ConfigMap, at)).toBeUndefined();
   });
 
   test("changes the Lease at each renewal even if its wall clock stands still", async ({

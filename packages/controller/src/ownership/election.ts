@@ -91,6 +91,9 @@ export class Election extends EventEmitter<{ leading: [{ continued: boolean }]; 
   start(): void {
     if (this.#running || this.#stopped) return;
     this.#watcher.start();
+    // After a stall, a handler can write before any timer fires. A write leaves only after its listeners have heard of it.
+    const stopListening = this.#options.client.onWrite(() => this.#pauseIfLate());
+    this.#stopping.signal.addEventListener("abort", stopListening);
     this.#running = this.#run();
   }
 
@@ -193,7 +196,7 @@ export class Election extends EventEmitter<{ leading: [{ continued: boolean }]; 
   #review(): void {
     const { lease } = this.#seen;
     if (lease && lease.spec?.holderIdentity !== this.#options.identity) this.#metRival = true;
-    if (!this.leading) this.#pause("it was not renewed in time");
+    this.#pauseIfLate();
     if (this.#term && !this.#leases.isHeld(lease, this.#term)) {
       // Within the deadline, no standby can have taken it before it was deleted.
       if (!lease && this.leading && !this.#leases.isShared) this.#seen.freeAt = -Infinity;
@@ -224,6 +227,10 @@ export class Election extends EventEmitter<{ leading: [{ continued: boolean }]; 
       logger.warn({ err: error, lease: this.#path }, `Could not ${action} the Lease; still trying`);
     }
     if (text) this.#obstacle = { action, text };
+  }
+
+  #pauseIfLate(): void {
+    if (!this.leading) this.#pause("it was not renewed in time");
   }
 
   #pause(reason: string): void {
