@@ -16,7 +16,10 @@ function world(startedAt: number | string = START) {
   const faults: { beforeWrite?: () => unknown; afterWrite?: () => unknown } = {};
   const logger = { ...silentLogger, warn: vi.fn(), error: vi.fn() };
 
-  function replica(schedule: Partial<Schedule> = { every: 1, unit: "minute" }, { watching = false } = {}) {
+  function replica(
+    schedule: Partial<Schedule> = { every: 1, unit: "minute" },
+    { watching = false, aheadMs = (): number => 0 } = {},
+  ) {
     let seen = new Map<string, string>();
     const state = {
       getItem: (key: string) => (watching ? saved : seen).get(key) ?? null,
@@ -30,7 +33,7 @@ function world(startedAt: number | string = START) {
         await faults.afterWrite?.();
       },
     };
-    const scheduler = new Scheduler({ clock, logger });
+    const scheduler = new Scheduler({ clock: { ...clock, now: () => clock.now() + aheadMs() }, logger });
     const run: Schedule["run"] = context => {
       runs.push((clock.now() - origin) / SECOND);
       return schedule.run?.(context);
@@ -177,6 +180,26 @@ describe("restarts", () => {
       expect(runs).toHaveLength(12);
     });
     await fc.assert(property, { seed: 4, numRuns: 60 });
+  });
+});
+
+describe.each([{ every: 1, unit: "minute" }, { cron: "* * * * *" }] as const)("a wrong clock, for %o,", schedule => {
+  test.each([
+    ["is waited for if it was a little ahead", 2 * MINUTE, [60, 240]],
+    ["does not hold up the runs once it is put right", 365 * DAY, [60, 120, 180, 240]],
+  ])("%s", async (_, wrongByMs, expected) => {
+    const { replica, clock, runs } = world();
+    replica(schedule, { aheadMs: () => (clock.monotonic() < 70 * SECOND ? wrongByMs : 0) });
+    await clock.advance(270 * SECOND);
+    // An interval counts from when the step is noticed.
+    expect(runs.map(at => at - (at % 60))).toEqual(expected);
+  });
+
+  test.each(["since", "lastTimestamp"])("does not hold up a successor by its saved %s", async field => {
+    const { live, runs, saved } = world();
+    saved.set("job", JSON.stringify({ name: "job", [field]: new Date(START + 365 * DAY) }));
+    await live(2 * MINUTE, schedule);
+    expect(runs).toEqual([60, 120]);
   });
 });
 

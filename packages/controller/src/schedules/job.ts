@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { retry, sleep, unlessAborted, withWriteScope, type Clock, type Logger } from "@keelson/client";
 import { TimeoutError } from "@keelson/queue";
-import { nextRun, parseProgress, progressOf, withRun, type Progress } from "./progress.js";
+import { isBeforeCorrection, nextRun, parseProgress, progressOf, withRun, type Progress } from "./progress.js";
 import { cadenceOf, type Cadence, type Schedule } from "./schedule.js";
 
 /** Timers ignore steps of the wall clock, so a long wait looks at it this often. */
@@ -71,9 +71,11 @@ export class Job {
       for (let loaded = false; !signal.aborted;) {
         if (!loaded) await insist(() => unlessAborted(this.#load(signal), signal));
         const saved = await read();
-        const due = nextRun(this.#progress(saved), this.#cadence, clock.now());
+        const plannedAt = clock.now();
+        const due = nextRun(this.#progress(saved), this.#cadence, plannedAt);
+        const isEarly = (): boolean => clock.now() < due && !isBeforeCorrection(plannedAt, clock.now());
         // A replica that was cut off may yet hand a run back. Looking costs no request.
-        for (let latest = saved; latest === saved && clock.now() < due; latest = await read())
+        for (let latest = saved; latest === saved && isEarly(); latest = await read())
           await sleep(Math.min(due - clock.now(), RECHECK_MS), { signal, clock });
         // After a failure, the claim may have been stored all the same, so the same one is made again.
         const claim: Claim = { id: randomUUID() };
@@ -90,15 +92,17 @@ export class Job {
 
   /** Saves the starting point and any changed declaration, so that a restart before the next run changes nothing. */
   async #load(signal: AbortSignal): Promise<void> {
-    const { schedule, state, logger } = this.#options;
+    const { schedule, state, logger, clock } = this.#options;
     await Promise.allSettled([this.#claiming]);
     await state.fresh();
     const text = state.getItem(schedule.name);
     const saved = text === null ? {} : parseProgress(text);
     if (!saved) logger.warn({ schedule: schedule.name }, "A schedule's saved state is unreadable; it starts afresh");
+    const isAhead = isBeforeCorrection(Date.parse(saved?.lastTimestamp ?? ""), clock.now());
+    if (isAhead) logger.warn({ schedule: schedule.name }, "A schedule last ran in the future; it goes on from now");
     const progress = this.#progress(text);
     // While Pepr's state is left as it is, the runs of a Pepr pod that is still up keep being imported.
-    const imported = saved?.lastTimestamp && !saved.since && saved.completions !== 0;
+    const imported = saved?.lastTimestamp && !saved.since && saved.completions !== 0 && !isAhead;
     if (imported && progress.startTime === saved.startTime) return;
     if (signal.aborted || text === JSON.stringify(progress)) return;
     await state.update(schedule.name, current => JSON.stringify(this.#progress(current)));

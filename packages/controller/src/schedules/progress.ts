@@ -2,6 +2,13 @@ import type { Cadence, Schedule } from "./schedule.js";
 
 /** A run that is late by no more than this still happens, so that a takeover or restart does not cost a daily job. */
 const GRACE_MS = 60_000;
+/** A clock that goes back by less is waited for, so that no time is run twice. One that goes back by more was wrong. */
+const CORRECTION_MS = 3_600_000;
+
+/** Whether a time that has been is so far after `now` that the clock must have been put right since. */
+export function isBeforeCorrection(time: number, now: number): boolean {
+  return time > now + CORRECTION_MS;
+}
 
 /** A schedule's saved state. Times are ISO text. The first four fields are Pepr's. */
 export interface Progress {
@@ -44,6 +51,7 @@ export function parseProgress(text: string): Partial<Progress> | undefined {
 /** Where the schedule stands, given what was saved and what is declared now. */
 export function progressOf(schedule: Schedule, saved: Partial<Progress>, now: number): Progress {
   let since = saved.since ?? saved.lastTimestamp ?? new Date(now).toISOString();
+  if (isBeforeCorrection(Date.parse(since), now)) since = new Date(now).toISOString();
   let startTime = saved.startTime ?? undefined;
   const declaredStart = schedule.startTime?.toISOString();
   // Once a start time has passed it stands, or `new Date(Date.now() + x)` would put the job off at every restart.
