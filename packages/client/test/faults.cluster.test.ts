@@ -32,6 +32,12 @@ describe.concurrent("retries", () => {
     expect(clock.pending).toEqual([]);
   });
 
+  test("read a date in Retry-After by the clock of whoever sent it", async ({ expect, client, link }) => {
+    const headers = { date: "Fri, 01 Jan 2100 00:00:00 GMT", "retry-after": "Fri, 01 Jan 2100 00:00:07 GMT" };
+    link.respondWith(429, { times: 1, headers });
+    expect(await failure(client.request({ ...version, retry: false }))).toMatchObject({ retryAfterMs: 7000 });
+  });
+
   test("are not made past the deadline, when turned off, or for a plain 500", async ({ client, link }) => {
     const post = { method: "POST", path: "/anything" };
     link.respondWith(429, { times: 2, headers: { "retry-after": "60" }, body: "Too many requests" });

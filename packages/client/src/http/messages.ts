@@ -65,6 +65,11 @@ export function decode(action: string, request: RawRequest, reply: Reply): unkno
   return json;
 }
 
+/** When the server sent a reply, by its own clock and in whole seconds. NaN if it does not say. */
+export function dateOf(headers: ReplyHeaders): number {
+  return Date.parse(String(headers.date));
+}
+
 function retryAfterMs(header: ReplyHeaders[string], now: number): number | undefined {
   if (typeof header !== "string") return undefined;
   const ms = /^\d+$/.test(header) ? Number(header) * 1000 : Date.parse(header) - now;
@@ -87,7 +92,7 @@ export function refusal(action: string, request: RawRequest, reply: Reply, now: 
     headers: reply.headers,
     data: status ?? words,
     reason: status?.reason,
-    retryAfterMs: retryAfterMs(reply.headers["retry-after"], now),
+    retryAfterMs: retryAfterMs(reply.headers["retry-after"], dateOf(reply.headers) || now),
   });
 }
 
