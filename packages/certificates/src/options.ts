@@ -25,6 +25,7 @@ export interface WebhookIdentityOptions extends IdentityNames {
   /** Stops it. */
   signal?: AbortSignal;
   logger?: Logger;
+  /** Default: the system's timers, and the API server's date. */
   clock?: Clock;
 }
 
@@ -56,7 +57,8 @@ export function contextOf(options: WebhookIdentityOptions, stopped: AbortSignal)
     trustDelayMs,
     host: `${name}.${namespace}.svc`,
     logger: options.logger ?? silentLogger,
-    clock: options.clock ?? systemClock,
+    // It is the API server that judges a certificate's dates, and all replicas then agree about them too.
+    clock: options.clock ?? { ...systemClock, now: () => options.client.serverNow() },
     signal: options.signal ? AbortSignal.any([options.signal, stopped]) : stopped,
   };
 }

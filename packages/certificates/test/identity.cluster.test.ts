@@ -135,6 +135,9 @@ describe.concurrent("a webhook's identity", () => {
     const verdicts = await r.during(async () => {
       await r.api("PATCH", supplied, { data: dataOf({ ...second!, key: first!.key }) });
       await expect.poll(() => replica.warnings.join()).toContain("tls.key is not the key of tls.crt");
+      const early = await issueCertificate({ hosts: [r.host], now: Date.now() + dayMs });
+      await r.api("PATCH", supplied, { data: dataOf(early) });
+      await expect.poll(() => replica.warnings.join()).toContain("tls.crt is not valid until");
       await r.api("PATCH", supplied, { data: dataOf(second!) });
       await r.endTrustDelay(() => expect(replica.certificate).toEqual(first));
       await expect.poll(() => replica.certificate).toEqual(second);
@@ -275,3 +278,15 @@ test.concurrent("an identity that may not watch says so", async ({ namespace, li
   onTestFinished(() => identity.stop().then(() => client.close()));
   await expect.poll(() => identity.waitingFor).toContain("permission to watch secrets");
 });
+
+// Not concurrent, since it sets the date of the whole process.
+test.for([2, -100])(
+  "a replica whose clock is off by %i days issues a certificate that the API server accepts",
+  async (days, { cluster, namespace, onTestFinished }) => {
+    const r = await rig({ cluster, namespace, onTestFinished });
+    vi.setSystemTime(Date.now() + days * dayMs);
+    onTestFinished(() => void vi.useRealTimers());
+    await (await r.replica({ clock: undefined })).register(r.registration);
+    await r.enforced();
+  },
+);

@@ -81,6 +81,7 @@ export class Client {
       clock,
       logger,
       closed: this.#closing.signal,
+      serverTime: parent ? parent.#settings.serverTime : { origin: NaN },
     };
     this.#kinds = parent ? parent.#kinds : new Map();
     this.#writeListeners = parent ? parent.#writeListeners : new Set();
@@ -95,6 +96,15 @@ export class Client {
     return this.#transport.call("find the cluster", {}, async call => ({
       ...(await this.#transport.session(call)).target,
     }));
+  }
+
+  /**
+   * The API server's time in epoch milliseconds, for comparing with times that it writes or judges. It counts on from
+   * the latest successful reply, so it is a second or so behind. Before the first, it is this process's time.
+   */
+  serverNow(): number {
+    const { serverTime, clock } = this.#settings;
+    return Math.floor(serverTime.origin + clock.monotonic()) || clock.now();
   }
 
   /** The plural and scope of a kind, cached. A missing CRD is a 404, and is asked for again next time. */

@@ -93,7 +93,10 @@ export function openConnection(transport: Transport, options: TransportOptions):
               .request({ ...message, ...timeouts })
               .catch(lost),
           );
-          if (statusCode >= 200 && statusCode < 300) return chunks(body, message.origin);
+          if (statusCode >= 200 && statusCode < 300) {
+            transport.noteTime(headers);
+            return chunks(body, message.origin);
+          }
           if (statusCode === 401) credentials.reject(session);
           const text = await call.until(body.text().catch(lost));
           throw refusal(action, get, { status: statusCode, headers, text }, clock.now());

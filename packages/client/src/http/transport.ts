@@ -1,13 +1,13 @@
 import type { Clock } from "../clock.js";
 import type { Credentials, Session } from "../credentials/credentials.js";
-import type { ApiError } from "../errors.js";
+import type { ApiError, ReplyHeaders } from "../errors.js";
 import type { Logger } from "../logger.js";
 import type { CallOptions, RawRequest } from "../options.js";
 import { retry } from "../retry.js";
 import { inSpan, isTracing, traceHeaders, type OpenSpan } from "../tracing.js";
 import { Call } from "./call.js";
 import type { Line } from "./line.js";
-import { decode, outgoing, refusal, unanswered, type Reply } from "./messages.js";
+import { dateOf, decode, outgoing, refusal, unanswered, type Reply } from "./messages.js";
 import { Pool } from "./pool.js";
 
 export interface TransportOptions {
@@ -17,6 +17,8 @@ export interface TransportOptions {
   clock: Clock;
   logger: Logger;
   closed: AbortSignal;
+  /** Shared by a client and its forks: the server's time when the monotonic clock read 0. NaN while unknown. */
+  serverTime: { origin: number };
 }
 
 type Outcome = { reply: Reply } | { error: ApiError; sent: boolean; code: string };
@@ -66,6 +68,12 @@ export class Transport {
     return call.until(session);
   }
 
+  /** Notes the time of a success. A refusal may come from a proxy, which has a clock of its own. */
+  noteTime(headers: ReplyHeaders): void {
+    const { serverTime, clock } = this.#options;
+    serverTime.origin = dateOf(headers) - clock.monotonic();
+  }
+
   /** One span covers all attempts. It leaves out the query, where selectors hold labels' values. */
   send<T>(call: Call, request: RawRequest): Promise<T> {
     if (!isTracing()) return this.#send(call, request);
@@ -91,7 +99,10 @@ export class Transport {
       if ("reply" in outcome) {
         const { status } = outcome.reply;
         span?.set({ "http.response.status_code": status });
-        if (status >= 200 && status < 300) return decode(call.action, request, outcome.reply) as T;
+        if (status >= 200 && status < 300) {
+          this.noteTime(outcome.reply.headers);
+          return decode(call.action, request, outcome.reply) as T;
+        }
         error = refusal(call.action, request, outcome.reply, clock.now());
         repeatable = status === 429 || (status >= 500 && error.retryAfterMs !== undefined);
         if (status === 401) {
