@@ -3,6 +3,7 @@ import { get } from "node:https";
 import { json } from "node:stream/consumers";
 import { a } from "@keelson/client";
 import { digestOf } from "@keelson/module";
+import { vi } from "vitest";
 import { test } from "../../../tools/test-support/src/index.js";
 import { capability, define, run } from "./support.js";
 
@@ -37,4 +38,9 @@ test("why says that a rule skips what lacks its label, or is where no webhook is
   for (const home of ["kube-system", namespace]) {
     expect.soft(await skipped(home, { kept: "yes" })).toBe(`namespace "${home}" is exempt`);
   }
+
+  // The API server dates the ticket, so the replica's clock must not matter.
+  vi.setSystemTime(Date.now() + 3_600_000);
+  onTestFinished(() => void vi.useRealTimers());
+  expect(await skipped("shop", {})).toBe("it has no label kept");
 });

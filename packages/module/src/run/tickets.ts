@@ -7,7 +7,7 @@ import { a, sleep, type Client } from "@keelson/client";
 /** Holds the question, as JSON in base64url. */
 export const questionHeader = "keelson-question";
 
-/** For a ticket that its asker could not delete. It allows for the clocks of a node and the API server to differ. */
+/** For a ticket that its asker could not delete. */
 const lifetimeMs = 300_000;
 /** Strangers can make the process read the ticket, but only this often. */
 const spacingMs = 100;
@@ -33,6 +33,6 @@ export class Tickets {
     }));
     if (ticket?.data?.digest !== digestOf(question)) return false;
     const times = (ticket.metadata?.managedFields ?? []).map(({ time }) => new Date(time ?? 0).getTime());
-    return Date.now() - Math.max(...times) < lifetimeMs;
+    return this.client.serverNow() - Math.max(...times) < lifetimeMs;
   }
 }
