@@ -1,5 +1,5 @@
 import { runModule, type RunOptions } from "@keelson/testing";
-import { describe, type TestContext } from "vitest";
+import { describe, vi, type TestContext } from "vitest";
 import { test, uniqueName, type Api } from "../../../tools/test-support/src/index.js";
 import { a, Capability } from "../src/index.js";
 
@@ -211,4 +211,19 @@ describe.concurrent("a mode by namespace", () => {
     await expect.poll(() => verdict(create(api, namespace))).toContain("failed calling webhook");
     link.heal();
   });
+});
+
+// Not concurrent, since it sets the date of the whole process.
+test("an exception ends on a replica whose clock is behind", async ({
+  cluster,
+  namespace,
+  onTestFinished,
+  api,
+  expect,
+}) => {
+  await run({ cluster, namespace, onTestFinished });
+  await except(api, namespace, "over", { expires: new Date(Date.now() - 3_600_000).toISOString() });
+  vi.setSystemTime(Date.now() - 86_400_000);
+  onTestFinished(() => void vi.useRealTimers());
+  expect(await verdict(create(api, namespace))).toBe("denied");
 });

@@ -22,8 +22,8 @@ export interface ModuleAdmissionOptions extends Pick<AdmissionOptions, "onHandle
 
 /** The module's `Mutate` and `Validate` bindings as an `Admission`. It needs no cluster and no server. */
 export function admissionOf(definition: Definition, given: ModuleAdmissionOptions): Admission {
-  const { log, history, stored, madeBy, findOwner, ...reports } = given;
-  const rulings = new Rulings(definition, log, { stored, madeBy, findOwner });
+  const { log, history, stored, madeBy, findOwner, serverNow, ...reports } = given;
+  const rulings = new Rulings(definition, log, { stored, madeBy, findOwner, serverNow });
   const { entries, config, hooks } = definition;
   const { denialCode, signsDenials } = profileOf(config);
   const isSigned = ({ signed, alias }: Entry): boolean => Boolean(signsDenials || signed) && alias !== undefined;

@@ -28,6 +28,8 @@ export interface RulingOptions {
   madeBy?: KubernetesObject;
   /** Reads the workloads that own them. Default: from the API server, or offline from the seeded objects. */
   findOwner?: FindOwner;
+  /** The API server's time, where there is one. */
+  serverNow?: () => number;
 }
 
 /**
@@ -113,7 +115,9 @@ export class Rulings {
       });
     const find = async (): Promise<string | undefined> => {
       const near = exceptionKeysFor(entry.alias!, candidate.namespace).flatMap(key => exceptions.byIndex("key", key));
-      return (await exceptionFor(near, candidate, makers))?.metadata?.name;
+      // Either clock ends an exception: this one may be far behind, and the server's is known only to the second.
+      const now = Math.max(Date.now(), this.#options.serverNow?.() ?? 0);
+      return (await exceptionFor(near, candidate, makers, now))?.metadata?.name;
     };
     return isInDoubt ? this.#confirmedByName(find, objection) : find();
   }

@@ -52,7 +52,9 @@ export class Runtime {
     this.#options = options;
     this.#data = new ModuleData(definition, { ...options, signal });
     const history = (this.history = new History(log));
-    if (role !== "watcher") this.#admission = admissionOf(definition, { log, history, ...this.metrics.admission() });
+    const serverNow = (): number => options.client.serverNow();
+    if (role !== "watcher")
+      this.#admission = admissionOf(definition, { log, history, serverNow, ...this.metrics.admission() });
     if (role !== "admission") this.worker = new Worker(definition, this.#data, { ...options, signal });
     else if (profileOf(definition.config).sharesScheduleStore) this.#data.scheduleDatabase();
     const recorder = (this.recorder = this.worker && new Recorder(history, this.worker.loops));

@@ -34,8 +34,8 @@ export async function exceptionFor(
   exceptions: readonly PolicyException[],
   object: Candidate,
   makers: () => Promise<readonly Candidate[]>,
+  now = Date.now(),
 ): Promise<PolicyException | undefined> {
-  const now = Date.now();
   const near = exceptions
     .filter(each => !hasExpired(each, now) && !each.metadata?.deletionTimestamp)
     .filter(({ spec }) => fitsAny(spec.match.namespaces, object.namespace))
