@@ -257,11 +257,16 @@ describe.concurrent("the leader", () => {
     await leads(leader);
     const run = new AbortController();
     leader.election.on("paused", () => run.abort(new Error("paused")));
+    let farewell;
+    leader.election.on("paused", () => {
+      farewell = leader.client.K8s(a.ConfigMap).Apply({ metadata: { name: "farewell", namespace } });
+    });
     const at = { name: "late", namespace };
     stalledMs = s(10);
     const write = withWriteScope({ signal: run.signal }, () => leader.client.K8s(a.ConfigMap).Apply({ metadata: at }));
     await expect(write).rejects.toThrow("paused");
     expect(await leader.client.find(a.ConfigMap, at)).toBeUndefined();
+    await expect(farewell).resolves.toMatchObject({ metadata: { name: "farewell" } });
   });
 
   test("changes the Lease at each renewal even if its wall clock stands still", async ({

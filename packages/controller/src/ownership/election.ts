@@ -1,5 +1,5 @@
 import { EventEmitter } from "node:events";
-import { ApiError, type CallOptions } from "@keelson/client";
+import { ApiError, withWriteScope, type CallOptions } from "@keelson/client";
 import { Watcher } from "@keelson/watch";
 import { LEASE, LeaseClient, type Lease, type Term } from "./lease.js";
 import { Observer } from "./observer.js";
@@ -243,7 +243,8 @@ export class Election extends EventEmitter<{ leading: [{ continued: boolean }]; 
 
   #tell(emit: () => void): void {
     try {
-      emit();
+      // A handler's write may have brought this about, and the listeners are no part of its run.
+      withWriteScope(undefined, emit);
     } catch (error) {
       this.#options.logger.error({ err: error, lease: this.#path }, "An election listener threw");
     }
