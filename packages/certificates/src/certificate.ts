@@ -38,7 +38,8 @@ export function flawOf(certificate: Certificate, host: string, now: number): str
   if (!hasKey(leaf, certificate.key)) return "tls.key is not the key of tls.crt";
   if (!leaf.checkHost(host, { subject: "never" })) return `tls.crt does not have the DNS name ${host}`;
   if (Date.parse(leaf.validTo) <= now) return `tls.crt expired on ${leaf.validTo}`;
-  if (Date.parse(leaf.validFrom) > now) return `tls.crt is not valid until ${leaf.validFrom}`;
+  // The server's date is known only to a second or so, and issuers such as cert-manager do not backdate.
+  if (Date.parse(leaf.validFrom) > now + 2000) return `tls.crt is not valid until ${leaf.validFrom}`;
   if (!trusts(certificate.ca, certificate)) return "ca.crt does not hold the authority that signed tls.crt";
   return undefined;
 }
