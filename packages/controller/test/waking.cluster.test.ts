@@ -2,7 +2,7 @@ import { inspect } from "node:util";
 import { kind } from "@keelson/client";
 import type { ReconcileContext } from "@keelson/controller";
 import type { LinkRequest } from "@keelson/control-plane";
-import { describe } from "vitest";
+import { describe, vi } from "vitest";
 import { gate, test, unlessGone, until, type Rig } from "./rig.js";
 
 type Context = ReconcileContext<kind.PodDisruptionBudget>;
@@ -414,3 +414,24 @@ test.concurrent(
     expect(seen.at(-1)).toBe("1");
   },
 );
+
+test("a change that wakes several parents is parsed once for all of them", async ({ rig, expect, onTestFinished }) => {
+  await rig.create("shared");
+  await rig.set("shared", "the old state");
+  for (const name of "abc") await rig.budgets.create(name);
+  const controller = rig.controller();
+  const paths: string[] = [];
+  controller.reconcile({
+    ...rig.budgetRoute("x"),
+    references: [{ kind: kind.ConfigMap, names: () => "shared" }],
+    handler: (_parent, _phase, { causes }) => void paths.push(...causes.flatMap(cause => cause.paths ?? [])),
+  });
+  await rig.start(controller);
+  await rig.quiet(controller);
+  const parse = vi.spyOn(JSON, "parse");
+  onTestFinished(() => parse.mockRestore());
+  await rig.set("shared", 2);
+  await until(() => paths.length === 3);
+  expect(paths).toEqual(Array(3).fill("/data/v"));
+  expect(parse.mock.calls.filter(([text]) => String(text).includes("the old state"))).toHaveLength(1);
+});

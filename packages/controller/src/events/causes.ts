@@ -1,5 +1,5 @@
-import { withWriteScope } from "@keelson/client";
-import { changedFields, type EntryChange, type OwnWrite, type Phase } from "@keelson/watch";
+import { copy, withWriteScope } from "@keelson/client";
+import { changedFields, type ChangedFields, type EntryChange, type OwnWrite, type Phase } from "@keelson/watch";
 import type { Stored } from "../objects.js";
 
 /** One reason for a run. It holds names and paths, and never a value. */
@@ -68,14 +68,25 @@ export function causeOf(wake: Wake, { uid, fieldManager }: Subject, withPaths: b
   const { namespace, name } = object.metadata;
   const cause: Cause = type === "object" ? { type, phase } : { type, kind, namespace, name, phase };
   if (!withPaths) return cause;
-  // Outside the run's scope, or a Secret would count as one that the run has read.
   const fields =
-    phase === "MODIFIED" && previous?.detail === object.detail
-      ? withWriteScope(undefined, () => changedFields(previous.copy(), object.copy(), fieldManager))
-      : undefined;
+    phase === "MODIFIED" && previous?.detail === object.detail ? fieldsOf(change, fieldManager) : undefined;
   const write = ownWrite(wake, uid);
   // A write that changes nothing is answered with the version of whoever wrote last.
   if (!write || (fields?.manager ?? write.fieldManager) !== write.fieldManager) return Object.assign(cause, fields);
   delete fields?.taken;
   return Object.assign(cause, fields, { own: true } as const);
+}
+
+const compared = new WeakMap<EntryChange, { fieldManager: string; fields: ChangedFields }>();
+
+/** One change can wake every parent, so its two states are parsed once for all of them. Each gets lists of its own. */
+function fieldsOf(change: EntryChange<Stored>, fieldManager: string): ChangedFields {
+  let known = compared.get(change);
+  if (known?.fieldManager !== fieldManager) {
+    const { previous, object } = change;
+    // Outside the run's scope, or a Secret would count as one that the run has read.
+    const fields = withWriteScope(undefined, () => changedFields(previous!.copy(), object.copy(), fieldManager));
+    compared.set(change, (known = { fieldManager, fields }));
+  }
+  return copy(known.fields);
 }
