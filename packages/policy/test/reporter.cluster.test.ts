@@ -176,3 +176,21 @@ test("an edit is repaired in a report that was written as it was deleted", async
   link.heal();
   await expect.poll(messages, patience).toEqual(["three"]);
 });
+
+test("judging a namespace again looks only at the objects that are there", async ({
+  cluster,
+  namespace,
+  onTestFinished,
+}) => {
+  const { client, reporter } = await denying(cluster, namespace, onTestFinished);
+  const lookedAt = (where: string) => {
+    const names: string[] = [];
+    reporter.judgeAgain(({ scope }) => names.push(scope.name) < 0, where);
+    return names;
+  };
+  await client.create(a.ConfigMap, { metadata: { name: "map", namespace } });
+  await expect.poll(() => lookedAt(namespace), patience).toContain("map");
+  expect([lookedAt("other"), lookedAt("")]).toEqual([[], []]);
+  await client.delete(a.ConfigMap, { name: "map", namespace });
+  await expect.poll(() => lookedAt(namespace), patience).not.toContain("map");
+});

@@ -69,7 +69,7 @@ function followCauses({ config, entries, rollout }: Definition, pool: WatchPool,
   if (rollout?.namespaces || entries.some(entry => isReported(entry) && entry.namespaceView)) {
     pool.feed(a.Namespace, {}, { metadataOnly: true }).follow(({ object: { metadata }, previous, initial }) => {
       if (initial || isDeepStrictEqual(metadata.labels, previous?.metadata.labels)) return;
-      reporter.judgeAgain(({ scope }) => scope.namespace === metadata.name);
+      reporter.judgeAgain(undefined, metadata.name);
     });
   }
   if (!config.exceptions) return;
@@ -79,13 +79,17 @@ function followCauses({ config, entries, rollout }: Definition, pool: WatchPool,
   // Its status is written when it expires, so that too arrives here.
   exceptions.subscribe(({ object, previous }) => {
     for (const { spec } of previous ? [object, previous] : [object]) {
-      const couldFit = (namespace: string): boolean =>
-        spec.match.namespaces?.some(pattern => pattern === namespace || pattern.includes("*")) ?? true;
-      reporter.judgeAgain(
-        ({ scope, findings }) =>
-          couldFit(scope.namespace ?? scope.name) &&
-          findings.some(({ rule, outcome }) => outcome !== "allowed" && spec.rules.includes(rule)),
-      );
+      const namespaces = spec.match.namespaces ?? ["*"];
+      const isAnywhere = namespaces.some(pattern => pattern.includes("*"));
+      // A Namespace is in none, and its name is what counts.
+      for (const namespace of isAnywhere ? [undefined] : ["", ...namespaces]) {
+        reporter.judgeAgain(
+          ({ scope, findings }) =>
+            findings.some(({ rule, outcome }) => outcome !== "allowed" && spec.rules.includes(rule)) &&
+            (namespace !== "" || namespaces.includes(scope.name)),
+          namespace,
+        );
+      }
     }
   });
 }
@@ -100,9 +104,8 @@ function followOwners(workloads: PooledFeed<unknown>, reporter: Reporter): void 
     if (initial || isDeepStrictEqual(basisOf(metadata), basisOf(previous?.metadata))) return;
     reporter.judgeAgain(
       ({ scope, findings }) =>
-        scope.namespace === metadata.namespace &&
-        makerKinds.some(({ makes }) => makes === scope.kind) &&
-        findings.some(({ outcome }) => outcome !== "allowed"),
+        makerKinds.some(({ makes }) => makes === scope.kind) && findings.some(({ outcome }) => outcome !== "allowed"),
+      metadata.namespace,
     );
   });
 }

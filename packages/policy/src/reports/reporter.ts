@@ -55,6 +55,8 @@ interface Subject extends Place {
 /** What exists between a `run` and the abort of its signal. */
 interface Run {
   subjects: Map<string, Subject>;
+  /** The same, by namespace. Those in none are under "". */
+  byNamespace: Map<string, Set<Subject>>;
   judging: Queue<Subject>;
   writer: Writer;
 }
@@ -112,9 +114,14 @@ export class Reporter {
     return entry?.detail === "whole" ? entry.copy() : undefined;
   }
 
-  /** For when something else that a verdict rests on has changed. Objects that are being judged just now are included. */
-  judgeAgain(concerns: (judgement: Judgement) => boolean = () => true): void {
-    for (const subject of this.#run?.subjects.values() ?? []) {
+  /**
+   * For when something else that a verdict rests on has changed. Objects that are being judged just now are included.
+   *
+   * @param namespace Looks only at the objects there, or with "" at those in none. Default: at all.
+   */
+  judgeAgain(concerns: (judgement: Judgement) => boolean = () => true, namespace?: string): void {
+    const subjects = namespace === undefined ? this.#run?.subjects : this.#run?.byNamespace.get(namespace);
+    for (const subject of subjects?.values() ?? []) {
       if (subject.isBeingJudged || (subject.judgement && concerns(subject.judgement))) this.#enqueue(subject, true);
     }
   }
@@ -135,6 +142,7 @@ export class Reporter {
     setMaxListeners(0, signal);
     given.addEventListener("abort", () => ended.abort());
     const subjects = new Map<string, Subject>();
+    const byNamespace: Run["byNamespace"] = new Map();
     const judging = new Queue<Subject>({
       ...{ clock, concurrency: 4, firstRetryMs: 5000, maxRetryMs: periodMs, run: subject => this.#judge(subject, run) },
       onSettled({ outcome, error: err, item: { namespace, name } }) {
@@ -150,6 +158,7 @@ export class Reporter {
         if (!uid || !(subjects.has(key) || isWanted(feed, object))) return;
         const subject = subjects.get(key) ?? { uid, namespace, name };
         subjects.set(key, subject);
+        byNamespace.set(namespace ?? "", (byNamespace.get(namespace ?? "") ?? new Set<Subject>()).add(subject));
         judging.add(key, subject, { coalesce: true, background: initial });
       };
       feed.replay(heard);
@@ -165,7 +174,7 @@ export class Reporter {
         return subject?.judgement?.findings.length ? subject.judgement : undefined;
       },
     });
-    const run: Run = (this.#run = { subjects, judging, writer });
+    const run: Run = (this.#run = { subjects, byNamespace, judging, writer });
 
     const everyPeriod = (): void => {
       this.judgeAgain();
@@ -195,7 +204,7 @@ export class Reporter {
   async #judge(given: Subject, run: Run): Promise<void> {
     // Rules are mostly synchronous, and the Lease must be renewed between them.
     await setImmediate();
-    const { subjects, writer } = run;
+    const { subjects, byNamespace, writer } = run;
     const subject = subjects.get(keyOf(given));
     if (!subject) return;
     const { uid, namespace, name } = subject;
@@ -207,6 +216,8 @@ export class Reporter {
     });
     if (!versions[0]) {
       subjects.delete(keyOf(subject));
+      const neighbours = byNamespace.get(namespace ?? "")!;
+      if (neighbours.delete(subject) && neighbours.size === 0) byNamespace.delete(namespace ?? "");
       return writer.check({ uid, namespace }, false);
     }
 
