@@ -40,6 +40,8 @@ export class KindCache<T> {
   readonly onPassedOver = new Set<(write: OwnWrite<T>) => void>();
   /** Discovery says, before anything is cached. */
   namespaced = true;
+  /** Twice what the last sweep had to keep, if that is more, or each reply would look through all of those again. */
+  #sweepAbove = aheadLimit;
   readonly #indexes: Index<T>[] = [];
   readonly #listeners = new Set<(change: EntryChange<T>) => void>();
 
@@ -101,10 +103,11 @@ export class KindCache<T> {
       this.ahead.set(key, news);
     }
     this.#settle(key, position, before);
-    if (this.ahead.size <= aheadLimit || news.entry) return;
+    if (this.ahead.size <= this.#sweepAbove || news.entry) return;
     for (const [key, { entry, deleted, displaced }] of this.ahead) {
       if (!entry && !deleted && !displaced?.length && !this.streamed.has(key)) this.ahead.delete(key);
     }
+    this.#sweepAbove = Math.max(aheadLimit, 2 * this.ahead.size);
   }
 
   /** Keeps more or less of the version that was streamed. That is no change, so no listener is told. */
