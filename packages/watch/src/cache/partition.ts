@@ -95,7 +95,7 @@ export class Partition<T> implements Sink {
 
   distrust(): void {
     this.epoch++;
-    this.#doubted.push(...this.#awaitedWrites());
+    for (const write of this.#awaitedWrites()) this.#doubted.push(write);
     this.#heardOf = undefined;
     for (const key of this.#own(this.cache.ahead.keys())) this.cache.unlearn(key);
     for (const key of this.#own(this.cache.writes.keys)) this.cache.writes.keep(key, write => !write.result);
