@@ -122,3 +122,24 @@ test("a bad flushMs is refused", () => {
   const { checkpoints } = setUp();
   expect(() => new Ledger({ checkpoints, flushMs: 0 })).toThrow("flushMs must be a finite number above 0; received 0");
 });
+
+test("those who wait are released after more failed saves than the stack could hold", async () => {
+  let retry = () => {};
+  let isFull = true;
+  const full = new Error("full");
+  const { checkpoints } = setUp();
+  const ledger = new Ledger({
+    checkpoints: { ...checkpoints, setItemAndWait: () => (isFull ? Promise.reject(full) : Promise.resolve()) },
+    clock: { now: () => 0, monotonic: () => 0, setTimeout: fire => ((retry = fire), failed(), () => {}) },
+  });
+  let failed = () => {};
+  const failure = () => new Promise<void>(resolve => (failed = resolve));
+  const entered = ledger.enter(object("a"));
+  for (let n = 0; n < 130_000; n++) {
+    await failure();
+    void ledger.flush();
+    isFull = n < 129_999;
+    retry();
+  }
+  await expect(entered).resolves.toBeUndefined();
+});

@@ -170,7 +170,9 @@ export class Ledger {
     if (failure) {
       this.#logger.warn({ err: failure.reason }, "Could not save progress; retrying");
       for (const [index, uid] of batch.entries()) if (results[index]!.status === "rejected") this.#dirty.add(uid);
-      this.#waiting.unshift(...waiting);
+      // The earlier ones grow with each failure, too many to copy or spread. At most one has come since.
+      waiting.push(...this.#waiting);
+      this.#waiting = waiting;
     } else for (const resolve of waiting) resolve();
 
     if (this.#next && !failure) void this.#save();
