@@ -162,3 +162,9 @@ test("a skip is logged at debug, with the binding, the reason and the request's 
     expect.objectContaining({ level: 20, uid: "review-1", binding: "web-only", reason: 'label tier is not "web"' }),
   );
 });
+
+test("a filter takes more names than the stack could hold twice", async () => {
+  const users = Array.from({ length: 70_000 }, (_, n) => `user-${n}`);
+  const review = request({}, { userInfo: { username: users.at(-1) } });
+  expect(await matches(When => created(When).NotByUser(...users), review)).toBe(false);
+});

@@ -90,9 +90,9 @@ function chain(kinds: readonly ChainKind[], event: BindingEvent, owner: Owner, o
         return steps;
       };
     const filter =
-      (method: string, change: (...args: unknown[]) => unknown) =>
+      (method: string, change: (args: unknown[]) => unknown) =>
       (...args: unknown[]): object => {
-        change(...args);
+        change(args);
         return stepsAfter(branches.extend(branch, method, args));
       };
     const steps: object = {

@@ -14,34 +14,36 @@ export class FilterSteps {
   /** What no action has taken yet. Replacing a filter after that is how a loop reuses a chain. */
   readonly #untaken = new Map<string, string>();
 
-  readonly steps: Record<string, (...args: unknown[]) => unknown> = {
-    InNamespace: (...given) => this.#filters.namespaces.push(...names("InNamespace", this.#some("InNamespace", given))),
-    InNamespaceRegex: (...given) =>
-      this.#filters.namespacePatterns.push(
-        ...this.#some("InNamespaceRegex", given).map(pattern => regExp("InNamespaceRegex", pattern)),
+  /** Each takes its arguments as a list. The caller may have spread so many that the stack has no room for them again. */
+  readonly steps: Record<string, (args: unknown[]) => unknown> = {
+    InNamespace: given => append(this.#filters.namespaces, names("InNamespace", this.#some("InNamespace", given))),
+    InNamespaceRegex: given =>
+      append(
+        this.#filters.namespacePatterns,
+        this.#some("InNamespaceRegex", given).map(pattern => regExp("InNamespaceRegex", pattern)),
       ),
-    InNamespaceWithLabel: (key, value) =>
+    InNamespaceWithLabel: ([key, value]) =>
       this.#want("InNamespaceWithLabel", (this.#filters.namespaceLabels ??= {}), key, value),
-    NotInNamespace: (...given) => (this.#filters.notNamespaces ??= []).push(...names("NotInNamespace", given)),
-    WithName: name => {
+    NotInNamespace: given => append((this.#filters.notNamespaces ??= []), names("NotInNamespace", given)),
+    WithName: ([name]) => {
       this.#filters.name = this.#only("WithName", text("The name given to WithName", name)) || undefined;
       if (name === "") this.#slips.push(['WithName("") matches every name', "give a name, or remove the filter"]);
     },
-    WithNameRegex: pattern =>
+    WithNameRegex: ([pattern]) =>
       (this.#filters.namePattern = this.#only("WithNameRegex", regExp("WithNameRegex", pattern))),
-    WithLabel: (key, value) => this.#want("WithLabel", this.#filters.labels, key, value),
-    WithOldOrNewLabel: (key, value) =>
+    WithLabel: ([key, value]) => this.#want("WithLabel", this.#filters.labels, key, value),
+    WithOldOrNewLabel: ([key, value]) =>
       this.#want("WithOldOrNewLabel", (this.#filters.oldOrNewLabels ??= {}), key, value),
-    WithoutLabel: (key, value) => {
+    WithoutLabel: ([key, value]) => {
       if (value !== undefined)
         refuse("A second argument to WithoutLabel", "absent, since it takes one key and no value", value);
       (this.#filters.withoutLabels ??= []).push(nonEmptyText("The key given to WithoutLabel", key));
     },
-    WithAnnotation: (key, value) => this.#want("WithAnnotation", this.#filters.annotations, key, value),
+    WithAnnotation: ([key, value]) => this.#want("WithAnnotation", this.#filters.annotations, key, value),
     WithDeletionTimestamp: () => (this.#filters.deletionTimestamp = true),
-    SubResource: name => (this.#filters.subResource = this.#only("SubResource", subResourceName(name))),
-    NotByUser: (...given) => (this.#filters.notUsers ??= []).push(...names("NotByUser", given)),
-    NotByGroup: (...given) => (this.#filters.notGroups ??= []).push(...names("NotByGroup", given)),
+    SubResource: ([name]) => (this.#filters.subResource = this.#only("SubResource", subResourceName(name))),
+    NotByUser: given => append((this.#filters.notUsers ??= []), names("NotByUser", given)),
+    NotByGroup: given => append((this.#filters.notGroups ??= []), names("NotByGroup", given)),
   };
 
   /** A copy, for an action, which may have slips of its own. */
@@ -77,6 +79,10 @@ export class FilterSteps {
       text(`The value given to ${method}`, givenValue ?? ""),
     );
   }
+}
+
+function append<T>(list: T[], more: readonly T[]): void {
+  for (const each of more) list.push(each);
 }
 
 function names(method: string, given: unknown[]): string[] {
