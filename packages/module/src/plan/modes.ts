@@ -95,13 +95,16 @@ function holds({ key, values }: Requirement, known: readonly Requirement[]): boo
   if (about("DoesNotExist").length > 0) return false;
   if (!values) return about("In").length + about("Exists").length > 0 || undefined;
 
+  const [within, outside] = [about("In"), about("NotIn")];
   const isPossible = (value: string): boolean =>
-    about("In").every(each => each.values!.includes(value)) &&
-    !about("NotIn").some(each => each.values!.includes(value));
+    within.every(each => setOf(each.values!).has(value)) && !outside.some(each => setOf(each.values!).has(value));
   if (!values.some(isPossible)) return false;
-  return (
-    about("In")[0]
-      ?.values!.filter(isPossible)
-      .every(value => values.includes(value)) || undefined
-  );
+  return within[0]?.values!.every(value => setOf(values).has(value) || !isPossible(value)) || undefined;
+}
+
+const sets = new WeakMap<readonly string[], Set<string>>();
+
+/** A requirement may name thousands of namespaces, and is asked about for each rule in each class. */
+function setOf(values: readonly string[]): ReadonlySet<string> {
+  return sets.get(values) ?? sets.set(values, new Set(values)).get(values)!;
 }
