@@ -190,7 +190,7 @@ test("judging a namespace again looks only at the objects that are there", async
   };
   await client.create(a.ConfigMap, { metadata: { name: "map", namespace } });
   await expect.poll(() => lookedAt(namespace), patience).toContain("map");
-  expect([lookedAt("other"), lookedAt("")]).toEqual([[], []]);
+  expect(lookedAt("other")).toEqual([]);
   await client.delete(a.ConfigMap, { name: "map", namespace });
   await expect.poll(() => lookedAt(namespace), patience).not.toContain("map");
 });

@@ -81,12 +81,9 @@ function followCauses({ config, entries, rollout }: Definition, pool: WatchPool,
     for (const { spec } of previous ? [object, previous] : [object]) {
       const namespaces = spec.match.namespaces ?? ["*"];
       const isAnywhere = namespaces.some(pattern => pattern.includes("*"));
-      // A Namespace is in none, and its name is what counts.
-      for (const namespace of isAnywhere ? [undefined] : ["", ...namespaces]) {
+      for (const namespace of isAnywhere ? [undefined] : namespaces) {
         reporter.judgeAgain(
-          ({ scope, findings }) =>
-            findings.some(({ rule, outcome }) => outcome !== "allowed" && spec.rules.includes(rule)) &&
-            (namespace !== "" || namespaces.includes(scope.name)),
+          ({ findings }) => findings.some(({ rule, outcome }) => outcome !== "allowed" && spec.rules.includes(rule)),
           namespace,
         );
       }

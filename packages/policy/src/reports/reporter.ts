@@ -55,7 +55,7 @@ interface Subject extends Place {
 /** What exists between a `run` and the abort of its signal. */
 interface Run {
   subjects: Map<string, Subject>;
-  /** The same, by namespace. Those in none are under "". */
+  /** The same, by namespace, or for those in none by name, so that a Namespace is beside what it holds. */
   byNamespace: Map<string, Set<Subject>>;
   judging: Queue<Subject>;
   writer: Writer;
@@ -117,7 +117,7 @@ export class Reporter {
   /**
    * For when something else that a verdict rests on has changed. Objects that are being judged just now are included.
    *
-   * @param namespace Looks only at the objects there, or with "" at those in none. Default: at all.
+   * @param namespace Looks only at the objects there, and at cluster-scoped ones of that name, such as the Namespace.
    */
   judgeAgain(concerns: (judgement: Judgement) => boolean = () => true, namespace?: string): void {
     const subjects = namespace === undefined ? this.#run?.subjects : this.#run?.byNamespace.get(namespace);
@@ -158,7 +158,7 @@ export class Reporter {
         if (!uid || !(subjects.has(key) || isWanted(feed, object))) return;
         const subject = subjects.get(key) ?? { uid, namespace, name };
         subjects.set(key, subject);
-        byNamespace.set(namespace ?? "", (byNamespace.get(namespace ?? "") ?? new Set<Subject>()).add(subject));
+        byNamespace.set(namespace ?? name, (byNamespace.get(namespace ?? name) ?? new Set<Subject>()).add(subject));
         judging.add(key, subject, { coalesce: true, background: initial });
       };
       feed.replay(heard);
@@ -216,8 +216,8 @@ export class Reporter {
     });
     if (!versions[0]) {
       subjects.delete(keyOf(subject));
-      const neighbours = byNamespace.get(namespace ?? "")!;
-      if (neighbours.delete(subject) && neighbours.size === 0) byNamespace.delete(namespace ?? "");
+      const neighbours = byNamespace.get(namespace ?? name)!;
+      if (neighbours.delete(subject) && neighbours.size === 0) byNamespace.delete(namespace ?? name);
       return writer.check({ uid, namespace }, false);
     }
 
