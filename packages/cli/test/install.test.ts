@@ -364,6 +364,7 @@ test("--purge deletes data, CRDs and the namespace, except what another module s
   const first = await s.run("undeploy", "--yes", "--purge");
   expect(first.stdout.split("\n").filter(line => /^(Kept|Deleted)/.test(line))).toEqual([
     expect.stringMatching(/^Deleted StoreBucket keelson-system\//),
+    "Deleted Lease keelson-system/keelson-shop-watcher",
     expect.stringContaining("sites.keelson.example.com: its objects hold the module's finalizer"),
     expect.stringContaining("storebuckets.keelson.dev: another module's ClusterRole, pepr-shop:keelson, names it"),
     "Kept Namespace keelson-system: pepr-shop runs there",

@@ -15,8 +15,8 @@ export interface Purged {
 }
 
 /**
- * Deletes the data, Lease, CRDs and namespace of a module that has been removed. `home` is where it ran, if that is known, and
- * `held` still have its finalizer.
+ * Deletes the data, Lease, CRDs and namespace of a module that has been removed. `home` is where it ran, if that is
+ * known, and `held` still have its finalizer.
  */
 export async function purge(
   client: Client,
