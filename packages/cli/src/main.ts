@@ -7,10 +7,7 @@ import { version } from "./version.js";
 
 /** Runs one command as this process's job, and sets `process.exitCode`. */
 export async function main(args: readonly string[]): Promise<void> {
-  process.stdout.on("error", (error: NodeJS.ErrnoException) => {
-    // A reader such as `head` has seen enough. The command goes on, so that it cleans up and gives its verdict.
-    if (error.code !== "EPIPE") throw error;
-  });
+  outliveOutput();
   try {
     await createProgram().parseAsync(args, { from: "user" });
   } catch (error) {
@@ -18,6 +15,21 @@ export async function main(args: readonly string[]): Promise<void> {
     if (process.env.KEELSON_DEBUG) process.stderr.write(`${inspect(error)}\n`);
     process.exitCode = error instanceof UserError || error instanceof CommanderError ? error.exitCode : 1;
   }
+}
+
+/** A command goes on whatever becomes of its output, so that it leaves nothing half done and gives its verdict. */
+function outliveOutput(): void {
+  let lost: Error | undefined;
+  process.stderr.on("error", () => undefined);
+  process.stdout.on("error", (error: NodeJS.ErrnoException) => {
+    // A reader such as `head` has seen enough.
+    if (error.code !== "EPIPE") lost ??= error;
+  });
+  process.on("exit", () => {
+    if (!lost) return;
+    reportError(`Could not write to standard output: ${lost.message}`);
+    process.exitCode = 2;
+  });
 }
 
 function createProgram(): Command {

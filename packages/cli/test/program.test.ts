@@ -1,8 +1,11 @@
-import { readFile } from "node:fs/promises";
+import { execFile } from "node:child_process";
+import { existsSync } from "node:fs";
+import { readdir, readFile } from "node:fs/promises";
+import { promisify } from "node:util";
 import { describe } from "vitest";
 import { test } from "../../../tools/test-support/src/index.js";
 import manifest from "../../keelson/package.json" with { type: "json" };
-import { root, runCli, slow, writeFiles } from "./support.js";
+import { executable, root, runCli, slow, startCli, writeFiles } from "./support.js";
 
 describe.concurrent("every command", slow, () => {
   test("has help with an example, and the manual has it and its flags", async ({ expect }) => {
@@ -44,5 +47,20 @@ describe.concurrent("every command", slow, () => {
     expect(forced.stderr).toContain("\u001b[31m");
     expect(refused.stderr).not.toContain("\u001b");
     expect(misspelt.stderr).toBe("error: unknown command 'chek' (Did you mean check?) (see keelson --help)\n");
+  });
+
+  test("finishes its work when the reader of both streams has left", async ({ directory, expect }) => {
+    const { child, finished } = startCli(["--features", "a=1", "init", "-n", "demo", "-s"], { cwd: directory });
+    for (const stream of [child.stdout, child.stderr]) stream.destroy();
+    expect(await finished).toMatchObject({ code: 0 });
+    expect(await readdir(`${directory}/demo`)).toContain("package.json");
+  });
+
+  test.runIf(existsSync("/dev/full"))("says so when its results cannot be written", async ({ expect }) => {
+    const run = promisify(execFile)("sh", ["-c", '"$0" "$1" --help > /dev/full', process.execPath, executable]);
+    await expect(run).rejects.toMatchObject({
+      code: 2,
+      stderr: "error: Could not write to standard output: ENOSPC: no space left on device, write\n",
+    });
   });
 });
