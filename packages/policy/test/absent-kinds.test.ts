@@ -119,3 +119,11 @@ test("writes of reports are made again if a restore undoes them before the watch
   link.heal();
   await expect.poll(reported, patience).toEqual(["two"]);
 });
+
+test.for(["periodMs", "writesPerSecond"])("a reporter refuses a %s with which it would spin or never write", option => {
+  const client = new Client({ kubeconfig: plane.kubeconfig });
+  const options = { client, pool: new WatchPool({ client }), name: "rates", reported: [], judge: async () => [] };
+  for (const value of [0, -1, NaN]) {
+    expect(() => new Reporter({ ...options, [option]: value })).toThrow(`${option} must be above 0; received ${value}`);
+  }
+});

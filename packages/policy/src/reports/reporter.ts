@@ -74,6 +74,10 @@ export class Reporter {
 
   constructor(options: ReporterOptions) {
     const { pool, name, reported, places = { cluster: true } } = (this.#options = options);
+    for (const option of ["periodMs", "writesPerSecond"] as const) {
+      const value = options[option] ?? 1;
+      if (!(value > 0)) throw new RangeError(`${option} must be above 0; received ${value}`);
+    }
     this.#feeds = reported.map(({ kind, namespaces, wants }) =>
       pool.feed(kind, { namespaces }, { wants, optional: true }),
     );
