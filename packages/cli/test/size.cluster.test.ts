@@ -64,7 +64,9 @@ test("a module gets what others' bundles leave out, once it uses it", slow, asyn
     import { createServer } from "node:http";
     import { Capability, R } from "keelson";
     import pino from "pino";
+    import pretty from "pino-pretty";
     import { FormData, request } from "undici";
+    pino(pretty({ sync: true, colorize: false })).info("in my own way");
     try { pino.transport({ target: "absent" }); } catch ({ message }) { console.log(message); }
     new Capability({ name: "c", description: "" }).OnSchedule({ name: "daily", cron: "0 3 * * *", run() {} });
     const server = createServer((incoming, outgoing) => incoming.pipe(outgoing)).listen(0, "127.0.0.1", async () => {
@@ -74,10 +76,11 @@ test("a module gets what others' bundles leave out, once it uses it", slow, asyn
       console.log(await reply.body.text());
       process.exit();
     });`;
-  const cwd = await writeModule(join(home, "rich"), { "keelson.ts": source }, ["pino", "undici"]);
+  const cwd = await writeModule(join(home, "rich"), { "keelson.ts": source }, ["pino", "pino-pretty", "undici"]);
   await writeFiles(cwd, { "out.cjs": (await bundle(readProject({ directory: cwd }))).code });
   const { stdout } = await promisify(execFile)(process.execPath, [join(cwd, "out.cjs")]);
   expect(stdout).toContain('unable to determine transport target for "absent"');
+  expect(stdout).toMatch(/INFO.*: in my own way/);
   expect(stdout).toMatch(/name="sum"\s+3\s/);
 });
 

@@ -31,7 +31,7 @@ function createLog(env: NodeJS.ProcessEnv): Logger {
 /** Loaded only when asked for, and in this thread, so that lines keep their order and survive an exit. */
 function prettyStream(): DestinationStream {
   const pretty = createRequire(import.meta.url)("pino-pretty") as (options: object) => DestinationStream;
-  return pretty({ sync: true });
+  return pretty({ destination: pino.destination({ sync: true }) });
 }
 
 /** The process's pino logger: JSON lines on standard output, at `LOG_LEVEL` or else info. It works before any module exists. */

@@ -51,6 +51,13 @@ const parts: Part[] = [
     isNeededBy: input => !/^node_modules\/pino[/-]/.test(input.name) && mentions(input, /["']pino["']/),
   },
   {
+    // Keelson hands pino-pretty a stream of pino's, and so needs no second copy of that library.
+    specifier: /^sonic-boom$/,
+    importer: /^node_modules\/pino-pretty\//,
+    contents: `module.exports = ${refusal('To write with it, import "pino-pretty" itself')};`,
+    isNeededBy: input => !/^node_modules\/pino[/-]/.test(input.name) && mentions(input, /["']pino-pretty["']/),
+  },
+  {
     specifier: /^croner$/,
     importer: keelsons,
     contents: `export const Cron = ${refusal("The bundle has no cron parser, since none of its files names OnSchedule")};`,
