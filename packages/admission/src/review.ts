@@ -86,7 +86,7 @@ export class Review {
     const report: HandlerReport = { phase: this.phase, name, outcome, durationMs };
     if (why) Object.assign(report, why);
     this.#handlers.push(report);
-    this.options.onHandled?.(report);
+    this.#follow(this.options.onHandled?.(report));
     if (this.logs("debug")) this.log("debug", { binding: name, outcome, durationMs }, "Handler finished");
     this.#dropIfGone();
   }
@@ -114,9 +114,12 @@ export class Review {
     return !this.secret && isReadableError(thrown) ? thrown : bareError(thrown, this.redact);
   }
 
-  /** Hooks are not awaited, but a rejected one must not end the process. */
   callHook<T>(hook: ((argument: T) => unknown) | undefined, argument: T): void {
-    const result = hook?.(argument);
+    this.#follow(hook?.(argument));
+  }
+
+  /** Hooks and listeners are not awaited, but a rejected one must not end the process. */
+  #follow(result: unknown): void {
     if (!isThenable(result)) return;
     result.then(undefined, (thrown: unknown) => this.logError(this.safeError(thrown), "Hook failed"));
   }
@@ -136,8 +139,8 @@ export class Review {
     if (caller) caller.allowed = response.allowed;
     const durationMs = performance.now() - (caller?.arrivedAt ?? deadline.startedAt);
     const report = { phase, allowed: response.allowed, timedOut: deadline.expired, durationMs };
-    this.options.onReviewed?.(report);
-    this.options.onAnswered?.(this.request, report, this.#handlers);
+    this.#follow(this.options.onReviewed?.(report));
+    this.#follow(this.options.onAnswered?.(this.request, report, this.#handlers));
     if (!this.logs("info")) return;
     const { uid, allowed, patchType, patch, status } = response;
     const warnings = response.warnings?.map(this.redact);

@@ -12,6 +12,7 @@ import { finish, isOneOf, timeoutOf } from "./http.js";
 import { Intake } from "./intake/intake.js";
 import { checkBytes, checkDuration } from "./options.js";
 import { BadReviewError } from "./parse.js";
+import { bareError } from "./thrown.js";
 import type { Logger, Phase, ServedReview } from "./types.js";
 
 export interface WebhookServerOptions {
@@ -202,7 +203,7 @@ export class WebhookServer {
     try {
       reply = await answer();
     } catch (err) {
-      if (err instanceof CallerGoneError) return void this.#options.onDropped?.();
+      if (err instanceof CallerGoneError) return void this.#tell(() => this.#options.onDropped?.());
       reply = this.#failure(request, err);
     }
 
@@ -284,7 +285,16 @@ export class WebhookServer {
         "Refused a review",
       );
     } else if (!(err instanceof ReviewFailedError)) logger?.error({ err }, "Request failed");
-    this.#options.onRefused?.(reply.status);
+    void this.#tell(() => this.#options.onRefused?.(reply.status));
     return reply;
+  }
+
+  /** A listener's failure must neither cost the caller its answer, nor end the process. */
+  async #tell(listener: () => unknown): Promise<void> {
+    try {
+      await listener();
+    } catch (thrown) {
+      this.#options.logger?.error({ err: bareError(thrown, String) }, "A listener of the server threw");
+    }
   }
 }

@@ -175,6 +175,13 @@ describe("hooks", () => {
     await expect.poll(() => lines.at(-1)).toMatchObject({ uid: "uid-1", msg: "Hook failed", err: { message: "boom" } });
   });
 
+  test.each(["onHandled", "onReviewed", "onAnswered"])("a rejection of %s is logged", async listener => {
+    const { lines, logger } = recorder();
+    const { response } = await mutate(pod, [label("a")], { [listener]: async () => fail(), logger });
+    expect(response.allowed).toBe(true);
+    await expect.poll(() => lines.map(({ msg }) => msg)).toContain("Hook failed");
+  });
+
   test.each(["beforeHook", "afterHook"])("a throw in %s fails the review", async hook => {
     await expect(
       validate(

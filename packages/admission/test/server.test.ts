@@ -395,6 +395,15 @@ describe("routes", () => {
     expect(refused).toEqual([500]);
   });
 
+  test.each([
+    ["throws", () => JSON.parse("")],
+    ["rejects", async () => JSON.parse("")],
+  ])("a refusal is still answered if onRefused %s", async (_, onRefused) => {
+    const { post, lines } = await serve({ onRefused });
+    expect((await post("no review")).status).toBe(400);
+    expect(lines.at(-1)).toMatchObject({ level: "error", msg: "A listener of the server threw" });
+  });
+
   test("the deadline comes from ?timeout=, else from the option", async () => {
     const patient = await serve({}, { validations: named(never), timeoutMs: 3_600_000 });
     expect((await patient.post(good, "/validate/s3cret?timeout=50ms")).body).toContain("h1 timed out");

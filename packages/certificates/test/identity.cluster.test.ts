@@ -36,6 +36,27 @@ describe.concurrent("a webhook's identity", () => {
     await expect.poll(() => r.api("GET", r.secret).catch(error => error.status)).toBe(404);
   });
 
+  test("a listener that fails holds up neither the next one nor a renewal", async ({
+    cluster,
+    namespace,
+    onTestFinished,
+    expect,
+  }) => {
+    const r = await rig({ cluster, namespace, onTestFinished });
+    const identity = r.identity();
+    const served: unknown[] = [];
+    for (const event of ["certificate", "authorities"] as const)
+      identity.on(event, () => JSON.parse("")).on(event, async () => JSON.parse(""));
+    identity.on("certificate", certificate => served.push(certificate));
+    await vi.waitUntil(() => identity.certificate, patience);
+    expect(served).toEqual([identity.certificate]);
+
+    await r.api("PATCH", r.secret, { metadata: { annotations: { [renewAnnotation]: "now" } } });
+    await vi.waitUntil(r.clock.isAwaited, patience);
+    r.clock.skip();
+    await expect.poll(() => served).toHaveLength(2);
+  });
+
   test("renews certificate and CA with a third of their life left, failing no request", async ({
     cluster,
     namespace,

@@ -1,5 +1,5 @@
 import type { EventEmitter } from "node:events";
-import type { Logger } from "@keelson/client";
+import { shieldListeners, type Logger } from "@keelson/client";
 import { isPermanent, type CallReport } from "@keelson/queue";
 import type { DeclaredRoute } from "./route.js";
 import type { RouteTask } from "./task.js";
@@ -17,7 +17,9 @@ export class Announcer {
   constructor(
     private readonly events: EventEmitter<ControllerEvents>,
     private readonly logger: Logger,
-  ) {}
+  ) {
+    shieldListeners(events, err => logger.error({ err }, "A listener of the controller threw"));
+  }
 
   handled(
     { work: { route }, object, phase, action, facts }: RouteTask,
@@ -42,7 +44,7 @@ export class Announcer {
     const did = outcome === "timeout" ? structuredClone(facts!.did) : facts!.did;
     // prettier-ignore
     const handled = { name, group, kind, namespace, objectName, uid, phase, action, outcome, attempt, waitMs, durationMs, error, causes, did };
-    this.#shielded(() => this.events.emit("handled", handled));
+    this.events.emit("handled", handled);
   }
 
   overflowed({ options: { name }, surroundings: { backlog } }: DeclaredRoute): void {
@@ -50,14 +52,6 @@ export class Announcer {
       { route: name, backlog },
       "A handler has fallen behind, and gets net differences until it catches up",
     );
-    this.#shielded(() => this.events.emit("overflow", { name }));
-  }
-
-  #shielded(emit: () => void): void {
-    try {
-      emit();
-    } catch (err) {
-      this.logger.error({ err }, "A listener of the controller threw");
-    }
+    this.events.emit("overflow", { name });
   }
 }

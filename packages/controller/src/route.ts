@@ -1,4 +1,4 @@
-import { kindOf, type Client, type Clock, type Logger, type ObjectRef } from "@keelson/client";
+import { atOnce, kindOf, type Client, type Clock, type Logger, type ObjectRef } from "@keelson/client";
 import { matcherFor, type Author, type Entry, type EntryChange, type Metadata } from "@keelson/watch";
 import type { OwnWrite, Phase, PooledFeed, WatchPool } from "@keelson/watch";
 import { Contexts } from "./context/contexts.js";
@@ -209,12 +209,22 @@ export class DeclaredRoute {
   #filter(metadata: Metadata, object?: Candidate): boolean | undefined {
     const { options } = this;
     try {
-      if (options.filterMetadata && !options.filterMetadata(metadata)) return false;
-      return !object || !options.filter || Boolean(options.filter(object.copy()));
+      if (options.filterMetadata && !this.#holds(options.filterMetadata(metadata), metadata)) return false;
+      return !object || !options.filter || this.#holds(options.filter(object.copy()), metadata);
     } catch (err) {
       const fields = { err, ...this.describe(metadata) };
       if (object) this.surroundings.logger.error(fields, "A filter threw, so the change is skipped");
       return undefined;
+    }
+  }
+
+  /** A promise passes, since the route would otherwise lose the objects that it is meant for as well. */
+  #holds(verdict: unknown, metadata: Metadata): boolean {
+    try {
+      return Boolean(atOnce("A filter", verdict));
+    } catch (err) {
+      this.surroundings.logger.error({ err, ...this.describe(metadata) }, "A filter is ignored");
+      return true;
     }
   }
 }

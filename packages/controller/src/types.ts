@@ -53,7 +53,7 @@ export interface Route<T> {
   /**
    * Filters beyond the scope.
    *
-   * A change for which it throws is logged and skipped.
+   * A change for which it throws is logged and skipped. A promise is logged too, and turns nothing down.
    */
   filter?(object: T): boolean;
   /** A cheaper filter, which also spares the cache what it turns down. It must go by its argument alone, and not edit it. */

@@ -180,6 +180,24 @@ test.concurrent("a bad requeueAfterMs is reported", async ({ rig, expect }) => {
   ]);
 });
 
+test.concurrent.for(["filter", "filterMetadata"])(
+  "an async %s is logged, and loses no object",
+  async (option, { rig, expect }) => {
+    const controller = rig.controller();
+    const calls: string[] = [];
+    controller.reconcile({
+      ...rig.route("x"),
+      [option]: async () => JSON.parse(""),
+      handler: failing(calls, () => false),
+    });
+    await rig.start(controller);
+    await rig.create("a");
+    await rig.quiet(controller);
+    expect(calls).toEqual(["ADDED a 1"]);
+    expect(rig.logs.join()).toContain("A filter must give its answer at once");
+  },
+);
+
 test.concurrent("a throwing filter or listener is logged, and work goes on", async ({ rig, expect }) => {
   const controller = rig.controller({ clock: systemClock });
   const calls: string[] = [];

@@ -234,6 +234,12 @@ describe("conversion", () => {
     expect(review(Site, text)).toContain('"extra":9007199254740993');
   });
 
+  test("says so if a function is async, and its rejection ends nothing", () => {
+    const older = { v1: { ...v1, down: async () => JSON.parse("") } };
+    const Async = defineKind({ ...names(), version: "v2", spec: tiered, older });
+    expect(() => Async.convert(object("v2", gold), "v1")).toThrow("down of v1 failed: it must give its answer at once");
+  });
+
   test("fails a review with the object and the cause", () => {
     const message = (...args) => JSON.parse(review(...args)).response.result.message;
     const older = { v1: { ...v1, down: () => JSON.parse("null").nothing } };

@@ -1,6 +1,16 @@
 import { randomBytes } from "node:crypto";
 import { EventEmitter, setMaxListeners } from "node:events";
-import { retry, silentLogger, systemClock, unlessAborted, type Client, type Clock, type Logger } from "@keelson/client";
+import {
+  retry,
+  shielded,
+  shieldListeners,
+  silentLogger,
+  systemClock,
+  unlessAborted,
+  type Client,
+  type Clock,
+  type Logger,
+} from "@keelson/client";
 import { Watcher, type Change, type WatchState } from "@keelson/watch";
 import { Backlog } from "./backlog.js";
 import type { Bucket } from "./bucket.js";
@@ -93,6 +103,7 @@ export class Database extends EventEmitter<DatabaseEvents> {
     const { signal } = this.#closing;
     // Every bucket that is waiting to retry listens.
     setMaxListeners(0, signal);
+    shieldListeners(this, (err, event) => shielded(logger).error({ err }, `A listener for ${event} threw`));
     this.name = name;
     this.#context = {
       database: name,

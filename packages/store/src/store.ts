@@ -43,6 +43,8 @@ export class Store {
   /** Writes that merge share a promise, which must not collect a reaction for each. */
   readonly #followed = new WeakSet<Promise<unknown>>();
   #reactions: Reactions | undefined;
+  /** The key whose update's function is running, and the value that this was given. */
+  #updating: { key: string; current: string | null } | undefined;
 
   static {
     backendOf = store => store.#attachment.backend;
@@ -58,7 +60,8 @@ export class Store {
   }
 
   /** Sees this process's writes at once, and other replicas' when the watch delivers them. */
-  readonly getItem = (key: string): string | null => this.#reader().get(this.#key(key));
+  readonly getItem = (key: string): string | null =>
+    this.#key(key) === this.#updating?.key ? this.#updating.current : this.#reader().get(key);
 
   /** In no particular order. */
   readonly keys = (): string[] => this.#reader().keys();
@@ -79,14 +82,14 @@ export class Store {
   /**
    * Replaces a value atomically across replicas, and resolves with the new one; `null` stands for an absent key.
    * `change` may run several times, so it must be synchronous and free of side effects. If it throws, only this update
-   * fails, with that error. It may also run when the key is read meanwhile.
+   * fails, with that error. It may also run when the key is read meanwhile. Inside it, `getItem(key)` gives its argument.
    */
   readonly update = async (key: string, change: Updater): Promise<string | null> => {
     this.#key(key);
     if (typeof change !== "function") {
       throw new TypeError(`${subject(this.name, key)}: update needs a function; received ${typeName(change)}`);
     }
-    const written = this.#write({ type: "update", key, updater: change });
+    const written = this.#write({ type: "update", key, updater: current => this.#runUpdater(key, change, current) });
     const end = this.#outstanding.begin();
     written.then(end, end);
     const value = await written;
@@ -131,6 +134,17 @@ export class Store {
       this.#outstanding = new Outstanding();
     }
     this.#subscribers.follow(backend);
+  }
+
+  /** A read shows the updates that wait, so a function that read its own key would be applied on top of itself. */
+  #runUpdater(key: string, change: Updater, current: string | null): string | null {
+    const outer = this.#updating;
+    this.#updating = { key, current };
+    try {
+      return change(current);
+    } finally {
+      this.#updating = outer;
+    }
   }
 
   #reader(): Pick<Backend, "get" | "keys"> {

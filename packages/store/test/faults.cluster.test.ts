@@ -243,11 +243,13 @@ describe.concurrent("objects that others touch", () => {
     await lagging.store.fresh();
     await holdWatch(lagging);
     const events: unknown[] = [];
+    a.database.on("lost", () => JSON.parse("")).on("lost", async () => JSON.parse(""));
     a.database.on("lost", event => events.push(event));
     await api("DELETE", bucketsIn(namespace));
     await expect.poll(() => events).toEqual([{ store: "main", bucket: expect.stringMatching(/^db-main-.*-00$/) }]);
     expect(a.store.keys()).toEqual([]);
     expect(a.lines.join()).toContain("its keys are lost");
+    expect(a.lines.join()).toContain("A listener for lost threw");
 
     await lagging.store.setItemAndWait(next, "y");
     await a.store.setItemAndWait(last, "z");

@@ -131,6 +131,16 @@ describe.concurrent("reading and writing", () => {
     expect([...seen]).toEqual(["4"]);
   });
 
+  test("an update whose function reads its own key is applied once", async ({ replica, expect }) => {
+    const { store } = await replica();
+    const append = (letter: string) => store.update("list", () => (store.getItem("list") ?? "") + letter);
+    expect(await append("a")).toBe("a");
+    const both = Promise.all([append("b"), append("c")]);
+    expect(store.getItem("list")).toBe("abc");
+    expect(await both).toEqual(["ab", "abc"]);
+    expect(contents((await replica()).store)).toEqual({ list: "abc" });
+  });
+
   test("an update whose function misbehaves fails alone", async ({ replica, expect }) => {
     const { store } = await replica();
     const [key, other] = neighbours(2);

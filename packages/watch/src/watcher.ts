@@ -3,6 +3,7 @@ import {
   asGiven,
   kindOf,
   shielded,
+  shieldListeners,
   silentLogger,
   systemClock,
   type KubernetesObject,
@@ -68,6 +69,7 @@ export class Watcher<T = KubernetesObject> implements AsyncIterable<Change<T>> {
 
     const name = (): string => this.name;
     const cache = shared?.cache ?? new KindCache<T>(reportThrows(logger, name));
+    shieldListeners(this.events, (error, event) => cache.onError(`A listener for "${event}"`, undefined, error));
     const health = (this.#health = new Health(clock, logger, name));
     const filler = (this[fillerOf] = new Filler({
       ...{ client, clock, cache, health, name, selection, ...shared },
@@ -75,7 +77,7 @@ export class Watcher<T = KubernetesObject> implements AsyncIterable<Change<T>> {
         shared?.toEntry ??
         ((item, resource) =>
           transform ? transformed(item, resource, transform, cache.onError) : Entry.of(item, resource, "whole")),
-      report: (event, ...payload) => this.#report(event, payload),
+      report: (event, ...payload) => void (this.events as EventEmitter).emit(event, ...payload),
     }));
     this.#reader = new Reader(cache, shared && (metadata => filler.partition.covers(metadata)));
     this.cache = copiesOf(this.#reader, options, () => this.#checkLoaded());
@@ -147,7 +149,8 @@ export class Watcher<T = KubernetesObject> implements AsyncIterable<Change<T>> {
    */
   subscribe(listener: Listener<T>, options: { replay?: boolean } = {}): () => void {
     if (this[fillerOf].stopped) return () => {};
-    const leave = this.#reader.subscribe(listener, options);
+    // It may stop the watcher during its replay, before there is a subscription to end.
+    const leave = this.#reader.subscribe(change => this[fillerOf].stopped || listener(change), options);
     const unsubscribe = (): void => {
       this.#unsubscribes.delete(unsubscribe);
       leave();
@@ -213,18 +216,10 @@ export class Watcher<T = KubernetesObject> implements AsyncIterable<Change<T>> {
     });
   }
 
-  #report(event: keyof WatcherEvents, payload: unknown[]): void {
-    try {
-      (this.events as EventEmitter).emit(event, ...payload);
-    } catch (error) {
-      this[fillerOf].partition.cache.onError(`A listener for "${event}"`, undefined, error);
-    }
-  }
-
   #overflowed(backlog: number): void {
     this.#overflows++;
     const fields = { watch: this.name, backlog };
     this.#logger.warn(fields, "A consumer fell behind by more than its backlog; it will get the net difference");
-    this.#report("overflow", []);
+    this.events.emit("overflow");
   }
 }

@@ -95,6 +95,40 @@ describe.concurrent("listeners", () => {
     ]);
   });
 
+  test("a failing listener for an event keeps it from no other", async ({ watch, logger, expect }) => {
+    const watcher = watch();
+    const heard: string[] = [];
+    watcher.events.on("listed", () => JSON.parse("")).on("listed", async () => JSON.parse(""));
+    watcher.events.once("listed", () => heard.push("listed"));
+    await watcher.start().synced();
+    await expect.poll(() => logger.lines.filter(line => line.level === "error")).toHaveLength(2);
+    expect([heard, watcher.events.listenerCount("listed")]).toEqual([["listed"], 2]);
+  });
+
+  // The run fails on a rejection that nothing handles.
+  test("an async transform or index is logged, and its rejection ends nothing", async ({
+    watch,
+    maps,
+    logger,
+    expect,
+  }) => {
+    const fail = (async () => JSON.parse("")) as never;
+    await maps.create("a");
+    const watcher = watch({ transform: fail, indexes: { broken: fail } });
+    await watcher.start().synced();
+    expect(contents(watcher.cache.list())).toEqual(["a=1"]);
+    expect(logger.lines.filter(line => line.level === "error")).toHaveLength(2);
+  });
+
+  test("one that stops the watcher during its replay hears no more", async ({ watch, maps, expect }) => {
+    await Promise.all([maps.create("a"), maps.create("b")]);
+    const watcher = watch();
+    await watcher.start().synced();
+    let calls = 0;
+    watcher.subscribe(() => void (calls++, watcher.stop()), { replay: true });
+    expect(calls).toBe(1);
+  });
+
   test("one that joins during a list hears of each object once, and one that leaves hears no more", async ({
     watch,
     maps,

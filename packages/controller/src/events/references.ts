@@ -1,5 +1,5 @@
 import { inspect } from "node:util";
-import { kindOf, type ObjectRef } from "@keelson/client";
+import { atOnce, kindOf, type ObjectRef } from "@keelson/client";
 import { keyOf, type Entry } from "@keelson/watch";
 import { covers } from "../context/relatives.js";
 import type { Stored } from "../objects.js";
@@ -42,11 +42,7 @@ export function indexReferences(
 
 /** A parent need not name anything, so what is absent or empty is skipped. */
 function namesIn(result: unknown): ObjectRef[] {
-  if (result instanceof Promise) {
-    result.catch(() => {});
-    throw new TypeError("A reference must give its names at once; received a promise");
-  }
-  return [result].flat().flatMap((each: unknown) => {
+  return [atOnce("A reference", result)].flat().flatMap((each: unknown) => {
     if (each == null || each === "") return [];
     if (typeof each === "string") return { name: each };
     const { name } = each as Partial<ObjectRef>;

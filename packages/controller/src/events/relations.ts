@@ -1,5 +1,5 @@
 import { inspect } from "node:util";
-import type { KindRef, ObjectRef } from "@keelson/client";
+import { atOnce, type KindRef, type ObjectRef } from "@keelson/client";
 import type { Entry, EntryChange, FeedOptions, Metadata, PooledFeed, Scope } from "@keelson/watch";
 import { parentOf } from "../context/objects.js";
 import type { RunAuthor } from "../context/run.js";
@@ -98,11 +98,7 @@ function parentsOf(
 }
 
 function references(result: unknown): ObjectRef[] {
-  if (result instanceof Promise) {
-    result.catch(() => {});
-    throw new TypeError("toParents must return its answer at once; received a promise");
-  }
-  const found = [result ?? []].flat() as (Partial<ObjectRef> | undefined)[];
+  const found = [atOnce("toParents", result) ?? []].flat() as (Partial<ObjectRef> | undefined)[];
   for (const reference of found) {
     if (typeof reference?.name === "string") continue;
     // Only the shape is shown, since the value may be a Secret or part of one.

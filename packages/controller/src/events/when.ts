@@ -1,3 +1,4 @@
+import { atOnce } from "@keelson/client";
 import type { EntryChange } from "@keelson/watch";
 import { isTerminating, type Stored } from "../objects.js";
 import type { DeclaredRoute } from "../route.js";
@@ -11,10 +12,7 @@ export function isTurnedDown(route: DeclaredRoute, { type, object, previous }: E
   const { generation } = object.metadata;
   if (when === "generation") return generation !== undefined && generation === previous.metadata.generation;
   try {
-    const verdict = when(previous.copy(), object.copy());
-    if (!(verdict instanceof Promise)) return !verdict;
-    verdict.catch(() => {});
-    throw new TypeError("when must give its answer at once; received a promise");
+    return !atOnce("when", when(previous.copy(), object.copy()));
   } catch (err) {
     route.surroundings.logger.error(
       { err, ...route.describe(object.metadata) },

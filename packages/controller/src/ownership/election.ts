@@ -1,5 +1,5 @@
 import { EventEmitter } from "node:events";
-import { ApiError, withWriteScope, type CallOptions } from "@keelson/client";
+import { ApiError, shielded, shieldListeners, withWriteScope, type CallOptions } from "@keelson/client";
 import { Watcher } from "@keelson/watch";
 import { LEASE, LeaseClient, type Lease, type Term } from "./lease.js";
 import { Observer } from "./observer.js";
@@ -51,6 +51,7 @@ export class Election extends EventEmitter<{ leading: [{ continued: boolean }]; 
     this.#onNews = group?.onNews;
     this.#options = withDefaults(options);
     const { client, namespace, name, leaseMs, logger, clock } = this.#options;
+    shieldListeners(this, this.#onThrown);
     this.#leases = group?.leases ?? new LeaseClient(this.#options);
     this.#seen = new Observer(leaseMs, clock);
     const fieldSelector = `metadata.name=${name}`;
@@ -246,9 +247,12 @@ export class Election extends EventEmitter<{ leading: [{ continued: boolean }]; 
       // A handler's write may have brought this about, and the listeners are no part of its run.
       withWriteScope(undefined, emit);
     } catch (error) {
-      this.#options.logger.error({ err: error, lease: this.#path }, "An election listener threw");
+      this.#onThrown(error);
     }
   }
+
+  readonly #onThrown = (err: unknown): void =>
+    shielded(this.#options.logger).error({ err, lease: this.#path }, "An election listener threw");
 
   /** Counted from before the request left: others start counting later, when they see its result. */
   #timeLeft(sentAt: number): number {

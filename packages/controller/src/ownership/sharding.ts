@@ -1,6 +1,6 @@
 import { EventEmitter } from "node:events";
 import { isDeepStrictEqual } from "node:util";
-import { ApiError, unlessAborted, type ObjectRef } from "@keelson/client";
+import { ApiError, shielded, shieldListeners, unlessAborted, type ObjectRef } from "@keelson/client";
 import { inside, type Controller } from "../controller.js";
 import { Election } from "./election.js";
 import { GroupLease, type Handover } from "./group-lease.js";
@@ -62,6 +62,9 @@ export class Sharding extends EventEmitter<{ leading: []; paused: []; shards: [S
     const { surroundings, hasStarted } = controller[inside];
     if (hasStarted) throw new Error("Sharding must be given its controller before that starts");
     this.#options = { ...options, ...withDefaults(options) };
+    shieldListeners(this, (err, event) =>
+      shielded(this.#options.logger).error({ err }, `A listener for ${event} threw`),
+    );
     surroundings.ownership.stages = this.#stages;
     this.#leases = new GroupLease(this.#options, surroundings.queueBy);
     const onNews = (lease: Lease | undefined): void => {
@@ -159,11 +162,7 @@ export class Sharding extends EventEmitter<{ leading: []; paused: []; shards: [S
     };
     if (change === "taken" || change === "given")
       logger.info(fields, change === "taken" ? "Taking over shards" : "Handing over shards");
-    try {
-      this.emit("shards", { change, shards });
-    } catch (err) {
-      logger.error({ err }, "A listener for shards threw");
-    }
+    this.emit("shards", { change, shards });
   };
 
   /** Does what the table asks, and tells the others what is new. It is called with every renewal, so it needs no timer. */

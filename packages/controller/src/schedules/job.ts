@@ -174,12 +174,8 @@ export class Job {
   }
 
   #report(outcome: ScheduleRun["outcome"]): void {
-    const { schedule, logger, clock, onRan } = this.#options;
-    try {
-      onRan({ name: schedule.name, outcome, durationMs: clock.monotonic() - this.startedAt! });
-    } catch (err) {
-      logger.error({ err }, "A scheduler's listener threw");
-    }
+    const { schedule, clock, onRan } = this.#options;
+    onRan({ name: schedule.name, outcome, durationMs: clock.monotonic() - this.startedAt! });
   }
 
   #progress(text: string | null): Progress {

@@ -2,6 +2,7 @@ import { EventEmitter, setMaxListeners } from "node:events";
 import { inspect } from "node:util";
 import {
   shielded,
+  shieldListeners,
   silentLogger,
   systemClock,
   unlessAborted,
@@ -34,6 +35,7 @@ export class Scheduler extends EventEmitter<{ ran: [ScheduleRun] }> {
     super();
     this.#logger = shielded(logger);
     this.#clock = clock;
+    shieldListeners(this, err => this.#logger.error({ err }, "A scheduler's listener threw"));
   }
 
   get names(): string[] {

@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import { copy, readable, type KubernetesObject } from "@keelson/client";
+import { atOnce, copy, readable, type KubernetesObject } from "@keelson/client";
 import { isFields, schemaOf, versionOf, type Crd, type Fields, type Schema } from "../crd.js";
 import { annotationsOf, differences, readKept, restored, type Kept, type Origin } from "./kept.js";
 import { containers, defaults, filled, placeholders, pruned, withEmpties } from "./shape.js";
@@ -109,7 +109,7 @@ export class Converter {
   #step(content: Fields, from: string, to: string): Fields {
     const [name, steps] = to === this.#current ? (["up", from] as const) : (["down", to] as const);
     const run = (input: unknown): Fields => {
-      const { spec, status } = this.#older[steps]![name](copy(input) as Fields) ?? {};
+      const { spec, status } = atOnce("it", this.#older[steps]![name](copy(input) as Fields)) ?? {};
       if (!isFields(spec)) throw new TypeError("it must return { spec }");
       const { conditions, observedGeneration } = (content.status ?? {}) as Fields;
       const carried = content.status && (status ? { conditions, observedGeneration, ...status } : content.status);

@@ -1,3 +1,4 @@
+import { atOnce } from "@keelson/client";
 import { isBefore, type Metadata } from "../objects.js";
 import type { Change, Listener } from "../types.js";
 import type { EntryChange, KindCache } from "./cache.js";
@@ -78,7 +79,7 @@ export class Reader<T> {
   ): (key: string) => Entry<T>[] {
     const index = new Index<T>(entry => {
       try {
-        const keys = (this.selects(entry.metadata) ? keysOf(entry) : undefined) ?? [];
+        const keys = (this.selects(entry.metadata) ? atOnce("An index", keysOf(entry)) : undefined) ?? [];
         return typeof keys === "string" ? [keys] : [...keys];
       } catch (error) {
         this.cache.onError(`The index ${JSON.stringify(name)}`, entry.key, error);

@@ -1,4 +1,4 @@
-import type { Resource } from "@keelson/client";
+import { atOnce, type Resource } from "@keelson/client";
 import { keyOf, metadataOf } from "../objects.js";
 import type { Item } from "../stream/item.js";
 import { Entry } from "./entry.js";
@@ -14,9 +14,9 @@ export function transformed<T>(
   const identity = { name, ...(namespace && { namespace }), uid, resourceVersion };
   let result = Entry.of<T>(item, resource, "whole").copy();
   try {
-    const returned = transform(result);
-    if (typeof returned !== "object" || returned === null || returned instanceof Promise) {
-      throw new TypeError("transform must return the object to cache, synchronously");
+    const returned = atOnce("transform", transform(result));
+    if (typeof returned !== "object" || returned === null) {
+      throw new TypeError("transform must return the object to cache");
     }
     result = returned;
   } catch (error) {
