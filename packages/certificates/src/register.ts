@@ -1,4 +1,4 @@
-import { ApiError, retry, sleep } from "@keelson/client";
+import { a, ApiError, retry, sleep, type KindRef, type ObjectRef } from "@keelson/client";
 import { withAuthorities } from "./certificate.js";
 import {
   digestOn,
@@ -17,7 +17,7 @@ import {
   type Phase,
   type Registration,
 } from "./configurations.js";
-import type { Context } from "./options.js";
+import { sharedSecretOf, type Context } from "./options.js";
 import { probeEntry, probePath, whyUnreachable } from "./probe.js";
 import { decode, encode, type State } from "./state.js";
 
@@ -87,6 +87,25 @@ export class Registrar {
       const live = await read(phase);
       if (!this.#restoring || !isEnforcing(live, context)) await this.#write(phase, live, owned);
     }
+    await this.#own(a.Secret, { name: sharedSecretOf(name), namespace: context.namespace }, owned);
+  }
+
+  /**
+   * A restore from a backup drops owner references, and a configuration that outlived its owner would block writes for
+   * good. The webhooks work without one, so a failure holds nothing up.
+   */
+  async #own(kind: KindRef, at: ObjectRef, metadata: Configuration["metadata"]): Promise<void> {
+    const { client, signal, logger } = this.#context;
+    const [owner] = metadata?.ownerReferences ?? [];
+    if (!owner) return;
+    try {
+      const live = await client.get(kind, at, { signal });
+      if (live.metadata?.ownerReferences?.some(({ uid }) => uid === owner.uid)) return;
+      await client.patch(kind, at, { metadata }, { fieldManager, signal });
+    } catch (err) {
+      signal.throwIfAborted();
+      logger.warn({ err, ...at }, "Could not restore an owner reference");
+    }
   }
 
   async #write(phase: Phase, found: Configuration | undefined, owned: Configuration["metadata"]): Promise<void> {
@@ -111,7 +130,7 @@ export class Registrar {
       digestOn(live) === digest &&
       own.length > 0 &&
       own.every(({ clientConfig }) => clientConfig.service?.path === path);
-    if (isCurrent) return;
+    if (isCurrent) return this.#own(kinds[phase], { name }, owned);
 
     const clientConfig = this.#clientConfig(path, own.map(entry => decode(entry.clientConfig.caBundle)).join("\n"));
     const marks = { [registrationAnnotation]: digest, [rollCallAnnotation]: digest };

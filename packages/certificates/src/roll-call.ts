@@ -23,7 +23,15 @@ export class RollCall {
     const [at, last] = [{ name: sharedSecretOf(name), namespace }, this.#version];
     const question = { metadata: { annotations: { [rollCallAnnotation]: digest } } };
     // Silence counts only between two questions that got through, since an outage keeps the others from answering too.
-    const secret = await client.patch(a.Secret, at, question, { fieldManager, signal, retry: false }).catch(() => {});
+    const options = { fieldManager, signal, retry: false };
+    const secret = await client
+      .get(a.Secret, at, options)
+      .then(({ metadata }) => {
+        // A question that stands is repeated in a dry run, since a webhook may stamp even a write that changes nothing.
+        const dryRun = metadata?.annotations?.[rollCallAnnotation] === digest;
+        return client.patch(a.Secret, at, question, { ...options, dryRun });
+      })
+      .catch(() => {});
     this.#askedAt = clock.monotonic();
     this.#version = secret?.metadata?.resourceVersion;
     // Asking again changes nothing if the question still stands.

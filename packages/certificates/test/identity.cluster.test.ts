@@ -192,6 +192,28 @@ describe.concurrent("a webhook's identity", () => {
     expect((await r.clientConfig()).service.path).toBe("/validate/second");
   });
 
+  test("gives its owner back what a restore from a backup has left without one", async ({
+    cluster,
+    namespace,
+    onTestFinished,
+    expect,
+  }) => {
+    const r = await rig({ cluster, namespace, onTestFinished });
+    const first = await r.replica();
+    await first.register(r.registration);
+    await first.stop();
+    const paths = [r.configuration, r.secret];
+    const owners = () => Promise.all(paths.map(async path => (await r.api("GET", path)).metadata.ownerReferences));
+    const before = await owners();
+    expect(before).toMatchObject([[{ name: r.name }], [{ name: r.name }]]);
+    await r.api("PATCH", r.configuration, [{ op: "add", path: "/webhooks/0/failurePolicy", value: "Ignore" }]);
+    for (const path of paths) await r.api("PATCH", path, { metadata: { ownerReferences: null } });
+
+    await (await r.replica()).register(r.registration);
+    expect(await owners()).toEqual(before);
+    expect((await r.api("GET", r.configuration)).webhooks[0].failurePolicy).toBe("Ignore");
+  });
+
   test("does not fight another writer", async ({ cluster, namespace, onTestFinished, expect }) => {
     const r = await rig({ cluster, namespace, onTestFinished });
     const replica = await r.replica({ trustDelayMs: 0 });

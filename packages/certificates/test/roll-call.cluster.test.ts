@@ -1,7 +1,7 @@
 // Which registration stays in force when replicas with different ones come and go.
 import { registrationAnnotation, registrationDigest } from "@keelson/certificates";
 import { describe } from "vitest";
-import { test, until } from "../../../tools/test-support/src/index.js";
+import { foreignWebhook, test, until } from "../../../tools/test-support/src/index.js";
 import { rig } from "./support.js";
 
 const rollCall = "keelson.dev/roll-call";
@@ -64,6 +64,18 @@ describe.concurrent("a registration that another has replaced", () => {
     const marks = async () => (await r.api("GET", mutating)).metadata.annotations;
     await skipUntil(async () => (await marks())[registrationAnnotation] !== "gone");
     expect(await marks()).toMatchObject({ [registrationAnnotation]: digest, [rollCall]: digest });
+  });
+
+  test("comes back where a webhook stamps every write to the Secret", async ({
+    cluster,
+    namespace,
+    onTestFinished,
+  }) => {
+    const context = { cluster, namespace, onTestFinished };
+    const { r, mutating, digest, mark, skipUntil } = await steady(context);
+    await foreignWebhook(context, "secrets", ({ uid }) => [{ op: "add", path: "/metadata/labels", value: { uid } }]);
+    await mark(mutating, { [registrationAnnotation]: "gone", [rollCall]: "gone" });
+    await skipUntil(async () => (await r.api("GET", mutating)).metadata.annotations[rollCall] === digest);
   });
 
   test("is restored again, although coming back only took a deletion", async ({

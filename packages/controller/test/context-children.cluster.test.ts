@@ -1,7 +1,7 @@
 import { kind } from "@keelson/client";
 import { PermanentError } from "@keelson/controller";
 import { describe, expect, inject } from "vitest";
-import { defineKind, setServed, type apiFor } from "../../../tools/test-support/src/index.js";
+import { defineKind, foreignWebhook, setServed, type apiFor } from "../../../tools/test-support/src/index.js";
 import { holdWatches, test, until, writes } from "./context-harness.js";
 
 const { ConfigMap } = kind;
@@ -54,6 +54,62 @@ describe.concurrent("apply", () => {
     const { run, sees } = await bind();
     await sees(await api("POST", `${core}/configmaps`, { metadata: { name: "a" }, data: { value: "0", theirs: "x" } }));
     expect((await run(parent).apply(ConfigMap, map("a"))).data).toEqual({ value: "1", theirs: "x" });
+  });
+
+  test("frees a child that is to be orphaned of a reference that another manager has set", async ({
+    bind,
+    parent,
+    api,
+    core,
+  }) => {
+    const { run, sees } = await bind();
+    const other = await api("POST", `${core}/serviceaccounts`, { metadata: { name: "other" } });
+    const theirs = { ...controlledBy(other)[0], controller: false };
+    const metadata = { name: "a", ownerReferences: [...controlledBy(parent), theirs] };
+    await sees(await api("POST", `${core}/configmaps`, { metadata }));
+    const child = await run(parent).apply(ConfigMap, map("a"), { onDelete: "orphan" });
+    await sees(child);
+    await run(parent).prune();
+    expect(await api("GET", `${core}/configmaps/a`)).toEqual(child);
+    expect(child.metadata?.ownerReferences).toEqual([theirs]);
+  });
+
+  test("does not replace a child over what a webhook makes of every new one", async ({
+    bind,
+    parent,
+    api,
+    core,
+    cluster,
+    namespace,
+    onTestFinished,
+  }) => {
+    await foreignWebhook({ cluster, namespace, onTestFinished }, "persistentvolumeclaims", ({ operation }) =>
+      operation === "CREATE" ? [{ op: "add", path: "/spec/storageClassName", value: "encrypted" }] : undefined,
+    );
+    const Claim = kind.PersistentVolumeClaim;
+    const claim = (tier: string, mode = "ReadWriteOnce") => ({
+      metadata: { name: "data", labels: { tier } },
+      spec: { storageClassName: "plain", accessModes: [mode], resources: { requests: { storage: "1Gi" } } },
+    });
+    const replace = { replace: true };
+    const { run, sees } = await bind({ owns: [Claim] });
+    const { uid } = (await run(parent).apply(Claim, claim("a"), replace)).metadata!;
+    const path = `${core}/persistentvolumeclaims/data`;
+    await sees(await api("PATCH", path, { metadata: { finalizers: null }, spec: { volumeName: "bound" } }));
+
+    for (const [tier, options] of [
+      ["a", replace],
+      ["b", replace],
+      ["c", {}],
+    ] as const) {
+      expect(await run(parent).apply(Claim, claim(tier), options)).toMatchObject({
+        metadata: { uid, labels: { tier } },
+        spec: { storageClassName: "encrypted", volumeName: "bound" },
+      });
+    }
+    const replaced = await run(parent).apply(Claim, claim("c", "ReadWriteMany"), replace);
+    expect(replaced.metadata?.uid).not.toBe(uid);
+    expect(replaced.spec?.accessModes).toEqual(["ReadWriteMany"]);
   });
 
   test("does not take a parent for gone because its version is not served", async ({

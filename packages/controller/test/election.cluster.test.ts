@@ -3,7 +3,7 @@ import type { Link, LinkRequest } from "@keelson/control-plane";
 import { createLink } from "@keelson/control-plane";
 import { Election } from "@keelson/controller";
 import { describe, expect, vi } from "vitest";
-import { test as base, serviceAccount, patience } from "../../../tools/test-support/src/index.js";
+import { test as base, foreignWebhook, serviceAccount, patience } from "../../../tools/test-support/src/index.js";
 import { ManualClock } from "../../../tools/test-support/src/manual-clock.js";
 import { holdWatchesOpen } from "../../../tools/test-support/src/watches.js";
 
@@ -388,6 +388,27 @@ describe.concurrent("waitingFor", () => {
       expect(election.waitingFor).toBeUndefined();
     },
   );
+
+  test("names a policy that denies its renewals, until that ends", async ({
+    join,
+    cluster,
+    namespace,
+    clock,
+    onTestFinished,
+  }) => {
+    let denial: number | undefined;
+    await foreignWebhook({ cluster, namespace, onTestFinished }, "leases", () => denial);
+    const candidate = join("a", cluster.kubeconfig, clock);
+    const { election } = candidate;
+    await leads(candidate);
+    // A ValidatingAdmissionPolicy's default, and also the answer to a renewal of a term that is over.
+    denial = 422;
+    await passTimeUntil(clock, () => candidate.events.includes("paused"));
+    expect(election.waitingFor).toContain("against policy");
+
+    denial = undefined;
+    await passTimeUntil(clock, () => election.leading && election.waitingFor === undefined);
+  });
 
   test("names the Lease before it is read, and a missing namespace", async ({ join, cluster, clock }) => {
     const { election } = join("a", cluster.kubeconfig, clock, "no-such-namespace");

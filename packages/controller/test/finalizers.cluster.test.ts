@@ -1,6 +1,6 @@
 import { Client, kind } from "@keelson/client";
 import type { Controller, ReconcileRoute } from "@keelson/controller";
-import { serviceAccount } from "../../../tools/test-support/src/index.js";
+import { foreignWebhook, serviceAccount } from "../../../tools/test-support/src/index.js";
 import { gate, line, memoryCheckpoints, test, until, type ConfigMap, type Rig } from "./rig.js";
 
 const name = "example.com/clean";
@@ -68,6 +68,37 @@ test.concurrent("no call is made while the finalizer cannot be added", async ({ 
   await rig.quiet(setup.controller);
   expect(setup.calls).toEqual(["x ADDED a 1"]);
 });
+
+test.concurrent(
+  "a write of the finalizer that a webhook undoes is tried again",
+  async ({ rig, cluster, onTestFinished, expect }) => {
+    const { namespace } = rig;
+    let forced: string[] | undefined = [];
+    await foreignWebhook({ cluster, namespace, onTestFinished }, "configmaps", () =>
+      forced ? [{ op: "add", path: "/metadata/finalizers", value: forced }] : undefined,
+    );
+    const setup = setUp(rig);
+    finalizing(setup, "x");
+    await rig.start(setup.controller);
+    await rig.create("a");
+    await rig.quiet(setup.controller, { depth: 2 });
+    expect(setup.calls).toEqual([]);
+    forced = undefined;
+    await rig.clock.advance(500);
+    await rig.quiet(setup.controller);
+    // The phase depends on whether an undone write still changed the managed fields.
+    expect(setup.calls).toEqual([expect.stringMatching(/^x \w+ a 1$/)]);
+    expect(await finalizersOf(rig, "a")).toEqual([name]);
+
+    forced = [name];
+    await rig.remove("a");
+    await rig.quiet(setup.controller, { depth: 1 });
+    forced = undefined;
+    await rig.clock.advance(500);
+    await rig.quiet(setup.controller);
+    expect(await rig.get("a")).toBeUndefined();
+  },
+);
 
 test.concurrent.for(["added", "removed"])(
   "a finalizer is %s after a 404 for the whole kind has passed",

@@ -1,5 +1,6 @@
 export { type Api, apiFor } from "./api.js";
 export { test } from "./fixtures.js";
+export { foreignWebhook } from "./foreign-webhook.js";
 export { ManualClock } from "./manual-clock.js";
 export { defineKind, setServed, type PolicyRule, serviceAccount, uniqueName } from "./objects.js";
 export { condaProgram, debianProgram, isDebian, isEquipped } from "./programs.js";

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import { ApiError, CREATE_ONLY_VERSION, isMissingKind, type KindRef, type KubernetesObject } from "@keelson/client";
 import { markOf, refuseIfLeaving, refuseIfTaken, referenceTo, type ChildOptions } from "./child.js";
 import {
@@ -32,16 +33,18 @@ export class Placement {
     const { client, kind, child, options } = this;
     const { signal, parent } = this.run;
     let occupant = cached;
+    let admitted: KubernetesObject | undefined;
     for (let attempt = 1; ; attempt++) {
       const existing = occupant?.object;
       if (existing) await this.#checkClaim(existing);
       // The cache may be behind, and a child can change hands and keep its uid, so the server has to check its version.
       const { uid, resourceVersion } = existing?.metadata ?? { resourceVersion: CREATE_ONLY_VERSION };
       const guard = existing && attempt > GUARDED_ATTEMPTS ? { uid } : { uid, resourceVersion };
-      const intent = { ...child, metadata: { ...child.metadata, ...guard } };
+      const intent = { ...((existing && admitted) ?? child), metadata: { ...child.metadata, ...guard } };
       try {
         const stored = occupant ? (occupant.whole ? existing : undefined) : null;
-        return await client.apply(kind, intent, { force: true, idempotent: true, signal, stored });
+        const result = await client.apply(kind, intent, { force: true, idempotent: true, signal, stored });
+        return options.onDelete === "orphan" ? await this.#disown(result) : result;
       } catch (error) {
         if (!(error instanceof ApiError) || ![409, 422].includes(error.status) || attempt === ATTEMPTS) throw error;
         const found = await client.find(kind, refOf(child), { signal });
@@ -50,11 +53,24 @@ export class Placement {
 
         const fields = found ? await this.#fieldsInTheWay(error) : [];
         if (!found || fields.length === 0) throw error;
+        if (!admitted) {
+          admitted = await this.#asAdmitted(found);
+          continue;
+        }
         if (!options.replace || parentOf(found)?.uid !== uidOf(parent)) throw explain(error, child, fields, options);
         await this.#delete(found);
         occupant = undefined;
       }
     }
+  }
+
+  /** An apply leaves a reference to the parent that another manager has set, such as a restore or an earlier operator. */
+  async #disown(stored: KubernetesObject): Promise<KubernetesObject> {
+    const { parent, signal } = this.run;
+    const { resourceVersion, ownerReferences: all = [] } = stored.metadata!;
+    const ownerReferences = all.filter(({ uid }) => uid !== uidOf(parent));
+    if (ownerReferences.length === all.length) return stored;
+    return this.client.patch(this.kind, refOf(stored), { metadata: { resourceVersion, ownerReferences } }, { signal });
   }
 
   async #checkClaim(existing: KubernetesObject): Promise<void> {
@@ -111,6 +127,24 @@ export class Placement {
     return [...new Set(fields)];
   }
 
+  /**
+   * The child, with the stored values wherever a new object would get just those. A webhook may alter an immutable field
+   * only on creation. The child's own value is then refused for ever, and each replacement would be as the last.
+   */
+  async #asAdmitted(stored: KubernetesObject): Promise<KubernetesObject> {
+    const { client, kind, child } = this;
+    // Under its own name, the server would not say what it makes of it.
+    const metadata = { ...child.metadata, name: undefined, generateName: refOf(child).name };
+    try {
+      const fresh = await client.create(kind, { ...child, metadata }, { dryRun: true, signal: this.run.signal });
+      return settled(child, fresh, stored) as KubernetesObject;
+    } catch (error) {
+      // Some kinds take no generated name. A passing failure is no reason to go on and delete.
+      if (error instanceof ApiError && error.status < 429) return child;
+      throw error;
+    }
+  }
+
   async #delete(old: KubernetesObject): Promise<void> {
     const { client, kind } = this;
     const { signal } = this.run;
@@ -122,6 +156,20 @@ export class Placement {
       throw new Error(`Cannot replace ${describe(this.child)} yet: the old one is still being deleted`);
     }
   }
+}
+
+type Fields = Record<string, unknown> | undefined;
+
+/** `given`, but as `stored` wherever that agrees with `fresh`. A list is taken whole or not at all, since items can move. */
+function settled(given: unknown, fresh: unknown, stored: unknown): unknown {
+  if (isDeepStrictEqual(fresh, stored)) return stored ?? given;
+  if (!given || typeof given !== "object" || Array.isArray(given)) return given;
+  return Object.fromEntries(
+    Object.entries(given).map(([key, value]) => [
+      key,
+      settled(value, (fresh as Fields)?.[key], (stored as Fields)?.[key]),
+    ]),
+  );
 }
 
 function typeOf({ apiVersion, kind }: OwnerReference): { group: string; version: string | undefined; kind: string } {

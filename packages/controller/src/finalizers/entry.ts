@@ -65,7 +65,10 @@ export class FinalizerEntry {
         annotations: marker ? { [marker]: change === "add" ? "true" : null } : undefined,
       };
       try {
-        return candidateOf(await this.#patch({ name, namespace }, metadata, signal));
+        const stored = await this.#patch({ name, namespace }, metadata, signal);
+        if (this.isOn(stored) === (change === "add")) return candidateOf(stored);
+        // No event follows a write that changed nothing, so only a retry would ever make it again.
+        throw new Error(`Cannot ${change} the finalizer ${entry}: a webhook or policy undoes that`);
       } catch (error) {
         if (isMissingObject(error)) return undefined;
         if (!(error instanceof ApiError && error.status === 409) || conflicts === conflictLimit) throw error;

@@ -36,6 +36,8 @@ export class Election extends EventEmitter<{ leading: [{ continued: boolean }]; 
   #bid: (Term & { basis: string | undefined }) | undefined;
   /** Set from "leading" to "paused". */
   #lead: { sentAt: number; cancelDeadline(): void } | undefined;
+  /** The term whose last renewal got a 422. */
+  #doubted: Term | undefined;
   #metRival = false;
   #mustRead = true;
   #notBefore = -Infinity;
@@ -218,7 +220,10 @@ export class Election extends EventEmitter<{ leading: [{ continued: boolean }]; 
     const outdated = status === 404 || status === 409 || status === 422;
     if (outdated || action === "take") this.#mustRead = true;
     this.#notBefore = sentAt + (this.#term || status === 409 ? retryMs / 4 : retryMs);
-    if (status === 409 || (outdated && action === "renew")) return;
+    // A term that is over gets one 422, and the read that follows ends it. A second is a policy's denial.
+    const doubted = this.#doubted;
+    this.#doubted = status === 422 ? this.#term : undefined;
+    if (status === 409 || (outdated && action === "renew" && !(doubted && doubted === this.#doubted))) return;
 
     let text: string | undefined;
     if (status === 403) text = this.#permission(verb);
