@@ -1,4 +1,4 @@
-import { a, ApiError, retry, sleep, type KindRef, type ObjectRef } from "@keelson/client";
+import { a, ApiError, retry, sleep, type KindRef, type KubernetesObject, type ObjectRef } from "@keelson/client";
 import { withAuthorities } from "./certificate.js";
 import {
   digestOn,
@@ -94,12 +94,17 @@ export class Registrar {
    * A restore from a backup drops owner references, and a configuration that outlived its owner would block writes for
    * good. The webhooks work without one, so a failure holds nothing up.
    */
-  async #own(kind: KindRef, at: ObjectRef, metadata: Configuration["metadata"]): Promise<void> {
+  async #own(
+    kind: KindRef,
+    at: ObjectRef,
+    metadata: Configuration["metadata"],
+    known?: KubernetesObject,
+  ): Promise<void> {
     const { client, signal, logger } = this.#context;
     const [owner] = metadata?.ownerReferences ?? [];
     if (!owner) return;
     try {
-      const live = await client.get(kind, at, { signal });
+      const live = known ?? (await client.get(kind, at, { signal }));
       if (live.metadata?.ownerReferences?.some(({ uid }) => uid === owner.uid)) return;
       await client.patch(kind, at, { metadata }, { fieldManager, signal });
     } catch (err) {
@@ -130,7 +135,7 @@ export class Registrar {
       digestOn(live) === digest &&
       own.length > 0 &&
       own.every(({ clientConfig }) => clientConfig.service?.path === path);
-    if (isCurrent) return this.#own(kinds[phase], { name }, owned);
+    if (isCurrent) return this.#own(kinds[phase], { name }, owned, live);
 
     const clientConfig = this.#clientConfig(path, own.map(entry => decode(entry.clientConfig.caBundle)).join("\n"));
     const marks = { [registrationAnnotation]: digest, [rollCallAnnotation]: digest };
