@@ -1,6 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { EventEmitter, once, setMaxListeners } from "node:events";
-import { a, ApiError, retry, shielded, shieldListeners, sleep } from "@keelson/client";
+import { a, ApiError, logThrownTo, retry, shieldListeners, sleep } from "@keelson/client";
 import type { Watcher } from "@keelson/watch";
 import { flawOf, withAuthorities, type Certificate } from "./certificate.js";
 import { fieldManager, ownership, pathsIn, phases, registrationDigest } from "./configurations.js";
@@ -50,7 +50,7 @@ export class WebhookIdentity extends EventEmitter<{
     super();
     const context = (this.#context = contextOf(options, this.#stopped.signal));
     setMaxListeners(0, context.signal);
-    shieldListeners(this, (err, event) => shielded(context.logger).error({ err }, `A listener for ${event} threw`));
+    shieldListeners(this, logThrownTo(context.logger));
     this.#pathToShare = options.path;
     this.#secret = watchSecret(context, sharedSecretOf(context.name));
     this.#source = new Source(context);

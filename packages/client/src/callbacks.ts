@@ -1,4 +1,6 @@
 import type { EventEmitter } from "node:events";
+import type { Logger } from "./logger.js";
+import { shielded } from "./thrown.js";
 
 /** Throws if a function that must be synchronous gave a promise. Nobody else holds that, so its rejection would end the process. */
 export function atOnce<T>(what: string, result: T): T {
@@ -24,4 +26,9 @@ export function shieldListeners(emitter: EventEmitter, onThrown: (thrown: unknow
     }
     return listeners.length > 0;
   };
+}
+
+/** The usual `onThrown` of `shieldListeners`. */
+export function logThrownTo(logger: Logger): (thrown: unknown, event: string) => void {
+  return (err, event) => shielded(logger).error({ err }, `A listener for ${event} threw`);
 }

@@ -13,7 +13,7 @@ export type {
 export type { Filters } from "kubernetes-fluent-client/dist/fluent/shared-types.js";
 
 export { unlessAborted } from "./abort.js";
-export { atOnce, shieldListeners } from "./callbacks.js";
+export { atOnce, logThrownTo, shieldListeners } from "./callbacks.js";
 export { Client, type Update } from "./client.js";
 export { backoffMs, sleep, systemClock, type Clock } from "./clock.js";
 export { asGiven, copy } from "./copy.js";

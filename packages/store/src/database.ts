@@ -1,8 +1,8 @@
 import { randomBytes } from "node:crypto";
 import { EventEmitter, setMaxListeners } from "node:events";
 import {
+  logThrownTo,
   retry,
-  shielded,
   shieldListeners,
   silentLogger,
   systemClock,
@@ -103,7 +103,7 @@ export class Database extends EventEmitter<DatabaseEvents> {
     const { signal } = this.#closing;
     // Every bucket that is waiting to retry listens.
     setMaxListeners(0, signal);
-    shieldListeners(this, (err, event) => shielded(logger).error({ err }, `A listener for ${event} threw`));
+    shieldListeners(this, logThrownTo(logger));
     this.name = name;
     this.#context = {
       database: name,

@@ -24,6 +24,10 @@ const keelsons = /^node_modules\/(@keelson\/[^/]+|keelson|pepr)\//;
 const mentions = ({ name, path }: Input, words: RegExp): boolean =>
   !keelsons.test(name) && words.test(readFileSync(path, "utf8"));
 
+/** pino's packages name each other. */
+const mentionsOutsidePino = (input: Input, words: RegExp): boolean =>
+  !/^node_modules\/pino[/-]/.test(input.name) && mentions(input, words);
+
 const refusal = (message: string): string => `function () { throw new Error(${JSON.stringify(message)}); }`;
 
 const isUndiciIndex = ({ name }: Input): boolean => /^node_modules\/undici\/index(-fetch)?\.js$/.test(name);
@@ -48,14 +52,14 @@ const parts: Part[] = [
     specifier: /^\.\/(lib\/)?transport$/,
     importer: /^node_modules\/pino\//,
     contents: `module.exports = ${refusal('To use a transport, import "pino" itself')};`,
-    isNeededBy: input => !/^node_modules\/pino[/-]/.test(input.name) && mentions(input, /["']pino["']/),
+    isNeededBy: input => mentionsOutsidePino(input, /["']pino["']/),
   },
   {
     // Keelson hands pino-pretty a stream of pino's, and so needs no second copy of that library.
     specifier: /^sonic-boom$/,
     importer: /^node_modules\/pino-pretty\//,
     contents: `module.exports = ${refusal('To write with it, import "pino-pretty" itself')};`,
-    isNeededBy: input => !/^node_modules\/pino[/-]/.test(input.name) && mentions(input, /["']pino-pretty["']/),
+    isNeededBy: input => mentionsOutsidePino(input, /["']pino-pretty["']/),
   },
   {
     specifier: /^croner$/,

@@ -221,9 +221,10 @@ export class Election extends EventEmitter<{ leading: [{ continued: boolean }]; 
     if (outdated || action === "take") this.#mustRead = true;
     this.#notBefore = sentAt + (this.#term || status === 409 ? retryMs / 4 : retryMs);
     // A term that is over gets one 422, and the read that follows ends it. A second is a policy's denial.
-    const doubted = this.#doubted;
-    this.#doubted = status === 422 ? this.#term : undefined;
-    if (status === 409 || (outdated && action === "renew" && !(doubted && doubted === this.#doubted))) return;
+    const refused = status === 422 ? this.#term : undefined;
+    const isDenied = refused !== undefined && refused === this.#doubted;
+    this.#doubted = refused;
+    if (status === 409 || (outdated && action === "renew" && !isDenied)) return;
 
     let text: string | undefined;
     if (status === 403) text = this.#permission(verb);

@@ -1,6 +1,6 @@
 import { EventEmitter } from "node:events";
 import { isDeepStrictEqual } from "node:util";
-import { ApiError, shielded, shieldListeners, unlessAborted, type ObjectRef } from "@keelson/client";
+import { ApiError, logThrownTo, shieldListeners, unlessAborted, type ObjectRef } from "@keelson/client";
 import { inside, type Controller } from "../controller.js";
 import { Election } from "./election.js";
 import { GroupLease, type Handover } from "./group-lease.js";
@@ -62,9 +62,7 @@ export class Sharding extends EventEmitter<{ leading: []; paused: []; shards: [S
     const { surroundings, hasStarted } = controller[inside];
     if (hasStarted) throw new Error("Sharding must be given its controller before that starts");
     this.#options = { ...options, ...withDefaults(options) };
-    shieldListeners(this, (err, event) =>
-      shielded(this.#options.logger).error({ err }, `A listener for ${event} threw`),
-    );
+    shieldListeners(this, logThrownTo(this.#options.logger));
     surroundings.ownership.stages = this.#stages;
     this.#leases = new GroupLease(this.#options, surroundings.queueBy);
     const onNews = (lease: Lease | undefined): void => {
